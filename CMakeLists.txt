@@ -1,0 +1,29 @@
+cmake_minimum_required(VERSION 3.22)
+project(ubep VERSION 0.1.0 LANGUAGES C)
+
+if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
+endif()
+option(UBEP_WERROR "Treat warnings as errors" OFF)
+
+set(CMAKE_C_STANDARD 11)
+set(CMAKE_C_STANDARD_REQUIRED ON)
+set(CMAKE_C_EXTENSIONS OFF)
+set(CMAKE_CXX_STANDARD 17)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+add_compile_definitions(_GNU_SOURCE)
+include_directories(${PROJECT_SOURCE_DIR})
+# No fused multiply-add: sums must have the same bits on every instruction set.
+set(flags -Wall -Wextra -Wshadow -Wvla -ffp-contract=off $<$<BOOL:${UBEP_WERROR}>:-Werror>)
+add_compile_options("$<$<COMPILE_LANGUAGE:C,CXX>:${flags}>")
+
+include(CTest)
+include(cmake/Dependencies.cmake)
+include(cmake/Testing.cmake)
+
+add_subdirectory(support)
+foreach(part scheduler core simmodel traces backends experiments report cli tests)
+  if(EXISTS ${PROJECT_SOURCE_DIR}/${part}/CMakeLists.txt)
+    add_subdirectory(${part})
+  endif()
+endforeach()

@@ -1,0 +1,12 @@
+# ubep_test(NAME SOURCES ... LIBRARIES ...): one cmocka program, run by CTest.
+function(ubep_test name)
+  if(NOT UBEP_HAVE_CMOCKA)
+    return()
+  endif()
+  cmake_parse_arguments(ARG "" "" "SOURCES;LIBRARIES" ${ARGN})
+  add_executable(test_${name} ${ARG_SOURCES})
+  target_link_libraries(test_${name} PRIVATE ${ARG_LIBRARIES} PkgConfig::CMOCKA m)
+  target_compile_definitions(test_${name} PRIVATE UB_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
+  add_test(NAME ${name} COMMAND test_${name})
+  set_tests_properties(${name} PROPERTIES TIMEOUT 600)
+endfunction()

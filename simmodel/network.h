@@ -1,0 +1,31 @@
+/* The two network models, behind one interface. Time is in picoseconds and starts at 0. */
+#ifndef UB_SIMMODEL_NETWORK_H
+#define UB_SIMMODEL_NETWORK_H
+
+#include <stdint.h>
+
+#include "simmodel/fabric.h"
+
+typedef enum { UB_NETWORK_PORT, UB_NETWORK_FLOW } ub_network_model;
+
+typedef struct ub_network ub_network;
+
+#define UB_NEVER_PS INT64_MAX
+
+/* A flow network starts SimGrid's one engine in the calling process and aborts on SimGrid's errors:
+ * make it in a child process, once. NULL on error. */
+ub_network *ub_network_create(const ub_fabric *fabric, ub_network_model model, ub_error *error);
+void ub_network_destroy(ub_network *network);
+
+/* Books a transfer between two different ranks. `start_ps` may lie in the future, but not before
+ * the time that ub_network_advance last reached. False when out of memory. */
+bool ub_network_send(ub_network *network, int64_t start_ps, int from, int to, uint32_t bytes,
+                     uint32_t ticket);
+
+/* Runs to the next arrival at or before `until_ps`, and gives its time and ticket. If there is
+ * none it is false, having reached `until_ps`; with UB_NEVER_PS, false means the network is empty
+ * and its clock stays at the last arrival. */
+bool ub_network_advance(ub_network *network, int64_t until_ps, int64_t *arrival_ps,
+                        uint32_t *ticket);
+
+#endif

@@ -1,0 +1,53 @@
+/* A machine to simulate, as its system file describes it (docs/systems.md). */
+#ifndef UB_SIMMODEL_SYSTEM_H
+#define UB_SIMMODEL_SYSTEM_H
+
+#include "support/error.h"
+
+enum { UB_MAX_TIERS = 7, UB_NAME_BYTES = 64, UB_UNLIMITED = 0 };
+
+/* One level of the fabric. Two ranks talk through the innermost tier whose group holds both. */
+typedef struct {
+    char name[UB_NAME_BYTES];
+    int ranks;               /* in one group; a multiple of the tier below */
+    double latency_ns;       /* of a whole transfer between two ranks that meet at this tier */
+    double link_gb_per_s;    /* nominal, one way, per rank */
+    double efficiency;       /* the share of the nominal rate that transfers reach, in (0, 1] */
+    double oversubscription; /* divides the rate of the link from each lower group to this tier */
+    bool direct;             /* has links of its own, which routes to outer tiers do not cross */
+} ub_tier;
+
+/* One set for all protocols. */
+typedef struct {
+    int in_flight;          /* row transfers a lane may have under way, or UB_UNLIMITED */
+    double lane_gb_per_s;   /* one lane's copy rate */
+    double memory_gb_per_s; /* bytes read plus bytes written, shared by a rank's lanes */
+    double poll_ns;         /* one access to control words: a poll, or a store of flags or counts */
+    double fence_ns;        /* a release fence, beyond waiting for the lane's transfers */
+    double barrier_ns;      /* a barrier over a rank's lanes, beyond waiting for the last */
+    double entry_ns;        /* one entry of a count, search or scan */
+    double dispatch_ns;     /* fixed, per call */
+    double combine_ns;      /* fixed, per call */
+} ub_system_costs;
+
+typedef struct {
+    char name[UB_NAME_BYTES];
+    bool calibrated;   /* the costs were fitted to measurements */
+    bool extrapolated; /* the fabric itself is assumed */
+    int max_ranks;     /* the outermost tier's group */
+    int lanes;
+    int atomic_bytes; /* a power of two from 8 to 512 */
+    double memory_gb;
+    ub_system_costs costs;
+    int tier_count;
+    ub_tier tiers[UB_MAX_TIERS]; /* innermost first */
+} ub_system;
+
+/* `name` is a built-in system or a file. Each of `settings` is a KEY=VALUE from --set. */
+bool ub_system_load(ub_system *system, const char *name, const char *const *settings,
+                    int setting_count, ub_error *error);
+
+/* 0 for a rank and itself, else 1 + the index of the tier where the two meet. */
+int ub_system_hop_class(const ub_system *system, int from, int to);
+
+#endif

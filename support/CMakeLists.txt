@@ -1,0 +1,1 @@
+add_library(ub_support STATIC error.c notes.c)
