@@ -13,7 +13,7 @@ typedef struct ub_network ub_network;
 #define UB_NEVER_PS INT64_MAX
 
 /* A flow network starts SimGrid's one engine in the calling process and aborts on SimGrid's errors:
- * make it in a child process, once. NULL on error. */
+ * make it in a child process, once. The fabric must outlive the network. NULL on error. */
 ub_network *ub_network_create(const ub_fabric *fabric, ub_network_model model, ub_error *error);
 void ub_network_destroy(ub_network *network);
 

@@ -4,7 +4,7 @@
 
 #include "support/error.h"
 
-enum { UB_MAX_TIERS = 7, UB_NAME_BYTES = 64, UB_UNLIMITED = 0 };
+enum { UB_MAX_TIERS = 7, UB_MAX_SYSTEM_RANKS = 4096, UB_NAME_BYTES = 64, UB_UNLIMITED = 0 };
 
 /* One level of the fabric. Two ranks talk through the innermost tier whose group holds both. */
 typedef struct {
@@ -38,6 +38,7 @@ typedef struct {
     int lanes;
     int atomic_bytes; /* a power of two from 8 to 512 */
     double memory_gb;
+    double tflops_16bit, tflops_8bit, tflops_4bit; /* peak, per rank; 0 if it has none */
     ub_system_costs costs;
     int tier_count;
     ub_tier tiers[UB_MAX_TIERS]; /* innermost first */
@@ -49,5 +50,8 @@ bool ub_system_load(ub_system *system, const char *name, const char *const *sett
 
 /* 0 for a rank and itself, else 1 + the index of the tier where the two meet. */
 int ub_system_hop_class(const ub_system *system, int from, int to);
+
+/* Bad input unless the system has that many ranks. */
+bool ub_system_check_ranks(const ub_system *system, int ranks, ub_error *error);
 
 #endif

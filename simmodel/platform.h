@@ -1,0 +1,18 @@
+/* A system as a SimGrid platform. This XML is its only definition: the simulator loads it too. */
+#ifndef UB_SIMMODEL_PLATFORM_H
+#define UB_SIMMODEL_PLATFORM_H
+
+#include <stdio.h>
+
+#include "simmodel/system.h"
+
+/* A host's id is this and its rank. */
+#define UB_HOST_PREFIX "rank"
+
+/* The property in which a link carries its rate before efficiency. */
+#define UB_NOMINAL_RATE_PROPERTY "nominal_bytes_per_s"
+
+/* Writes the platform of the system's first `ranks` ranks. */
+bool ub_platform_write(FILE *out, const ub_system *system, int ranks, ub_error *error);
+
+#endif
