@@ -1,5 +1,5 @@
 /* Balanced routing: each token takes one expert from each of the least loaded ranks, and goes round
- * again if it has choices left. A rank offers its slots in turn.
+ * again if it has choices left. A rank offers its least chosen expert.
  *
  * The core picks an expert's copy by (source rank + token) mod copies, so a token can reach only
  * the slots that this rule gives it. */
@@ -15,7 +15,7 @@ typedef struct {
 } slot_info;
 
 typedef struct {
-    int copies;
+    int copies, load;
     int taken_by; /* the last token to choose it, counted from 1 */
 } expert_info;
 
@@ -23,30 +23,32 @@ typedef struct {
     const ub_workload *shape;
     slot_info *slots;
     expert_info *experts;
-    int *next_slot; /* by rank */
-    int32_t *queue; /* ranks, least loaded first */
-    int *load;      /* by position in the queue */
-    int token;      /* over the batch, counted from 1 */
+    int *first_slot; /* by rank: where its ties start */
+    int32_t *queue;  /* ranks, least loaded first */
+    int *load;       /* by position in the queue */
+    int token;       /* over the batch, counted from 1 */
     int replica_key;
 } balancer;
 
-/* Takes the next expert that this token can reach on `rank`, or returns -1. */
+/* Takes the least chosen expert that this token can reach on `rank`, or returns -1. */
 static int take_expert(balancer *b, int rank)
 {
-    int count = b->shape->slots_per_rank, at = b->next_slot[rank];
-    for (int tried = 0; tried < count; tried++) {
-        slot_info slot = b->slots[rank * count + at];
-        at = at + 1 == count ? 0 : at + 1;
-        if (slot.expert < 0)
+    int count = b->shape->slots_per_rank, at = b->first_slot[rank];
+    const slot_info *slots = b->slots + (size_t)rank * count;
+    expert_info *best = NULL;
+    for (int tried = 0; tried < count; tried++, at = at + 1 == count ? 0 : at + 1) {
+        if (slots[at].expert < 0)
             continue;
-        expert_info *expert = &b->experts[slot.expert];
-        if (expert->taken_by != b->token && b->replica_key % expert->copies == slot.copy) {
-            expert->taken_by = b->token;
-            b->next_slot[rank] = at;
-            return slot.expert;
-        }
+        expert_info *expert = &b->experts[slots[at].expert];
+        if (expert->taken_by != b->token && (!best || expert->load < best->load) &&
+            b->replica_key % expert->copies == slots[at].copy)
+            best = expert;
     }
-    return -1;
+    if (!best)
+        return -1;
+    best->taken_by = b->token;
+    best->load++;
+    return (int)(best - b->experts);
 }
 
 /* Adds a row to the rank at `position`, swapping it with the last of equal load to keep the order.
@@ -90,7 +92,7 @@ static void route_batch(balancer *b, const int32_t *slot_expert, ub_random *rand
     }
     ub_random_order(random, b->queue, shape->ranks);
     for (int rank = 0; rank < shape->ranks; rank++)
-        b->next_slot[rank] = ub_random_below(random, shape->slots_per_rank);
+        b->first_slot[rank] = ub_random_below(random, shape->slots_per_rank);
 
     for (int source = 0; source < shape->ranks; source++) {
         for (int token = 0; token < shape->tokens; token++, ids += shape->topk) {
@@ -109,18 +111,18 @@ bool ub_routing_balance(const ub_routing *routing, const ub_workload *shape,
         .shape = shape,
         .slots = calloc(ranks * shape->slots_per_rank, sizeof *b.slots),
         .experts = calloc((size_t)shape->experts, sizeof *b.experts),
-        .next_slot = calloc(ranks, sizeof *b.next_slot),
+        .first_slot = calloc(ranks, sizeof *b.first_slot),
         .queue = calloc(ranks, sizeof *b.queue),
         .load = calloc(ranks, sizeof *b.load),
     };
     ub_random *random = ub_random_open(routing->seed, UB_DRAW_ROUTES, layer, step);
-    bool ok = b.slots && b.experts && b.next_slot && b.queue && b.load && random;
+    bool ok = b.slots && b.experts && b.first_slot && b.queue && b.load && random;
     if (ok)
         route_batch(&b, slot_expert, random, ids);
     ub_random_close(random);
     free(b.slots);
     free(b.experts);
-    free(b.next_slot);
+    free(b.first_slot);
     free(b.queue);
     free(b.load);
     return ok;
