@@ -1,5 +1,6 @@
 #include "scheduler/placement.h"
 
+#include <assert.h>
 #include <stdlib.h>
 
 typedef struct {
@@ -119,6 +120,7 @@ static void pack(const share *by_weight, const share *by_expert, int experts, bi
 bool ub_place_balanced(const uint64_t *load, int experts, int ranks, int slots_per_rank,
                        int32_t *slot_expert)
 {
+    assert(ranks > 0 && experts > 0 && (int64_t)ranks * slots_per_rank >= experts);
     share *by_expert = calloc((size_t)experts, sizeof *by_expert);
     share *by_weight = calloc((size_t)experts, sizeof *by_weight);
     bin *bins = calloc((size_t)ranks, sizeof *bins);
@@ -130,10 +132,11 @@ bool ub_place_balanced(const uint64_t *load, int experts, int ranks, int slots_p
             by_weight[expert] = by_expert[expert];
         qsort(by_weight, (size_t)experts, sizeof *by_weight, heavier_first);
 
-        for (int slot = 0; slot < ranks * slots_per_rank; slot++)
-            slot_expert[slot] = -1;
-        for (int rank = 0; rank < ranks; rank++)
+        for (int rank = 0; rank < ranks; rank++) {
             bins[rank].slots = slot_expert + (size_t)rank * slots_per_rank;
+            for (int slot = usable; slot < slots_per_rank; slot++)
+                bins[rank].slots[slot] = -1;
+        }
         pack(by_weight, by_expert, experts, bins, ranks, usable);
         for (int rank = 0; rank < ranks; rank++)
             qsort(bins[rank].slots, (size_t)usable, sizeof *slot_expert, lower_id_first);

@@ -1,0 +1,86 @@
+/* One rank's state, and what a launch of its lanes is asked to do. */
+#ifndef UB_CORE_CALL_H
+#define UB_CORE_CALL_H
+
+#include "core/plan.h"
+#include "scheduler/tables.h"
+
+/* A round is these four steps, in order. Each step takes the oldest round that is due for it. */
+enum { UB_DISPATCH_SEND, UB_DISPATCH_RECEIVE, UB_COMBINE_SEND, UB_COMBINE_RECEIVE, UB_STEPS };
+
+typedef enum {
+    UB_PHASE_FIXED, /* the cost of making a call at all */
+    UB_PHASE_ROUTE,
+    UB_PHASE_COUNT,
+    UB_PHASE_SEND,
+    UB_PHASE_BARRIER,
+    UB_PHASE_WAIT,
+    UB_PHASE_RECEIVE, /* copying rows out, or summing them */
+    UB_PHASES
+} ub_phase;
+
+typedef struct {
+    int32_t rank, token;
+} ub_origin;
+
+typedef struct {
+    int tokens;
+    const void *rows;     /* [tokens][row_bytes] */
+    const int32_t *ids;   /* [tokens][topk]; -1 is no expert */
+    const float *weights; /* [tokens][topk]; those of a repeated id add up */
+} ub_tokens;
+
+/* Rows are ordered by slot, source and token in the `expert` layout; else by source and token. */
+typedef struct {
+    uint32_t capacity;     /* in rows */
+    void *rows;            /* [capacity][row_bytes] */
+    ub_origin *origins;    /* [capacity] */
+    int32_t *slots;        /* `rank` layout: [capacity][topk] local slots, -1 for other picks */
+    float *weights;        /* `rank` layout: [capacity][topk] */
+    uint32_t *slot_rows;   /* [slots_per_rank]: the tokens that picked each slot */
+    uint32_t *source_rows; /* [ranks]: the rows that each rank sent */
+} ub_arrivals;
+
+/* One step, or a send and its receive. Each step reads only the field that names it. */
+typedef struct {
+    int first_step, last_step;
+    ub_tokens tokens;     /* dispatch send */
+    ub_arrivals arrivals; /* dispatch receive */
+    /* Combine send: a bf16 row for each row that arrived. In the `rank` layout it is already the
+     * weighted sum over the row's slots. */
+    const void *results;
+    void *sums; /* combine receive: bf16 [tokens][hidden] */
+} ub_call;
+
+typedef enum {
+    UB_FAULT_NONE,
+    UB_FAULT_BAD_ID,   /* token, id. The pick is skipped and the round goes on */
+    UB_FAULT_TOKENS,   /* tokens. Nothing was done */
+    UB_FAULT_ORDER,    /* step. Nothing was done */
+    UB_FAULT_BARRIER,  /* from here on, the rank cannot continue */
+    UB_FAULT_TIMEOUT,  /* peer, step */
+    UB_FAULT_CAPACITY, /* rows, capacity */
+} ub_fault_kind;
+
+typedef struct {
+    ub_fault_kind kind;
+    int64_t first, second;
+} ub_fault;
+
+/* Each lane has its own, so no launch depends on a number that the caller froze or lanes share. */
+typedef struct {
+    uint64_t epochs[UB_STEPS]; /* rounds that have passed each step */
+    int tokens[UB_BUFFERS];
+    ub_fault fault; /* of the last launch */
+} ub_lane_state;
+
+typedef struct {
+    ub_plan plan;
+    int index;
+    ub_peer_order order;
+    ub_replicas replicas;
+    char *ledgers;         /* [UB_BUFFERS][plan.ledger.bytes] */
+    ub_lane_state *states; /* [lanes], zeroed at first */
+} ub_rank;
+
+#endif

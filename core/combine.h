@@ -1,0 +1,163 @@
+/* Combine: the experts' results go back to their tokens, and are summed by weight.
+ *
+ * One row returns for each row that was dispatched. Both ends know which from their ledgers, so
+ * there is nothing to count.
+ */
+#ifndef UB_CORE_COMBINE_H
+#define UB_CORE_COMBINE_H
+
+#include "core/counts.h"
+#include "core/wire.h"
+
+/* The result for a row. One that served several slots gets their weighted sum, made here. */
+UB_LANE const void *ub_result_of(const ub_round *round, const char *results, const ub_pick *label)
+{
+    const ub_plan *plan = round->plan;
+    size_t row_bytes = plan->combine.body.bytes;
+    if (!plan->switches.dedup || plan->switches.layout == UB_LAYOUT_RANK)
+        return results + label[0].index * row_bytes;
+
+    ub_term *terms = UB_SCRATCH(round, ub_term, terms);
+    int count = 0;
+    for (; count < plan->picks_per_row && label[count].slot != UB_NO_SLOT; count++) {
+        ub_term term = {results + label[count].index * row_bytes, 0, 0, label[count].weight};
+        if (lane_thread(round->lane) == 0)
+            terms[count] = term;
+    }
+    lane_sum(round->lane, ub_plain_row(round, 0), terms, count, plan->combine.body);
+    return ub_plain_row(round, 0);
+}
+
+UB_LANE void ub_return_row(ub_round *round, const char *results, const ub_walk *row)
+{
+    const ub_plan *plan = round->plan;
+    uint32_t cell = ub_row_cell(round, row->source, row->position);
+    const ub_pick *label = ub_kept_label(round, cell);
+    const void *result = ub_result_of(round, results, label);
+    ub_place place =
+        ub_place_of(round, &plan->combine, row->source, plan->buffer.returns, label[0].cell);
+    if (plan->switches.combine == UB_COMBINE_PUSH) {
+        ub_send_row(round, &place, result, NULL);
+        return;
+    }
+    lane_put(round->lane, round->rank->index, ub_cell_at(round, plan->buffer.offers, cell),
+             &plan->combine, result, NULL);
+    if (plan->switches.sync == UB_SYNC_FLAG)
+        ub_queue_signal(round, &place, 0);
+}
+
+/* Opens this round's dispatch cells to a share of the peers again (core/round.h). */
+UB_LANE void ub_free_buffer(const ub_round *round, ub_span places)
+{
+    const ub_plan *plan = round->plan;
+    const int32_t *peers = round->rank->order.peers + places.first;
+    if (ub_ends_period(round)) {
+        for (int i = 0; i < places.count; i++)
+            for (uint32_t position = 0; position < plan->rows_per_peer; position++) {
+                ub_place place = ub_place_of(round, &plan->dispatch, peers[i], plan->buffer.rows,
+                                             ub_row_cell(round, peers[i], position));
+                ub_wipe(round, &place);
+            }
+        lane_release(round->lane); /* pairs with the acquire in ub_await_buffer */
+    }
+    bool next_mail_has_left = round->state->epochs[UB_DISPATCH_SEND] > round->epoch + 1;
+    for (int i = 0; i < places.count && next_mail_has_left; i++)
+        lane_store(round->lane, peers[i], ub_news_at(round, round->rank->index), round->epoch + 1);
+}
+
+UB_LANE bool ub_combine_send(ub_round *round, const void *results)
+{
+    ub_lane *lane = round->lane;
+    const ub_plan *plan = round->plan;
+    const ub_peer_order *order = &round->rank->order;
+    lane_phase(lane, UB_PHASE_SEND);
+
+    /* Equal shares of each hop class. Only `hierarchical` has more than one. */
+    for (int hop_class = 0, dealt = 0; hop_class < order->classes; hop_class++) {
+        int first = order->class_first[hop_class];
+        int rows =
+            ub_rows_from(round, order->peers + first, order->class_first[hop_class + 1] - first);
+        ub_span mine = ub_deal(rows, dealt, plan->shape.lanes, lane_index(lane));
+        dealt += rows;
+        for (ub_walk row = ub_walk_over(order->peers + first, mine); ub_walk_on(round, &row);)
+            ub_return_row(round, (const char *)results, &row);
+    }
+    ub_flush_signals(round);
+
+    ub_span places = ub_share(plan->shape.ranks, plan->shape.lanes, lane_index(lane));
+    if (plan->switches.sync == UB_SYNC_BARRIER) {
+        if (!ub_barrier(round))
+            return false;
+        uint64_t at = ub_word_at(round->buffer_at + plan->buffer.returned, round->rank->index);
+        for (int place = places.first; place < places.first + places.count; place++)
+            lane_store(lane, order->peers[place], at, ub_stamped(round, 0));
+    }
+    ub_free_buffer(round, places);
+    return true;
+}
+
+/* Stop and wait: each lane polls a share of the peers' flags, and then all meet. */
+UB_LANE bool ub_await_all_returns(const ub_round *round)
+{
+    const ub_plan *plan = round->plan;
+    ub_span peers = ub_share(plan->shape.ranks, plan->shape.lanes, lane_index(round->lane));
+    for (int peer = peers.first; peer < peers.first + peers.count; peer++)
+        if (!ub_await_word(round, peer, ub_word_at(round->buffer_at + plan->buffer.returned, peer)))
+            return false;
+    return ub_barrier(round);
+}
+
+/* Waits for a token's results, and sums them in the order of its picks. */
+UB_LANE bool ub_sum_token(const ub_round *round, int token, void *sum)
+{
+    const ub_plan *plan = round->plan;
+    ub_term *terms = UB_SCRATCH(round, ub_term, terms);
+    int count = 0;
+    for (int pick = token * plan->shape.topk; pick < (token + 1) * plan->shape.topk; pick++) {
+        ub_sent sent = UB_LEDGER(round, ub_sent, sent)[pick];
+        if (sent.peer < 0)
+            continue;
+        ub_place place =
+            ub_place_of(round, &plan->combine, sent.peer, plan->buffer.returns, (uint32_t)pick);
+        char *plain = ub_rows_are_plain(plan) ? NULL : ub_plain_row(round, count);
+        if (!ub_await_row(round, &place, plain))
+            return false;
+        ub_term term = {plain, place.at, round->rank->index, sent.weight};
+        if (plan->switches.combine == UB_COMBINE_PULL) {
+            term.peer = sent.peer;
+            term.at = ub_cell_at(round, plan->buffer.offers,
+                                 ub_row_cell(round, round->rank->index, sent.position));
+        }
+        if (lane_thread(round->lane) == 0)
+            terms[count] = term;
+        count++;
+    }
+    lane_sum(round->lane, sum, terms, count, plan->combine.body);
+    return true;
+}
+
+UB_LANE bool ub_combine_receive(ub_round *round, void *sums)
+{
+    const ub_plan *plan = round->plan;
+    const ub_shape *shape = &plan->shape;
+    lane_phase(round->lane, UB_PHASE_RECEIVE);
+    if (plan->switches.sync == UB_SYNC_BARRIER && !ub_await_all_returns(round))
+        return false;
+
+    int tokens = round->state->tokens[round->epoch % UB_BUFFERS];
+    for (int token = lane_index(round->lane); token < tokens; token += shape->lanes)
+        if (!ub_sum_token(round, token, (char *)sums + (size_t)token * plan->combine.body.bytes))
+            return false;
+
+    /* The lane that reads a token's cells wipes them, so no other can still need them. */
+    if (ub_ends_period(round))
+        for (int token = lane_index(round->lane); token < shape->max_tokens; token += shape->lanes)
+            for (int pick = token * shape->topk; pick < (token + 1) * shape->topk; pick++) {
+                ub_place place = ub_place_of(round, &plan->combine, round->rank->index,
+                                             plan->buffer.returns, (uint32_t)pick);
+                ub_wipe(round, &place);
+            }
+    return true;
+}
+
+#endif

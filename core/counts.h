@@ -1,0 +1,179 @@
+/* The counting side of dispatch: mail to every peer, and output offsets from every peer's mail.
+ *
+ * Each counting lane serves a run of peers. Every word of a mail carries the stamp, so a mail needs
+ * no fence and no flag.
+ */
+#ifndef UB_CORE_COUNTS_H
+#define UB_CORE_COUNTS_H
+
+#include "core/routes.h"
+
+UB_LANE bool ub_send_mail(const ub_round *round, const ub_routes *routes, ub_roles roles)
+{
+    ub_lane *lane = round->lane;
+    const ub_plan *plan = round->plan;
+    if (lane_index(lane) >= roles.counters)
+        return true;
+    lane_phase(lane, UB_PHASE_COUNT);
+    int slots = plan->shape.slots_per_rank;
+    uint32_t *counts = UB_SCRATCH(round, uint32_t, counts);
+    uint64_t *mail = UB_SCRATCH(round, uint64_t, words);
+    uint64_t at = ub_cell_at(round, plan->buffer.mail, (uint32_t)round->rank->index);
+    ub_span places = ub_share(plan->shape.ranks, roles.counters, lane_index(lane));
+
+    for (int place = places.first; place < places.first + places.count; place++) {
+        int peer = round->rank->order.peers[place];
+        int32_t low = plan->switches.dedup ? ub_key(&routes->scheduler, peer, 0) : peer * slots;
+        int rows = plan->switches.dedup
+                       ? lane_count(lane, routes->keys, routes->picks, low, low + 1)
+                       : lane_count(lane, routes->slots, routes->picks, low, low + slots);
+        lane_histogram(lane, routes->slots, routes->picks, peer * slots, slots, counts);
+        UB_FOR_THREADS (lane, slot, slots)
+            mail[UB_MAIL_COUNTS + slot] = ub_stamped(round, counts[slot]);
+        if (lane_thread(lane) == 0) {
+            mail[UB_MAIL_ROWS] = ub_stamped(round, (uint32_t)rows);
+            /* Those combines were earlier launches, so the news needs no release. */
+            mail[UB_MAIL_NEWS] = round->state->epochs[UB_COMBINE_SEND];
+        }
+        if (!ub_await_buffer(round, peer))
+            return false;
+        lane_store_words(lane, peer, at, mail, UB_MAIL_COUNTS + slots);
+    }
+    return true;
+}
+
+/* A counting lane reads its sources' mail, and publishes prefix sums over them in the ledger. */
+UB_LANE bool ub_read_mail(const ub_round *round, ub_roles roles)
+{
+    ub_lane *lane = round->lane;
+    const ub_plan *plan = round->plan;
+    int counter = lane_index(lane), slots = plan->shape.slots_per_rank;
+    if (counter >= roles.counters)
+        return true;
+    uint32_t *totals = UB_LEDGER(round, uint32_t, totals) + (size_t)counter * slots;
+    const uint64_t *rows = UB_SCRATCH(round, uint64_t, words), *counts = rows + 1;
+    ub_span sources = ub_share(plan->shape.ranks, roles.counters, counter);
+
+    UB_FOR_THREADS (lane, slot, slots)
+        totals[slot] = 0;
+    for (int source = sources.first; source < sources.first + sources.count; source++) {
+        uint64_t at = ub_cell_at(round, plan->buffer.mail, (uint32_t)source);
+        if (!ub_await_words(round, source, ub_word_at(at, UB_MAIL_ROWS), 1 + slots))
+            return false;
+        uint32_t *before = UB_LEDGER(round, uint32_t, before) + (size_t)source * slots;
+        UB_FOR_THREADS (lane, slot, slots) {
+            before[slot] = totals[slot];
+            totals[slot] += (uint32_t)counts[slot];
+        }
+        if (lane_thread(lane) == 0)
+            UB_LEDGER(round, uint32_t, source_rows)[source] = (uint32_t)*rows;
+        lane_work(lane, (uint32_t)slots);
+    }
+    lane_acquire(lane); /* a mail also says that its sender is done with round e - 2 */
+    return true;
+}
+
+/* Lets every lane see what the counting lanes published. */
+UB_LANE bool ub_share_counts(const ub_round *round, ub_roles roles)
+{
+    if (round->plan->switches.sync == UB_SYNC_BARRIER)
+        return ub_barrier(round);
+    ub_lane *lane = round->lane;
+    int self = round->rank->index;
+    uint64_t at = round->buffer_at + round->plan->buffer.counted;
+    if (lane_index(lane) < roles.counters) {
+        lane_release(lane);
+        lane_store(lane, self, ub_word_at(at, lane_index(lane)), ub_stamped(round, 0));
+    }
+    if (!ub_await_words(round, self, at, roles.counters))
+        return false;
+    lane_acquire(lane);
+    return true;
+}
+
+/* Maps a source's picks to output rows in the `expert` layout. Sources must come in order. */
+typedef struct {
+    int counters, counter;
+    uint32_t *first; /* [slot]: the first output row for that counter's sources */
+    uint32_t rows;   /* in the whole output */
+} ub_offsets;
+
+/* Also writes each slot's total to `slot_rows`, unless that is NULL. */
+UB_LANE ub_offsets ub_offsets_begin(const ub_round *round, ub_roles roles, uint32_t *slot_rows)
+{
+    int slots = round->plan->shape.slots_per_rank;
+    const uint32_t *totals = UB_LEDGER(round, uint32_t, totals);
+    ub_offsets offsets = {roles.counters, 0, UB_SCRATCH(round, uint32_t, counts), 0};
+    UB_FOR_THREADS (round->lane, slot, slots) {
+        uint32_t rows = 0;
+        for (int counter = 0; counter < roles.counters; counter++)
+            rows += totals[(size_t)counter * slots + slot];
+        offsets.first[slot] = rows;
+        if (slot_rows)
+            slot_rows[slot] = rows;
+    }
+    lane_work(round->lane, (uint32_t)(roles.counters * slots));
+    offsets.rows = lane_scan(round->lane, offsets.first, slots);
+    return offsets;
+}
+
+UB_LANE void ub_offsets_seek(const ub_round *round, ub_offsets *offsets, int source)
+{
+    int ranks = round->plan->shape.ranks, slots = round->plan->shape.slots_per_rank;
+    for (; ub_share(ranks, offsets->counters, offsets->counter + 1).first <= source;
+         offsets->counter++) {
+        const uint32_t *totals =
+            UB_LEDGER(round, uint32_t, totals) + (size_t)offsets->counter * slots;
+        UB_FOR_THREADS (round->lane, slot, slots)
+            offsets->first[slot] += totals[slot];
+        lane_work(round->lane, (uint32_t)slots);
+    }
+    lane_sync(round->lane);
+}
+
+UB_LANE uint32_t ub_output_row(const ub_round *round, const ub_offsets *offsets, int source,
+                               ub_pick pick)
+{
+    size_t cell = (size_t)source * round->plan->shape.slots_per_rank + pick.slot;
+    return offsets->first[pick.slot] + UB_LEDGER(round, uint32_t, before)[cell] + pick.index;
+}
+
+/* Steps through a span of the rows that arrived, source by source. */
+typedef struct {
+    const int32_t *sources; /* in the order to take them; NULL for 0, 1, 2, ... */
+    int next, left;
+    int source;
+    uint32_t position; /* among the source's rows */
+} ub_walk;
+
+UB_LANE int ub_rows_from(const ub_round *round, const int32_t *sources, int count)
+{
+    const uint32_t *source_rows = UB_LEDGER(round, uint32_t, source_rows);
+    uint64_t rows = 0;
+    UB_FOR_THREADS (round->lane, i, count)
+        rows += source_rows[sources ? sources[i] : i];
+    lane_work(round->lane, 2 * (uint32_t)count); /* this pass, and the walk's */
+    return (int)lane_total(round->lane, rows);
+}
+
+UB_LANE ub_walk ub_walk_over(const int32_t *sources, ub_span rows)
+{
+    ub_walk walk = {sources, 0, rows.count, -1, (uint32_t)rows.first};
+    return walk;
+}
+
+UB_LANE bool ub_walk_on(const ub_round *round, ub_walk *walk)
+{
+    if (walk->left == 0)
+        return false;
+    walk->left--;
+    const uint32_t *source_rows = UB_LEDGER(round, uint32_t, source_rows);
+    walk->position += walk->source >= 0;
+    for (;; walk->position -= source_rows[walk->source], walk->next++) {
+        walk->source = walk->sources ? walk->sources[walk->next] : walk->next;
+        if (walk->position < source_rows[walk->source])
+            return true;
+    }
+}
+
+#endif

@@ -1,0 +1,187 @@
+#include "core/plan.h"
+
+/* These limits keep every index within 31 bits and every offset within 58. */
+enum { MAX_ROW_BYTES = 1 << 22, MAX_SLOTS = 1 << 24, MAX_LANES = 1024, MAX_ATOMIC_BYTES = 512 };
+
+static uint64_t round_up(uint64_t value, uint64_t unit)
+{
+    return (value + unit - 1) / unit * unit;
+}
+
+static uint64_t larger(uint64_t a, uint64_t b)
+{
+    return a > b ? a : b;
+}
+
+/* Reserves `bytes` at the end of a region and returns their offset. */
+static uint64_t take(uint64_t *end, uint64_t bytes, uint64_t alignment)
+{
+    uint64_t at = *end;
+    *end = round_up(at + bytes, alignment);
+    return at;
+}
+
+static bool check_range(const char *name, int64_t value, int64_t low, int64_t high, ub_error *error)
+{
+    if (value < low || value > high)
+        return ub_bad_input(error, "%s is %lld, and must be from %lld to %lld", name,
+                            (long long)value, (long long)low, (long long)high);
+    return true;
+}
+
+static bool check_rows(ub_rows rows, ub_error *error)
+{
+    if (rows.atomic_bytes & (rows.atomic_bytes - 1))
+        return ub_bad_input(error, "the atomic width is %u bytes, and must be a power of two",
+                            rows.atomic_bytes);
+    return check_range("the size of a row", rows.row_bytes, 1, MAX_ROW_BYTES, error) &&
+           check_range("the hidden size", rows.hidden, 1, MAX_ROW_BYTES / 2, error) &&
+           check_range("the atomic width", rows.atomic_bytes, 8, MAX_ATOMIC_BYTES, error);
+}
+
+static bool check_shape(const ub_shape *shape, ub_error *error)
+{
+    int64_t slots = (int64_t)shape->ranks * shape->slots_per_rank;
+    int64_t tokens = (int64_t)shape->ranks * shape->max_tokens;
+    return check_range("the number of ranks", shape->ranks, 1, MAX_SLOTS, error) &&
+           check_range("the number of lanes", shape->lanes, 1, MAX_LANES, error) &&
+           check_range("top-k", shape->topk, 1, UB_MAX_TOPK, error) &&
+           check_range("the number of experts", shape->experts, 1, MAX_SLOTS, error) &&
+           check_range("the number of slots", slots, shape->experts, MAX_SLOTS, error) &&
+           check_range("the number of tokens over all ranks", tokens, 1, INT32_MAX / shape->topk,
+                       error) &&
+           check_range("the stamp period", shape->stamp_period, 2, UINT32_MAX, error) &&
+           check_rows(shape->rows, error) && check_rows(shape->nominal, error);
+}
+
+/* The paper's 32 in 512, and never less than a stamp. */
+static uint32_t fused_flag_bytes(uint32_t block_bytes)
+{
+    return (uint32_t)larger(block_bytes / 16, sizeof(uint32_t));
+}
+
+static uint32_t label_at(uint32_t body_bytes)
+{
+    return (uint32_t)round_up(body_bytes, sizeof(ub_pick));
+}
+
+static uint32_t wire_bytes(int sync, uint32_t body_bytes, uint32_t label_bytes,
+                           uint32_t block_bytes)
+{
+    uint64_t bytes = label_at(body_bytes) + label_bytes;
+    if (sync == UB_SYNC_SENTINEL)
+        bytes += sizeof(uint32_t); /* the key */
+    if (sync == UB_SYNC_FUSED) {
+        uint32_t payload_bytes = block_bytes - fused_flag_bytes(block_bytes);
+        bytes = round_up(bytes, payload_bytes) / payload_bytes * block_bytes;
+    }
+    return (uint32_t)round_up(bytes, larger(block_bytes, UB_LINE_BYTES));
+}
+
+static ub_format make_format(const ub_plan *plan, ub_size body, uint32_t label_bytes)
+{
+    int sync = plan->switches.sync;
+    ub_size block = {plan->shape.rows.atomic_bytes, plan->shape.nominal.atomic_bytes};
+    return (ub_format){
+        .body = body,
+        .label = {label_bytes, label_bytes},
+        .label_at = label_at(body.bytes),
+        .wire = {wire_bytes(sync, body.bytes, label_bytes, block.bytes),
+                 wire_bytes(sync, body.nominal, label_bytes, block.nominal)},
+        .block = block,
+        .flag_bytes = fused_flag_bytes(block.bytes),
+    };
+}
+
+static ub_cells take_cells(ub_plan *plan, uint64_t count, uint32_t row_bytes, bool signalled)
+{
+    uint64_t unit = larger(plan->shape.rows.atomic_bytes, UB_LINE_BYTES);
+    uint32_t stride = row_bytes + (signalled ? (uint32_t)unit : 0);
+    return (ub_cells){take(&plan->buffer.bytes, count * stride, unit), stride, row_bytes};
+}
+
+static void lay_out_window(ub_plan *plan)
+{
+    const ub_shape *shape = &plan->shape;
+    uint64_t ranks = (uint64_t)shape->ranks, *end = &plan->buffer.bytes;
+    uint64_t rows = ranks * plan->rows_per_peer;
+    uint64_t picks = (uint64_t)shape->max_tokens * (uint64_t)shape->topk;
+    uint64_t mail_bytes = sizeof(uint64_t) * (UB_MAIL_COUNTS + (uint64_t)shape->slots_per_rank);
+    int sync = plan->switches.sync;
+    bool signalled = sync == UB_SYNC_FLAG || sync == UB_SYNC_CHECKSUM;
+    bool pull = plan->switches.combine == UB_COMBINE_PULL;
+
+    plan->buffer.mail =
+        take_cells(plan, ranks, (uint32_t)round_up(mail_bytes, UB_LINE_BYTES), false);
+    plan->buffer.counted = take(end, sizeof(uint64_t) * (uint64_t)shape->lanes, MAX_ATOMIC_BYTES);
+    plan->buffer.returned = take(end, sizeof(uint64_t) * ranks, MAX_ATOMIC_BYTES);
+    plan->buffer.returns = take_cells(plan, picks, pull ? 0 : plan->combine.wire.bytes, signalled);
+    plan->buffer.rows = take_cells(plan, rows, plan->dispatch.wire.bytes, signalled);
+    plan->buffer.offers = take_cells(plan, rows, pull ? plan->combine.wire.bytes : 0, false);
+    plan->window_bytes = UB_BUFFERS * *end;
+}
+
+static void lay_out_ledger(ub_plan *plan)
+{
+    const ub_shape *shape = &plan->shape;
+    uint64_t ranks = (uint64_t)shape->ranks, *end = &plan->ledger.bytes;
+    uint64_t picks = (uint64_t)shape->max_tokens * (uint64_t)shape->topk;
+    uint64_t per_slot_bytes = sizeof(uint32_t) * ranks * (uint64_t)shape->slots_per_rank;
+    plan->ledger.sent = take(end, sizeof(ub_sent) * picks, UB_LINE_BYTES);
+    plan->ledger.source_rows = take(end, sizeof(uint32_t) * ranks, UB_LINE_BYTES);
+    plan->ledger.before = take(end, per_slot_bytes, UB_LINE_BYTES);
+    plan->ledger.totals = take(end, per_slot_bytes, UB_LINE_BYTES);
+    plan->ledger.labels =
+        take(end, ranks * plan->rows_per_peer * plan->dispatch.label.bytes, UB_LINE_BYTES);
+    plan->table_bytes = round_up(2 * sizeof(int32_t) * picks, UB_LINE_BYTES);
+}
+
+static void lay_out_scratch(ub_plan *plan)
+{
+    const ub_shape *shape = &plan->shape;
+    uint64_t slots = (uint64_t)shape->slots_per_rank, *end = &plan->scratch.bytes;
+    uint64_t words = larger(UB_MAIL_COUNTS + slots, (uint64_t)shape->lanes);
+    uint64_t row_bytes = larger(plan->dispatch.wire.bytes, plan->combine.wire.bytes);
+    int sync = plan->switches.sync;
+    /* Rows that announce themselves are decoded here, and a token's are all summed at once. */
+    bool decodes = sync != UB_SYNC_BARRIER && sync != UB_SYNC_FLAG;
+    uint64_t plain_rows = decodes ? (uint64_t)shape->topk : 1;
+
+    plan->scratch.words = take(end, sizeof(uint64_t) * words, UB_LINE_BYTES);
+    plan->scratch.counts = take(end, sizeof(uint32_t) * slots, UB_LINE_BYTES);
+    plan->scratch.label = take(end, plan->dispatch.label.bytes, UB_LINE_BYTES);
+    plan->scratch.terms = take(end, sizeof(ub_term) * (uint64_t)shape->topk, UB_LINE_BYTES);
+    plan->scratch.wire = take(end, sync == UB_SYNC_FUSED ? row_bytes : 0, UB_LINE_BYTES);
+    plan->scratch.plain = take(end, plain_rows * row_bytes, UB_LINE_BYTES);
+    plan->scratch.plain_stride = (uint32_t)row_bytes;
+    plan->scratch.signals = take(end, sizeof(ub_signal) * UB_SIGNAL_BATCH, UB_LINE_BYTES);
+}
+
+bool ub_plan_make(ub_plan *plan, const ub_shape *shape, ub_switches switches, const ub_costs *costs,
+                  ub_error *error)
+{
+    *plan = (ub_plan){.shape = *shape, .switches = switches};
+    if (shape->nominal.row_bytes == 0)
+        plan->shape.nominal = shape->rows;
+    if (shape->stamp_period == 0)
+        plan->shape.stamp_period = UINT32_MAX;
+    shape = &plan->shape;
+    ub_setting setting = {shape->lanes, (int)shape->rows.atomic_bytes, shape->slots_per_rank};
+    if (!check_shape(shape, error) || !ub_switches_check(switches, setting, error))
+        return false;
+
+    /* A repeated id travels once, so a token has at most one pick for each slot. */
+    int picks_per_peer = shape->topk < shape->slots_per_rank ? shape->topk : shape->slots_per_rank;
+    plan->picks_per_row = switches.dedup ? picks_per_peer : 1;
+    plan->rows_per_peer = (uint32_t)(shape->max_tokens * (switches.dedup ? 1 : picks_per_peer));
+    plan->dispatch = make_format(plan, (ub_size){shape->rows.row_bytes, shape->nominal.row_bytes},
+                                 (uint32_t)sizeof(ub_pick) * (uint32_t)plan->picks_per_row);
+    plan->combine =
+        make_format(plan, (ub_size){2 * shape->rows.hidden, 2 * shape->nominal.hidden}, 0);
+    plan->split = ub_split_model_make(costs, plan->dispatch.wire.nominal, shape->slots_per_rank,
+                                      shape->max_tokens * shape->topk);
+    lay_out_window(plan);
+    lay_out_ledger(plan);
+    lay_out_scratch(plan);
+    return true;
+}

@@ -1,0 +1,133 @@
+/* What all ranks of a group agree on: the shape, the switches, and where everything lies. */
+#ifndef UB_CORE_PLAN_H
+#define UB_CORE_PLAN_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#include "core/switches.h"
+#include "scheduler/costs.h"
+
+enum {
+    UB_MAX_TOPK = 64,
+    UB_BUFFERS = 2,       /* and so rounds in flight */
+    UB_SIGNAL_BATCH = 32, /* rows that share one release fence */
+    UB_LINE_BYTES = 64,
+};
+
+typedef struct {
+    uint32_t row_bytes;    /* of a dispatched row, with its scales */
+    uint32_t hidden;       /* a combined row has so many bf16 values */
+    uint32_t atomic_bytes; /* what the back end stores and loads whole */
+} ub_rows;
+
+typedef struct {
+    int ranks, lanes;
+    int max_tokens, topk, experts, slots_per_rank;
+    ub_rows rows;
+    /* The rows that a simulator charges for, if it moves shorter ones; else zero. */
+    ub_rows nominal;
+    /* Stamps repeat after so many uses of a buffer: at least 2, or 0 for the most. */
+    uint32_t stamp_period;
+} ub_shape;
+
+/* What a move carries, and what it is charged for. They are equal on hardware. */
+typedef struct {
+    uint32_t bytes, nominal;
+} ub_size;
+
+/* One of a token's picks. A dispatched row is labelled with the picks that it serves. */
+typedef struct {
+    uint32_t cell;  /* token * topk + k at the source */
+    int32_t slot;   /* local to the receiver; -1 ends a label early */
+    uint32_t index; /* among the source's rows for that slot; once received, the output row */
+    float weight;
+} ub_pick;
+
+/* A row as it travels (core/wire.h), in a cell of a window. */
+typedef struct {
+    ub_size body, label;
+    uint32_t label_at;   /* from the start of the body */
+    ub_size wire;        /* body, label, flags and padding */
+    ub_size block;       /* the atomic width */
+    uint32_t flag_bytes; /* at the end of each fused block */
+} ub_format;
+
+/* Cells of one size in a window. A signal follows the row, for the sync modes that have one. */
+typedef struct {
+    uint64_t at;
+    uint32_t stride, signal_at;
+} ub_cells;
+
+/* A mail is what a rank tells each peer in every dispatch, rows or none: these words. */
+enum { UB_MAIL_NEWS, UB_MAIL_ROWS, UB_MAIL_COUNTS /* and one more for each further slot */ };
+
+/* A signal is a stamp and, for `checksum`, a sum. */
+enum { UB_SIGNAL_STAMP, UB_SIGNAL_SUM, UB_SIGNAL_WORDS };
+
+/* A signal that a lane has yet to send. */
+typedef struct {
+    uint64_t words[UB_SIGNAL_WORDS];
+    uint64_t at;
+    int peer;
+} ub_signal;
+
+/* One row of a weighted sum: in ordinary memory or, if `row` is NULL, at (peer, at). */
+typedef struct {
+    const void *row;
+    uint64_t at;
+    int peer;
+    float weight;
+} ub_term;
+
+/* Where one of the rank's own picks went. */
+typedef struct {
+    int32_t peer; /* -1 if no row of its own comes back */
+    uint32_t position;
+    float weight;
+} ub_sent;
+
+typedef struct {
+    ub_shape shape;
+    ub_switches switches;
+    ub_split_model split;
+    int picks_per_row;
+    uint32_t rows_per_peer; /* the most that one rank sends another in a round */
+    ub_format dispatch, combine;
+
+    /* Offsets in each of a window's two buffers. */
+    struct {
+        ub_cells mail;     /* [source] */
+        uint64_t counted;  /* [lane] words: this counting lane's sums are ready */
+        uint64_t returned; /* [peer] words, for `barrier`: all its results are there */
+        ub_cells rows;     /* [position][source]; position first keeps the used part dense */
+        ub_cells returns;  /* [token][k]: a pushed result, or just a pulled one's signal */
+        ub_cells offers;   /* [position][source]: results waiting to be pulled */
+        uint64_t bytes;
+    } buffer;
+    uint64_t window_bytes;
+
+    /* Offsets in what a rank keeps of a round, in ordinary memory, from dispatch to combine. */
+    struct {
+        uint64_t sent;        /* ub_sent [token][k] */
+        uint64_t source_rows; /* uint32 [source] */
+        uint64_t before; /* uint32 [source][slot]: rows of the same counter's earlier sources */
+        uint64_t totals; /* uint32 [counter][slot] */
+        uint64_t labels; /* ub_pick [position][source][picks_per_row] */
+        uint64_t bytes;
+    } ledger;
+
+    /* Offsets in a lane's scratch. */
+    struct {
+        uint64_t words, counts, label, terms, signals, wire, plain;
+        uint32_t plain_stride;
+        uint64_t bytes;
+    } scratch;
+    uint64_t table_bytes;
+} ub_plan;
+
+/* Pure: the same on every rank. */
+bool ub_plan_make(ub_plan *plan, const ub_shape *shape, ub_switches switches, const ub_costs *costs,
+                  ub_error *error);
+
+#endif

@@ -1,0 +1,157 @@
+/* One lane's view of one round: its buffer, its stamp, and the rules for reusing both.
+ *
+ * Round e uses buffer e % 2. Whatever announces data carries the round's stamp, so that nothing
+ * left by round e - 2 is taken for new. A rank may write round e to a peer only when the peer is
+ * done with round e - 2 there:
+ *
+ *   - Dispatch waits for the peer's *news*, the number of rounds that it has sent results for. The
+ *     news of e - 2 rides on the peer's mail of e - 1. If that mail had already left, the peer's
+ *     combine stores the news over it.
+ *   - Combine needs nothing more: it has read the peer's mail of round e, which the peer sent after
+ *     it finished round e - 2.
+ *
+ * Stamps repeat every stamp_period uses of a buffer, and a cell may lie idle that long. So a rank
+ * wipes the buffer's cells in the last round of each period, before it lets peers back in.
+ */
+#ifndef UB_CORE_ROUND_H
+#define UB_CORE_ROUND_H
+
+#include "core/lane.h"
+
+typedef struct {
+    ub_lane *lane;
+    const ub_rank *rank;
+    const ub_plan *plan;
+    ub_lane_state *state;
+    char *scratch, *ledger;
+    int step;
+    uint64_t epoch;
+    uint64_t buffer_at;
+    uint32_t stamp; /* never 0 */
+    int signals;    /* held back in scratch */
+} ub_round;
+
+#define UB_SCRATCH(round, type, part) ((type *)((round)->scratch + (round)->plan->scratch.part))
+#define UB_LEDGER(round, type, part) ((type *)((round)->ledger + (round)->plan->ledger.part))
+
+UB_LANE ub_round ub_round_begin(ub_lane *lane, int step)
+{
+    ub_round round;
+    round.lane = lane;
+    round.rank = lane_rank(lane);
+    round.plan = &round.rank->plan;
+    round.state = round.rank->states + lane_index(lane);
+    round.scratch = lane_scratch(lane);
+    round.step = step;
+    round.epoch = round.state->epochs[step];
+    round.ledger = round.rank->ledgers + round.epoch % UB_BUFFERS * round.plan->ledger.bytes;
+    round.buffer_at = round.epoch % UB_BUFFERS * round.plan->buffer.bytes;
+    round.stamp = (uint32_t)(round.epoch / UB_BUFFERS % round.plan->shape.stamp_period) + 1;
+    round.signals = 0;
+    return round;
+}
+
+UB_LANE bool ub_ends_period(const ub_round *round)
+{
+    return round->stamp == round->plan->shape.stamp_period;
+}
+
+/* Records why the lane stops. Always false. */
+UB_LANE bool ub_give_up(const ub_round *round, ub_fault_kind kind, int64_t first, int64_t second)
+{
+    ub_fault fault = {kind, first, second};
+    if (lane_thread(round->lane) == 0)
+        round->state->fault = fault;
+    return false;
+}
+
+/* Sleeps on part of the rank's own window, which `peer` is to write. */
+UB_LANE bool ub_sleep(const ub_round *round, int peer, uint64_t at, uint32_t bytes)
+{
+    return lane_wait(round->lane, at, bytes) ||
+           ub_give_up(round, UB_FAULT_TIMEOUT, peer, round->step);
+}
+
+UB_LANE bool ub_barrier(const ub_round *round)
+{
+    return lane_barrier(round->lane) || ub_give_up(round, UB_FAULT_BARRIER, 0, 0);
+}
+
+UB_LANE uint64_t ub_cell_at(const ub_round *round, ub_cells cells, uint32_t cell)
+{
+    return round->buffer_at + cells.at + (uint64_t)cell * cells.stride;
+}
+
+UB_LANE uint64_t ub_word_at(uint64_t at, int index)
+{
+    return at + sizeof(uint64_t) * (uint64_t)index;
+}
+
+/* The cell of a source's row in `rows`, `offers` and the ledger's labels. */
+UB_LANE uint32_t ub_row_cell(const ub_round *round, int source, uint32_t position)
+{
+    return position * (uint32_t)round->plan->shape.ranks + (uint32_t)source;
+}
+
+UB_LANE ub_pick *ub_kept_label(const ub_round *round, uint32_t cell)
+{
+    return UB_LEDGER(round, ub_pick, labels) + (uint64_t)cell * round->plan->picks_per_row;
+}
+
+/* A word that announces itself: the stamp above a 32-bit value. */
+UB_LANE uint64_t ub_stamped(const ub_round *round, uint32_t value)
+{
+    return (uint64_t)round->stamp << 32 | value;
+}
+
+UB_LANE bool ub_is_stamped(const ub_round *round, uint64_t word)
+{
+    return word >> 32 == round->stamp;
+}
+
+UB_LANE bool ub_await_word(const ub_round *round, int peer, uint64_t at)
+{
+    lane_wait_begin(round->lane);
+    while (!ub_is_stamped(round, lane_load(round->lane, at)))
+        if (!ub_sleep(round, peer, at, sizeof(uint64_t)))
+            return false;
+    return true;
+}
+
+/* Waits for `count` stamped words, and leaves them in scratch. */
+UB_LANE bool ub_await_words(const ub_round *round, int peer, uint64_t at, int count)
+{
+    uint64_t *words = UB_SCRATCH(round, uint64_t, words);
+    lane_wait_begin(round->lane);
+    for (int seen = 0;;) {
+        lane_load_words(round->lane, words + seen, ub_word_at(at, seen), count - seen);
+        while (seen < count && ub_is_stamped(round, words[seen]))
+            seen++;
+        if (seen == count)
+            return true;
+        if (!ub_sleep(round, peer, ub_word_at(at, seen), sizeof(uint64_t)))
+            return false;
+    }
+}
+
+/* Where `source` gives the news that opens this round's buffer: in its mail in the other one. */
+UB_LANE uint64_t ub_news_at(const ub_round *round, int source)
+{
+    ub_cells mail = round->plan->buffer.mail;
+    uint64_t other_buffer_at = round->plan->buffer.bytes - round->buffer_at;
+    return ub_word_at(other_buffer_at + mail.at + (uint64_t)source * mail.stride, UB_MAIL_NEWS);
+}
+
+/* Waits until `peer` is done with the last round that used this buffer. */
+UB_LANE bool ub_await_buffer(const ub_round *round, int peer)
+{
+    uint64_t at = ub_news_at(round, peer);
+    lane_wait_begin(round->lane);
+    while (lane_load(round->lane, at) + UB_BUFFERS <= round->epoch)
+        if (!ub_sleep(round, peer, at, sizeof(uint64_t)))
+            return false;
+    lane_acquire(round->lane); /* our stores follow the peer's reads and refills */
+    return true;
+}
+
+#endif

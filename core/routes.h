@@ -1,0 +1,121 @@
+/* Where a rank's own tokens go: each pick's slot, each row's key, and the lanes' roles. */
+#ifndef UB_CORE_ROUTES_H
+#define UB_CORE_ROUTES_H
+
+#include "core/round.h"
+#include "scheduler/slices.h"
+#include "scheduler/split.h"
+
+enum { UB_NO_SLOT = -1, UB_BAD_SLOT = -2, UB_NO_ROW = -1 };
+
+/* Lanes [0, counters) count, and lanes [first_sender, lanes) send. Without count lanes the two
+ * overlap. */
+typedef struct {
+    int counters, first_sender;
+} ub_roles;
+
+UB_LANE ub_roles ub_roles_of(const ub_plan *plan, int tokens)
+{
+    const ub_shape *shape = &plan->shape;
+    int count_lanes = plan->switches.count_lanes;
+    if (count_lanes == UB_COUNT_LANES_AUTO) {
+        int most = shape->ranks < shape->lanes ? shape->ranks : shape->lanes - 1;
+        count_lanes =
+            ub_best_count_lanes(plan->split, shape->lanes, most,
+                                shape->ranks * shape->slots_per_rank, tokens * shape->topk);
+    }
+    int counters = count_lanes ? count_lanes : shape->lanes;
+    ub_roles roles = {counters < shape->ranks ? counters : shape->ranks, count_lanes};
+    return roles;
+}
+
+typedef struct {
+    const ub_tokens *tokens;
+    ub_scheduler scheduler;
+    int picks;      /* tokens * topk */
+    int32_t *slots; /* [pick]; negative for -1, a bad id, or a repeat of an earlier pick */
+    int32_t *keys;  /* [pick]; UB_NO_ROW unless a row travels for it */
+} ub_routes;
+
+UB_LANE void ub_route_token(const ub_round *round, const ub_routes *routes, int token)
+{
+    const ub_shape *shape = &round->plan->shape;
+    const ub_replicas *replicas = &round->rank->replicas;
+    bool dedup = round->plan->switches.dedup;
+    int first = token * shape->topk;
+    for (int pick = first; pick < first + shape->topk; pick++) {
+        int32_t id = routes->tokens->ids[pick];
+        routes->keys[pick] = UB_NO_ROW;
+        if (id < 0 || id >= shape->experts) {
+            routes->slots[pick] = id == -1 ? UB_NO_SLOT : UB_BAD_SLOT;
+            continue;
+        }
+        int copies = replicas->first[id + 1] - replicas->first[id];
+        int32_t slot = replicas->slots[replicas->first[id] + (round->rank->index + token) % copies];
+        int local_key = dedup ? 0 : slot % shape->slots_per_rank;
+        int32_t key = ub_key(&routes->scheduler, slot / shape->slots_per_rank, local_key);
+        bool repeated = false, carried = false;
+        for (int earlier = first; earlier < pick; earlier++) {
+            repeated |= routes->slots[earlier] == slot;
+            carried |= routes->keys[earlier] == key;
+        }
+        routes->slots[pick] = repeated ? UB_NO_SLOT : slot;
+        routes->keys[pick] = carried ? UB_NO_ROW : key;
+    }
+}
+
+/* The weight of a pick and of its later repeats. */
+UB_LANE float ub_weight_of(const ub_routes *routes, int topk, int pick)
+{
+    const ub_tokens *tokens = routes->tokens;
+    float weight = tokens->weights[pick];
+    for (int later = pick + 1, end = (pick / topk + 1) * topk; later < end; later++)
+        if (tokens->ids[later] == tokens->ids[pick])
+            weight += tokens->weights[later];
+    return weight;
+}
+
+/* Notes, for a share of the picks, what combine is to expect. */
+UB_LANE void ub_note_sent(const ub_round *round, const ub_routes *routes)
+{
+    const ub_plan *plan = round->plan;
+    ub_span mine = ub_share(routes->picks, plan->shape.lanes, lane_index(round->lane));
+    UB_FOR_THREADS (round->lane, i, mine.count) {
+        int pick = mine.first + i;
+        ub_sent *sent = UB_LEDGER(round, ub_sent, sent) + pick;
+        bool travels = routes->keys[pick] != UB_NO_ROW;
+        sent->peer = travels ? routes->slots[pick] / plan->shape.slots_per_rank : -1;
+        /* With dedup, the experts' side has applied the weights. */
+        sent->weight = plan->switches.dedup ? 1 : ub_weight_of(routes, plan->shape.topk, pick);
+    }
+    lane_work(round->lane, (uint32_t)mine.count);
+}
+
+/* Every lane works all this out for itself, so that none waits for another. */
+UB_LANE ub_routes ub_route(const ub_round *round, const ub_tokens *tokens, ub_roles roles)
+{
+    ub_lane *lane = round->lane;
+    const ub_plan *plan = round->plan;
+    bool filled;
+    int32_t *table = lane_table(lane, &filled);
+    int picks = tokens->tokens * plan->shape.topk;
+    ub_scheduler scheduler = {&round->rank->order, plan->switches.schedule,
+                              plan->switches.dedup ? 1 : plan->shape.slots_per_rank,
+                              plan->shape.lanes - roles.first_sender};
+    ub_routes routes = {tokens, scheduler, picks, table, table + picks};
+    if (!filled)
+        UB_FOR_THREADS (lane, token, tokens->tokens)
+            ub_route_token(round, &routes, token);
+    lane_sync(lane);
+    lane_work(lane, (uint32_t)picks);
+
+    if (lane_index(lane) == 0) {
+        int bad = lane_find(lane, routes.slots, 0, picks, UB_BAD_SLOT);
+        if (bad < picks) /* the round goes on without it, so that peers are not left waiting */
+            ub_give_up(round, UB_FAULT_BAD_ID, bad / plan->shape.topk, tokens->ids[bad]);
+    }
+    ub_note_sent(round, &routes);
+    return routes;
+}
+
+#endif

@@ -1,0 +1,93 @@
+#include "core/switches.h"
+
+#include <string.h>
+
+const char *const ub_sync_names[] = {"barrier", "flag", "fused", "checksum", "sentinel", NULL};
+const char *const ub_schedule_names[] = {"expert", "balanced", "hierarchical", NULL};
+const char *const ub_dedup_names[] = {"off", "on", NULL};
+const char *const ub_layout_names[] = {"expert", "rank", NULL};
+const char *const ub_combine_names[] = {"push", "pull", NULL};
+
+/* A fused block of 16 bytes works, but spends a quarter of the wire on flags. */
+enum { FUSED_NEEDS_BYTES = 16, FUSED_PAYS_FROM_BYTES = 128 };
+
+static bool preset(ub_switches *out, const char *name, ub_switches chosen, ub_setting setting)
+{
+    ub_switches paper = {
+        .sync = setting.atomic_bytes >= FUSED_PAYS_FROM_BYTES ? UB_SYNC_FUSED : UB_SYNC_FLAG,
+        .schedule = UB_SCHEDULE_HIERARCHICAL,
+        .count_lanes = UB_COUNT_LANES_AUTO,
+    };
+    if (strcmp(name, "bsp") == 0) {
+        *out = (ub_switches){.sync = UB_SYNC_BARRIER, .schedule = UB_SCHEDULE_EXPERT};
+    } else if (strcmp(name, "ubep") == 0) {
+        *out = paper;
+    } else if (strcmp(name, "onesided") == 0) {
+        *out = (ub_switches){.sync = UB_SYNC_BARRIER,
+                             .schedule = UB_SCHEDULE_BALANCED,
+                             .dedup = true,
+                             .layout = UB_LAYOUT_RANK,
+                             .combine = UB_COMBINE_PULL};
+    } else if (strcmp(name, "auto") == 0) {
+        /* The paper's protocol, with one row a rank wherever two picks can meet on one. Alone among
+         * the presets, it makes way for what the user chose. */
+        *out = paper;
+        out->dedup = setting.slots_per_rank > 1 || chosen.layout == UB_LAYOUT_RANK;
+        if (chosen.combine == UB_COMBINE_PULL)
+            out->sync = UB_SYNC_FLAG;
+    } else {
+        return false;
+    }
+    return true;
+}
+
+static void lay_over(int *value, int chosen)
+{
+    if (chosen != UB_UNSET)
+        *value = chosen;
+}
+
+bool ub_switches_resolve(ub_switches *switches, const char *name, ub_switches chosen,
+                         ub_setting setting, ub_error *error)
+{
+    if (!preset(switches, name, chosen, setting))
+        return ub_bad_input(
+            error, "unknown protocol '%s'; the protocols are bsp, ubep, onesided and auto", name);
+    lay_over(&switches->sync, chosen.sync);
+    lay_over(&switches->schedule, chosen.schedule);
+    lay_over(&switches->count_lanes, chosen.count_lanes);
+    lay_over(&switches->dedup, chosen.dedup);
+    lay_over(&switches->layout, chosen.layout);
+    lay_over(&switches->combine, chosen.combine);
+    if (switches->count_lanes == UB_COUNT_LANES_AUTO &&
+        (switches->sync == UB_SYNC_BARRIER || setting.lanes == 1))
+        switches->count_lanes = 0;
+    if (ub_switches_check(*switches, setting, error))
+        return true;
+    ub_error_prefix(error, "protocol %s", name);
+    return false;
+}
+
+bool ub_switches_check(ub_switches switches, ub_setting setting, ub_error *error)
+{
+    if (switches.combine == UB_COMBINE_PULL && switches.sync != UB_SYNC_BARRIER &&
+        switches.sync != UB_SYNC_FLAG)
+        return ub_bad_input(error, "combine 'pull' needs sync 'barrier' or 'flag', not '%s'",
+                            ub_sync_names[switches.sync]);
+    if (switches.layout == UB_LAYOUT_RANK && !switches.dedup)
+        return ub_bad_input(error, "layout 'rank' needs dedup 'on'");
+    if (switches.count_lanes != 0 && switches.sync == UB_SYNC_BARRIER)
+        return ub_bad_input(error, "sync 'barrier' has no count lanes; set count-lanes to 0, or "
+                                   "choose another sync");
+    if (switches.count_lanes != 0 && setting.lanes == 1)
+        return ub_bad_input(error, "a rank with one lane has no count lanes");
+    if (switches.count_lanes >= setting.lanes)
+        return ub_bad_input(error, "%d count lanes leave none of a rank's %d lanes to send rows",
+                            switches.count_lanes, setting.lanes);
+    if (switches.sync == UB_SYNC_FUSED && setting.atomic_bytes < FUSED_NEEDS_BYTES)
+        return ub_bad_input(error,
+                            "sync 'fused' needs atomic stores of %d bytes, and only %d are atomic "
+                            "here; 'flag' and 'sentinel' work everywhere",
+                            FUSED_NEEDS_BYTES, setting.atomic_bytes);
+    return true;
+}

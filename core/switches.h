@@ -1,0 +1,41 @@
+/* A protocol is a setting of six independent switches. A preset is a named one. */
+#ifndef UB_CORE_SWITCHES_H
+#define UB_CORE_SWITCHES_H
+
+#include "support/error.h"
+
+enum { UB_SYNC_BARRIER, UB_SYNC_FLAG, UB_SYNC_FUSED, UB_SYNC_CHECKSUM, UB_SYNC_SENTINEL };
+enum { UB_SCHEDULE_EXPERT, UB_SCHEDULE_BALANCED, UB_SCHEDULE_HIERARCHICAL };
+enum { UB_LAYOUT_EXPERT, UB_LAYOUT_RANK };
+enum { UB_COMBINE_PUSH, UB_COMBINE_PULL };
+enum { UB_COUNT_LANES_AUTO = -2, UB_UNSET = -1 };
+
+typedef struct {
+    int sync;
+    int schedule;
+    int count_lanes; /* 0, a number, or UB_COUNT_LANES_AUTO */
+    int dedup;
+    int layout;
+    int combine;
+} ub_switches;
+
+#define UB_NO_SWITCHES ((ub_switches){UB_UNSET, UB_UNSET, UB_UNSET, UB_UNSET, UB_UNSET, UB_UNSET})
+
+/* The values' names, in order; each list ends in NULL. */
+extern const char *const ub_sync_names[],
+    *const ub_schedule_names[], *const ub_dedup_names[], *const ub_layout_names[],
+                                                             *const ub_combine_names[];
+
+/* What a preset may look at. It is the same on every rank. */
+typedef struct {
+    int lanes, atomic_bytes, slots_per_rank;
+} ub_setting;
+
+/* The preset `name`, with those switches of `chosen` that are not UB_UNSET laid over it. */
+bool ub_switches_resolve(ub_switches *switches, const char *name, ub_switches chosen,
+                         ub_setting setting, ub_error *error);
+
+/* Refuses switches that conflict with each other or with the back end. */
+bool ub_switches_check(ub_switches switches, ub_setting setting, ub_error *error);
+
+#endif

@@ -1,0 +1,54 @@
+#include "scheduler/tables.h"
+
+#include <string.h>
+
+void ub_peer_order_fill(ub_peer_order *order, int rank, int ranks, const uint8_t *hop_classes)
+{
+    int members[UINT8_MAX + 1] = {0};
+    for (int peer = 0; peer < ranks; peer++)
+        members[hop_classes ? hop_classes[peer] : 0]++;
+
+    int place = 0;
+    order->classes = 0;
+    for (int hop_class = UINT8_MAX; hop_class >= 0; hop_class--) {
+        if (members[hop_class] == 0)
+            continue;
+        order->class_first[order->classes++] = place;
+        /* Skipping as many ranks as the nearer classes hold lands on this rank's counterpart in the
+         * next group, so that at each place the ranks' peers are all different. */
+        int start = rank + ranks - place - members[hop_class];
+        for (int i = 0; i < ranks; i++) {
+            int peer = (start + i) % ranks;
+            if (!hop_classes || hop_classes[peer] == hop_class) {
+                order->places[peer] = place;
+                order->peers[place++] = peer;
+            }
+        }
+    }
+    order->class_first[order->classes] = ranks;
+}
+
+bool ub_replicas_fill(const ub_replicas *replicas, const int32_t *slot_expert, int slots,
+                      int experts, ub_error *error)
+{
+    int32_t *first = replicas->first;
+    memset(first, 0, ((size_t)experts + 1) * sizeof *first);
+    for (int slot = 0; slot < slots; slot++) {
+        int32_t expert = slot_expert[slot];
+        if (expert < -1 || expert >= experts)
+            return ub_bad_input(error, "slot %d holds expert %d, but there are %d experts", slot,
+                                expert, experts);
+        if (expert >= 0)
+            first[expert]++;
+    }
+    for (int expert = 0; expert < experts; expert++) {
+        if (first[expert] == 0)
+            return ub_bad_input(error, "expert %d has no slot", expert);
+        first[expert] += expert ? first[expert - 1] : 0;
+    }
+    first[experts] = first[experts - 1];
+    for (int slot = slots - 1; slot >= 0; slot--)
+        if (slot_expert[slot] >= 0)
+            replicas->slots[--first[slot_expert[slot]]] = slot;
+    return true;
+}

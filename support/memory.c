@@ -1,0 +1,76 @@
+#include "support/memory.h"
+
+#include <errno.h>
+#include <math.h>
+#include <sched.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+
+bool ub_map(ub_mapping *mapping, uint64_t count, uint64_t bytes_each, ub_sharing sharing,
+            const char *what, ub_error *error)
+{
+    uint64_t bytes;
+    void *base = MAP_FAILED;
+    errno = ENOMEM;
+    if (!__builtin_mul_overflow(count, bytes_each, &bytes)) {
+        bytes = bytes ? bytes : 1;
+        int flags =
+            MAP_ANONYMOUS | MAP_NORESERVE | (sharing == UB_SHARED ? MAP_SHARED : MAP_PRIVATE);
+        base = mmap(NULL, bytes, PROT_READ | PROT_WRITE, flags, -1, 0);
+    }
+    if (base == MAP_FAILED)
+        return ub_bad_input(error,
+                            "cannot reserve %.3g GiB of address space for %s (%s); use fewer ranks "
+                            "or tokens, or raise the limit on virtual memory",
+                            (double)count * (double)bytes_each / (1 << 30), what, strerror(errno));
+    madvise(base, bytes, MADV_NOHUGEPAGE); /* huge pages would back what is never touched */
+    *mapping = (ub_mapping){base, bytes};
+    return true;
+}
+
+void ub_unmap(ub_mapping *mapping)
+{
+    if (mapping->base)
+        munmap(mapping->base, mapping->bytes);
+    *mapping = (ub_mapping){0};
+}
+
+/* The number after `key` at the start of a line, or infinity. */
+static double read_number(const char *path, const char *key)
+{
+    double value = INFINITY;
+    FILE *file = fopen(path, "re");
+    if (!file)
+        return value;
+    char line[256];
+    while (fgets(line, sizeof line, file))
+        if (strncmp(line, key, strlen(key)) == 0) {
+            char *start = line + strlen(key), *end;
+            double number = strtod(start, &end);
+            value = end == start ? value : number;
+            break;
+        }
+    fclose(file);
+    return value;
+}
+
+double ub_available_bytes(void)
+{
+    double limits[] = {
+        1024 * read_number("/proc/meminfo", "MemAvailable:"),
+        read_number("/sys/fs/cgroup/memory.max", ""),
+        read_number("/sys/fs/cgroup/memory/memory.limit_in_bytes", ""),
+    };
+    double least = INFINITY;
+    for (size_t i = 0; i < sizeof limits / sizeof *limits; i++)
+        least = limits[i] < least ? limits[i] : least;
+    return least;
+}
+
+int ub_core_count(void)
+{
+    cpu_set_t cores;
+    return sched_getaffinity(0, sizeof cores, &cores) == 0 ? CPU_COUNT(&cores) : 1;
+}

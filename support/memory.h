@@ -1,0 +1,28 @@
+/* Large, lazily backed memory, and how much of it the machine has. */
+#ifndef UB_SUPPORT_MEMORY_H
+#define UB_SUPPORT_MEMORY_H
+
+#include <stdint.h>
+
+#include "support/error.h"
+
+/* Zeroed address space that costs memory only where it is touched. Starts zeroed itself. */
+typedef struct {
+    char *base;
+    uint64_t bytes;
+} ub_mapping;
+
+typedef enum { UB_PRIVATE, UB_SHARED /* with the children forked later */ } ub_sharing;
+
+/* `what` names the memory in the error. */
+bool ub_map(ub_mapping *mapping, uint64_t count, uint64_t bytes_each, ub_sharing sharing,
+            const char *what, ub_error *error);
+void ub_unmap(ub_mapping *mapping);
+
+/* What this process could still use: the least of the kernel's estimate and its cgroup's limit. */
+double ub_available_bytes(void);
+
+/* The processors that this process may run on. */
+int ub_core_count(void);
+
+#endif

@@ -1,0 +1,117 @@
+#include "support/pool.h"
+
+#include <errno.h>
+#include <signal.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "support/memory.h"
+
+/* One for each child that may run at once, shared with it. */
+typedef struct {
+    pid_t child; /* 0 if free */
+    int task;
+    bool returned, succeeded;
+    ub_error error;
+} seat;
+
+static _Noreturn void be_child(const ub_pool *pool, seat *mine, pid_t parent)
+{
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    if (getppid() != parent) /* It died before the request took hold. */
+        _exit(UB_FAILED);
+
+    /* An inherited handler, such as a test runner's, would resume the parent's work here. */
+    static const int fatal[] = {SIGABRT, SIGBUS, SIGFPE, SIGILL, SIGSEGV};
+    for (size_t i = 0; i < sizeof fatal / sizeof *fatal; i++)
+        signal(fatal[i], SIG_DFL);
+
+    mine->succeeded = pool->work(pool->context, mine->task, &mine->error);
+    fflush(NULL);
+    mine->returned = true;
+    _exit(UB_OK);
+}
+
+static bool start(const ub_pool *pool, seat *free_seat, int task, ub_error *error)
+{
+    *free_seat = (seat){.task = task};
+    fflush(NULL); /* Or both processes would write what is buffered. */
+    pid_t parent = getpid(), child = fork();
+    if (child < 0)
+        return ub_failed(error, "cannot start a process: %s", strerror(errno));
+    if (child == 0)
+        be_child(pool, free_seat, parent);
+    free_seat->child = child;
+    return true;
+}
+
+static bool judge(const ub_pool *pool, const seat *ended, int status, ub_error *error)
+{
+    if (ended->returned) {
+        if (!ended->succeeded)
+            *error = ended->error;
+        return ended->succeeded;
+    }
+    char name[128];
+    snprintf(name, sizeof name, pool->tasks > 1 ? "%s %d" : "%s", pool->noun, ended->task);
+    if (!WIFSIGNALED(status))
+        return ub_failed(error, "%s exited early, with status %d", name, WEXITSTATUS(status));
+    int number = WTERMSIG(status);
+    return ub_failed(error, "%s died of signal %d (%s)%s", name, number, strsignal(number),
+                     number == SIGKILL ? "; the machine may be out of memory" : "");
+}
+
+static bool reap_one(const ub_pool *pool, seat *seats, ub_error *error)
+{
+    int status = 0;
+    pid_t child = waitpid(-1, &status, 0);
+    if (child < 0)
+        return errno == EINTR || ub_failed(error, "cannot wait for a process: %s", strerror(errno));
+    for (int i = 0; i < pool->width; i++)
+        if (seats[i].child == child) {
+            seats[i].child = 0;
+            return judge(pool, seats + i, status, error);
+        }
+    return true;
+}
+
+static bool run(const ub_pool *pool, seat *seats, ub_error *error)
+{
+    for (int started = 0, reported = 0; reported < pool->tasks;) {
+        for (int i = 0; i < pool->width && started < pool->tasks; i++)
+            if (!seats[i].child && !start(pool, seats + i, started++, error))
+                return false;
+        if (!reap_one(pool, seats, error))
+            return false;
+        int oldest_running = started;
+        for (int i = 0; i < pool->width; i++)
+            if (seats[i].child && seats[i].task < oldest_running)
+                oldest_running = seats[i].task;
+        for (; reported < oldest_running; reported++)
+            if (pool->finished && !pool->finished(pool->context, reported, error))
+                return false;
+    }
+    return true;
+}
+
+bool ub_pool_run(const ub_pool *pool, ub_error *error)
+{
+    ub_mapping memory;
+    if (!ub_map(&memory, (uint64_t)pool->width, sizeof(seat), UB_SHARED, "processes", error))
+        return false;
+    seat *seats = (seat *)memory.base;
+    signal(SIGCHLD, SIG_DFL); /* If it is ignored, children leave no status. */
+    bool ok = run(pool, seats, error);
+
+    for (int i = 0; i < pool->width; i++)
+        if (seats[i].child)
+            kill(seats[i].child, SIGKILL);
+    for (int i = 0; i < pool->width; i++)
+        while (seats[i].child && waitpid(seats[i].child, NULL, 0) < 0 && errno == EINTR)
+            continue;
+    ub_unmap(&memory);
+    return ok;
+}
