@@ -1,0 +1,32 @@
+function(ubep_vector_variant name width)
+  add_library(ub_vector_${name} OBJECT ${PROJECT_SOURCE_DIR}/backends/cpu/vector.c)
+  target_compile_definitions(ub_vector_${name} PRIVATE VARIANT=${name} WIDTH=${width})
+  target_compile_options(ub_vector_${name} PRIVATE ${ARGN})
+endfunction()
+
+ubep_vector_variant(portable 16)
+set(vectors $<TARGET_OBJECTS:ub_vector_portable>)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  ubep_vector_variant(avx2 32 -mavx2)
+  ubep_vector_variant(avx512 64 -mavx512f)
+  list(APPEND vectors $<TARGET_OBJECTS:ub_vector_avx2> $<TARGET_OBJECTS:ub_vector_avx512>)
+endif()
+
+# libubep: the core, the scheduler and the host back end. It needs nothing but libc.
+add_library(ubep_library STATIC
+  ../core/plan.c ../core/switches.c ../scheduler/costs.c ../scheduler/tables.c
+  group.c cpu/vector_choice.c ${vectors} host/host.c host/rank.c host/wait.c)
+set_target_properties(ubep_library PROPERTIES OUTPUT_NAME ubep)
+target_link_libraries(ubep_library PUBLIC ub_support Threads::Threads)
+
+if(TARGET ub_network)
+  add_library(ub_sim STATIC sim/fiber.c sim/kernel.c sim/sim.c sim/world.c)
+  target_link_libraries(ub_sim PUBLIC ubep_library ub_network)
+endif()
+
+if(UBEP_HAVE_CUDA)
+  add_library(ub_cuda_core OBJECT cuda/kernel.cu)
+  set_target_properties(ub_cuda_core PROPERTIES CUDA_ARCHITECTURES 90)
+  target_compile_options(ub_cuda_core PRIVATE
+    --fmad=false $<$<BOOL:${UBEP_WERROR}>:-Werror=all-warnings>)
+endif()

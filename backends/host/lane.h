@@ -1,0 +1,186 @@
+/* The lane contract on a host thread. All ordering comes from C11 atomics and fences, so it holds
+ * on Arm as on x86. */
+#ifndef UB_BACKENDS_HOST_LANE_H
+#define UB_BACKENDS_HOST_LANE_H
+
+#include <string.h>
+
+#include "backends/cpu/vector.h"
+#include "backends/host/wait.h"
+
+#define UB_LANE static inline
+#include "core/lane.h"
+
+struct ub_lane {
+    const ub_rank *rank;
+    int index;
+    char *scratch;
+    int32_t *table;
+    char *windows; /* base + rank * stride + offset */
+    uint64_t window_stride;
+    const ub_vector *vector;
+    ub_patience *patience;
+    ub_gate *gate;
+    int64_t waiting_since_ns;
+
+    ub_phase phase;
+    int64_t phase_since_ns, phase_ns[UB_PHASES];
+};
+
+#include "backends/cpu/one_thread.h"
+
+UB_LANE char *host_address(const ub_lane *lane, int peer, uint64_t at)
+{
+    return lane->windows + (uint64_t)peer * lane->window_stride + at;
+}
+
+/* Books the time since the last mark to `phase`. */
+UB_LANE void host_book(ub_lane *lane, ub_phase phase)
+{
+    int64_t now_ns = ub_now_ns();
+    lane->phase_ns[phase] += now_ns - lane->phase_since_ns;
+    lane->phase_since_ns = now_ns;
+}
+
+UB_LANE int32_t *lane_table(ub_lane *lane, bool *filled)
+{
+    *filled = false;
+    return lane->table;
+}
+
+UB_LANE void lane_load_words(ub_lane *lane, uint64_t *words, uint64_t at, int count)
+{
+    _Atomic uint64_t *from = (_Atomic uint64_t *)host_address(lane, lane->rank->index, at);
+    for (int i = 0; i < count; i++)
+        words[i] = atomic_load_explicit(from + i, memory_order_relaxed);
+}
+
+UB_LANE void lane_store_words(ub_lane *lane, int peer, uint64_t at, const uint64_t *words,
+                              int count)
+{
+    _Atomic uint64_t *to = (_Atomic uint64_t *)host_address(lane, peer, at);
+    for (int i = 0; i < count; i++)
+        atomic_store_explicit(to + i, words[i], memory_order_relaxed);
+}
+
+UB_LANE void lane_release(ub_lane *lane)
+{
+    (void)lane;
+    atomic_thread_fence(memory_order_release);
+}
+
+UB_LANE void lane_acquire(ub_lane *lane)
+{
+    (void)lane;
+    atomic_thread_fence(memory_order_acquire);
+}
+
+UB_LANE bool lane_barrier(ub_lane *lane)
+{
+    host_book(lane, lane->phase);
+    lane_acquire(lane);
+    bool passed = ub_pass_gate(lane->gate, lane->rank->plan.shape.lanes, lane->patience);
+    lane_release(lane);
+    host_book(lane, UB_PHASE_BARRIER);
+    return passed;
+}
+
+UB_LANE void lane_wait_begin(ub_lane *lane)
+{
+    lane->waiting_since_ns = 0;
+}
+
+UB_LANE bool lane_wait(ub_lane *lane, uint64_t at, uint32_t bytes)
+{
+    (void)at, (void)bytes;
+    if (lane->waiting_since_ns == 0)
+        host_book(lane, lane->phase);
+    bool goes_on = ub_pause(lane->patience, &lane->waiting_since_ns);
+    host_book(lane, UB_PHASE_WAIT);
+    return goes_on;
+}
+
+UB_LANE void lane_put(ub_lane *lane, int peer, uint64_t at, const ub_format *format,
+                      const void *body, const void *label)
+{
+    char *to = host_address(lane, peer, at);
+    lane->vector->copy(to, body, format->body.bytes);
+    if (label)
+        memcpy(to + format->label_at, label, format->label.bytes);
+}
+
+UB_LANE void lane_get(ub_lane *lane, void *to, uint64_t at, ub_size size)
+{
+    lane->vector->copy(to, host_address(lane, lane->rank->index, at), size.bytes);
+}
+
+UB_LANE void lane_copy(ub_lane *lane, void *to, const void *from, ub_size size)
+{
+    lane->vector->copy(to, from, size.bytes);
+}
+
+UB_LANE void lane_clear(ub_lane *lane, uint64_t at, ub_size size)
+{
+    memset(host_address(lane, lane->rank->index, at), 0, size.bytes);
+}
+
+UB_LANE void lane_put_blocks(ub_lane *lane, int peer, uint64_t at, const void *from, ub_size size)
+{
+    lane->vector->copy_blocks(host_address(lane, peer, at), from, size.bytes);
+}
+
+UB_LANE void lane_get_blocks(ub_lane *lane, void *to, uint64_t at, ub_size size)
+{
+    lane->vector->copy_blocks(to, host_address(lane, lane->rank->index, at), size.bytes);
+}
+
+UB_LANE void lane_sum(ub_lane *lane, void *out, const ub_term *terms, int count, ub_size size)
+{
+    const void *rows[UB_MAX_TOPK];
+    float weights[UB_MAX_TOPK];
+    for (int i = 0; i < count; i++) {
+        rows[i] = terms[i].row ? terms[i].row : host_address(lane, terms[i].peer, terms[i].at);
+        weights[i] = terms[i].weight;
+    }
+    lane->vector->sum(out, rows, weights, count, size.bytes);
+}
+
+UB_LANE int lane_count(ub_lane *lane, const int32_t *values, int n, int32_t low, int32_t high)
+{
+    return lane->vector->count(values, n, low, high);
+}
+
+UB_LANE int32_t lane_least(ub_lane *lane, const int32_t *values, int n, int32_t low)
+{
+    return lane->vector->least(values, n, low);
+}
+
+UB_LANE int lane_find(ub_lane *lane, const int32_t *values, int from, int n, int32_t value)
+{
+    return lane->vector->find(values, from, n, value);
+}
+
+UB_LANE void lane_histogram(ub_lane *lane, const int32_t *values, int n, int32_t low, int bins,
+                            uint32_t *counts)
+{
+    lane->vector->histogram(values, n, low, bins, counts);
+}
+
+UB_LANE uint32_t lane_scan(ub_lane *lane, uint32_t *values, int n)
+{
+    (void)lane;
+    return ub_scan(values, n);
+}
+
+UB_LANE void lane_phase(ub_lane *lane, ub_phase phase)
+{
+    host_book(lane, lane->phase);
+    lane->phase = phase;
+}
+
+UB_LANE void lane_work(ub_lane *lane, uint32_t entries)
+{
+    (void)lane, (void)entries;
+}
+
+#endif

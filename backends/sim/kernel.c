@@ -1,0 +1,31 @@
+/* The core, compiled for simulated lanes. */
+#include "backends/sim/lane.h"
+#include "core/protocol.h"
+
+static double fixed_ns(const ub_system_costs *costs, int first_step)
+{
+    return first_step == UB_DISPATCH_SEND  ? costs->dispatch_ns
+           : first_step == UB_COMBINE_SEND ? costs->combine_ns
+                                           : 0;
+}
+
+void sim_lane_main(void *argument)
+{
+    ub_lane *lane = argument;
+    sim_world *world = lane->world;
+    sim_rank *home = lane->home;
+    for (;;) {
+        memset(lane->phase_ps, 0, sizeof lane->phase_ps);
+        lane->task.now_ps = world->now_ps;
+        lane->phase = UB_PHASE_FIXED;
+        sim_spend(lane, UB_PHASE_FIXED, sim_ps(fixed_ns(&world->costs, home->call->first_step)));
+        ub_run(lane, home->call);
+        sim_drain(lane, UB_PHASE_WAIT);
+
+        if (!home->last || lane->task.now_ps > home->last->task.now_ps)
+            home->last = lane;
+        if (--home->running == 0)
+            sim_wake_program(home, home->last->task.now_ps);
+        sim_suspend(world, &lane->task, SIM_IDLE);
+    }
+}

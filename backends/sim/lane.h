@@ -1,0 +1,275 @@
+/* The lane contract in simulated time. Every function moves real bytes, and charges the system's
+ * costs for the nominal ones (docs/simulator.md). */
+#ifndef UB_BACKENDS_SIM_LANE_H
+#define UB_BACKENDS_SIM_LANE_H
+
+#include <string.h>
+
+#include "backends/sim/world.h"
+
+#define UB_LANE static inline
+#include "core/lane.h"
+
+#include "backends/cpu/one_thread.h"
+
+UB_LANE void sim_spend(ub_lane *lane, ub_phase phase, int64_t ps)
+{
+    lane->phase_ps[phase] += ps;
+    lane->task.now_ps += ps;
+}
+
+UB_LANE void sim_sleep(ub_lane *lane, sim_state why, ub_phase phase)
+{
+    sim_suspend(lane->world, &lane->task, why);
+    sim_spend(lane, phase, lane->world->now_ps - lane->task.now_ps);
+}
+
+/* Notes a read or a write of ordinary memory. Scratch stands for a core's own buffer, and is free.
+ */
+UB_LANE void sim_touch(ub_lane *lane, const void *memory, uint32_t bytes)
+{
+    if ((uintptr_t)memory - (uintptr_t)lane->scratch < lane->rank->plan.scratch.bytes)
+        return;
+    lane->owed_lane_bytes += bytes;
+    lane->owed_memory_bytes += bytes;
+}
+
+UB_LANE char *sim_touch_window(ub_lane *lane, int peer, uint64_t at, uint32_t bytes)
+{
+    lane->owed_lane_bytes += bytes;
+    lane->owed_memory_bytes += peer == lane->rank->index ? bytes : 0;
+    return lane->world->ranks[peer].window + at;
+}
+
+/* Books the moves made so far. They take the longer of the lane's own time, where a copy is a read
+ * and a write, and their turn at the rank's memory, which serves lanes in order of time. */
+UB_LANE void sim_settle(ub_lane *lane)
+{
+    if (lane->owed_lane_bytes == 0)
+        return;
+    sim_world *world = lane->world;
+    if (lane->task.now_ps > world->now_ps) {
+        sim_wake_lane(lane, 0);
+        sim_sleep(lane, SIM_RUNS, lane->phase);
+    }
+    int64_t now_ps = lane->task.now_ps, *free_ps = &lane->home->memory_free_ps;
+    int64_t own_ps = sim_ps((double)lane->owed_lane_bytes / (2 * world->costs.lane_gb_per_s));
+    *free_ps = sim_later(*free_ps, now_ps) +
+               sim_ps((double)lane->owed_memory_bytes / world->costs.memory_gb_per_s);
+    sim_spend(lane, lane->phase, sim_later(own_ps, *free_ps - now_ps));
+    lane->owed_lane_bytes = lane->owed_memory_bytes = 0;
+}
+
+/* Waits until all of the lane's transfers have landed. */
+UB_LANE void sim_drain(ub_lane *lane, ub_phase phase)
+{
+    sim_settle(lane);
+    while (lane->task.rows_in_flight + lane->task.words_in_flight > 0)
+        sim_sleep(lane, SIM_DRAINS, phase);
+}
+
+/* A row between two ranks waits for one of the lane's `in_flight` places. */
+UB_LANE char *sim_move_row(ub_lane *lane, int from, int to, uint64_t at, ub_size size)
+{
+    int limit = lane->world->costs.in_flight;
+    sim_settle(lane);
+    while (from != to && limit != UB_UNLIMITED && lane->task.rows_in_flight >= limit)
+        sim_sleep(lane, SIM_DRAINS, lane->phase);
+    return sim_transfer_start(lane, from, to, at, size, from != to);
+}
+
+UB_LANE int32_t *lane_table(ub_lane *lane, bool *filled)
+{
+    /* No other lane runs until this one has filled it. All are charged for the work. */
+    *filled = lane->home->table_filled;
+    lane->home->table_filled = true;
+    return lane->home->table;
+}
+
+/* A lane that is ahead of the world may miss a word here. It then waits, and wakes at its own
+ * time. */
+UB_LANE void lane_load_words(ub_lane *lane, uint64_t *words, uint64_t at, int count)
+{
+    sim_spend(lane, lane->phase, lane->world->poll_ps);
+    memcpy(words, lane->home->window + at, (size_t)count * sizeof *words);
+}
+
+UB_LANE void lane_store_words(ub_lane *lane, int peer, uint64_t at, const uint64_t *words,
+                              int count)
+{
+    uint32_t bytes = (uint32_t)((size_t)count * sizeof *words);
+    sim_settle(lane);
+    sim_spend(lane, lane->phase, lane->world->poll_ps);
+    char *data =
+        sim_transfer_start(lane, lane->rank->index, peer, at, (ub_size){bytes, bytes}, false);
+    if (data)
+        memcpy(data, words, bytes);
+}
+
+UB_LANE void lane_release(ub_lane *lane)
+{
+    sim_drain(lane, lane->phase);
+    sim_spend(lane, lane->phase, lane->world->fence_ps);
+}
+
+UB_LANE void lane_acquire(ub_lane *lane)
+{
+    (void)lane; /* part of the poll's cost */
+}
+
+UB_LANE bool lane_barrier(ub_lane *lane)
+{
+    sim_world *world = lane->world;
+    sim_rank *home = lane->home;
+    lane_release(lane);
+    if (world->stuck)
+        return false;
+    home->gathered_ps = sim_later(home->gathered_ps, lane->task.now_ps);
+    if (++home->gathered < world->lanes_per_rank) {
+        sim_sleep(lane, SIM_GATHERS, UB_PHASE_BARRIER);
+        return !world->stuck;
+    }
+    home->gathered = 0;
+    for (int i = 0; i < world->lanes_per_rank; i++)
+        sim_wake_lane(home->lanes + i, home->gathered_ps + world->barrier_ps);
+    sim_sleep(lane, SIM_RUNS, UB_PHASE_BARRIER);
+    return true;
+}
+
+UB_LANE void lane_wait_begin(ub_lane *lane)
+{
+    sim_settle(lane);
+    lane->looked_from_ps = lane->task.now_ps;
+}
+
+UB_LANE bool lane_wait(ub_lane *lane, uint64_t at, uint32_t bytes)
+{
+    if (lane->world->stuck)
+        return false;
+    /* Only the look that succeeds is charged, from the moment at which it could. */
+    sim_spend(lane, lane->phase, lane->looked_from_ps - lane->task.now_ps);
+    lane->owed_lane_bytes = lane->owed_memory_bytes = 0;
+    lane->home->watches[lane->home->watch_count++] = (sim_watch){at, at + bytes, lane};
+    sim_sleep(lane, SIM_WATCHES, UB_PHASE_WAIT);
+    lane->looked_from_ps = lane->task.now_ps;
+    return !lane->world->stuck;
+}
+
+UB_LANE void lane_put(ub_lane *lane, int peer, uint64_t at, const ub_format *format,
+                      const void *body, const void *label)
+{
+    sim_touch(lane, body, format->body.nominal);
+    sim_touch_window(lane, peer, at, format->wire.nominal);
+    char *data = sim_move_row(lane, lane->rank->index, peer, at, format->wire);
+    if (!data)
+        return;
+    memset(data + format->body.bytes, 0, format->wire.bytes - format->body.bytes);
+    memcpy(data, body, format->body.bytes);
+    if (label)
+        memcpy(data + format->label_at, label, format->label.bytes);
+}
+
+UB_LANE void lane_put_blocks(ub_lane *lane, int peer, uint64_t at, const void *from, ub_size size)
+{
+    sim_touch_window(lane, peer, at, size.nominal);
+    char *data = sim_move_row(lane, lane->rank->index, peer, at, size);
+    if (data)
+        memcpy(data, from, size.bytes);
+}
+
+UB_LANE void lane_get_blocks(ub_lane *lane, void *to, uint64_t at, ub_size size)
+{
+    memcpy(to, sim_touch_window(lane, lane->rank->index, at, size.nominal), size.bytes);
+}
+
+UB_LANE void lane_get(ub_lane *lane, void *to, uint64_t at, ub_size size)
+{
+    lane_get_blocks(lane, to, at, size);
+    sim_touch(lane, to, size.nominal);
+}
+
+UB_LANE void lane_copy(ub_lane *lane, void *to, const void *from, ub_size size)
+{
+    sim_touch(lane, from, size.nominal);
+    sim_touch(lane, to, size.nominal);
+    memcpy(to, from, size.bytes);
+}
+
+UB_LANE void lane_clear(ub_lane *lane, uint64_t at, ub_size size)
+{
+    /* Windows are sparse: a fill of what was never written must not bring it into memory. */
+    char *bytes = sim_touch_window(lane, lane->rank->index, at, size.nominal);
+    if (bytes[0] != 0 || memcmp(bytes, bytes + 1, size.bytes - 1) != 0)
+        memset(bytes, 0, size.bytes);
+}
+
+UB_LANE void lane_sum(ub_lane *lane, void *out, const ub_term *terms, int count, ub_size size)
+{
+    int self = lane->rank->index;
+    bool loads = false;
+    for (int i = 0; i < count; i++)
+        if (!terms[i].row && terms[i].peer != self) {
+            sim_move_row(lane, terms[i].peer, self, 0, (ub_size){0, size.nominal});
+            loads = true;
+        }
+    if (loads)
+        sim_drain(lane, UB_PHASE_WAIT);
+
+    const void *rows[UB_MAX_TOPK];
+    float weights[UB_MAX_TOPK];
+    for (int i = 0; i < count; i++) {
+        rows[i] = terms[i].row;
+        weights[i] = terms[i].weight;
+        if (rows[i])
+            sim_touch(lane, rows[i], size.nominal);
+        else
+            rows[i] = sim_touch_window(lane, terms[i].peer, terms[i].at, size.nominal);
+    }
+    sim_touch(lane, out, size.nominal);
+    lane->world->vector->sum(out, rows, weights, count, size.bytes);
+}
+
+UB_LANE void lane_work(ub_lane *lane, uint32_t entries)
+{
+    sim_spend(lane, lane->phase, sim_ps(entries * lane->world->costs.entry_ns));
+}
+
+UB_LANE int lane_count(ub_lane *lane, const int32_t *values, int n, int32_t low, int32_t high)
+{
+    lane_work(lane, (uint32_t)n);
+    return lane->world->vector->count(values, n, low, high);
+}
+
+UB_LANE int32_t lane_least(ub_lane *lane, const int32_t *values, int n, int32_t low)
+{
+    lane_work(lane, (uint32_t)n);
+    return lane->world->vector->least(values, n, low);
+}
+
+UB_LANE int lane_find(ub_lane *lane, const int32_t *values, int from, int n, int32_t value)
+{
+    int found = lane->world->vector->find(values, from, n, value);
+    lane_work(lane, (uint32_t)(found - from + (found < n)));
+    return found;
+}
+
+UB_LANE void lane_histogram(ub_lane *lane, const int32_t *values, int n, int32_t low, int bins,
+                            uint32_t *counts)
+{
+    lane_work(lane, (uint32_t)(n + bins));
+    lane->world->vector->histogram(values, n, low, bins, counts);
+}
+
+UB_LANE uint32_t lane_scan(ub_lane *lane, uint32_t *values, int n)
+{
+    lane_work(lane, (uint32_t)n);
+    return ub_scan(values, n);
+}
+
+UB_LANE void lane_phase(ub_lane *lane, ub_phase phase)
+{
+    sim_settle(lane);
+    lane->phase = phase;
+}
+
+#endif

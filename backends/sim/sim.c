@@ -1,0 +1,238 @@
+#include "backends/sim/sim.h"
+
+#include <string.h>
+
+#include "backends/sim/world.h"
+
+/* Stacks are a little over a whole number of pages, so that their busy tops spread over the cache,
+ * and each one's canary shares a page with its neighbour's top. */
+enum {
+    LANE_STACK_BYTES = (32 << 10) + 320,
+    PROGRAM_STACK_BYTES = (256 << 10) + 320,
+    PAGE_BYTES = 4096,
+};
+
+enum { RANKS, LANES, WATCHES, WINDOWS, SCRATCH, TABLES, LANE_STACKS, PROGRAM_STACKS, MAPPINGS };
+
+typedef struct {
+    sim_world world;
+    ub_program *program;
+    void *context;
+    ub_mapping memory[MAPPINGS];
+    int gathered, finished;
+    bool failed;
+    ub_error *error;
+} sim_run;
+
+ub_costs ub_sim_costs(const ub_system *system, int ranks)
+{
+    double latency_ns = 0;
+    for (int peer = 1; peer < ranks; peer++)
+        latency_ns += system->tiers[ub_system_hop_class(system, 0, peer) - 1].latency_ns / ranks;
+    const ub_system_costs *costs = &system->costs;
+    return (ub_costs){costs->lane_gb_per_s, latency_ns, costs->in_flight, costs->poll_ns,
+                      costs->entry_ns};
+}
+
+void ub_sim_hop_classes(const ub_system *system, int ranks, uint8_t *hop_classes)
+{
+    for (int from = 0; from < ranks; from++)
+        for (int to = 0; to < ranks; to++)
+            *hop_classes++ = (uint8_t)ub_system_hop_class(system, from, to);
+}
+
+double ub_sim_memory_bytes(const ub_system *system, const ub_plan *plan)
+{
+    const ub_shape *shape = &plan->shape;
+    double ranks = shape->ranks, lanes = ranks * shape->lanes;
+    double rows = ranks * shape->max_tokens * shape->topk;
+    double in_flight = lanes * system->costs.in_flight;
+    if (system->costs.in_flight == UB_UNLIMITED || in_flight > rows)
+        in_flight = rows;
+    double transfer_bytes = 2.0 * sizeof(sim_transfer); /* ours, and the network's */
+    return lanes * (1.5 * PAGE_BYTES + (double)plan->scratch.bytes + sizeof(struct ub_lane)) +
+           in_flight * (transfer_bytes + plan->combine.wire.bytes) + ranks * ranks * transfer_bytes;
+}
+
+static void launch(ub_member *member, const ub_call *call, ub_timing *timing)
+{
+    sim_rank *rank = (sim_rank *)member;
+    sim_world *world = rank->world;
+    rank->call = call;
+    rank->running = world->lanes_per_rank;
+    rank->last = NULL;
+    rank->table_filled = false;
+    timing->start_ps = world->now_ps;
+    for (int lane = 0; lane < world->lanes_per_rank; lane++)
+        sim_wake_lane(rank->lanes + lane, world->now_ps);
+    sim_suspend(world, &rank->task, SIM_IDLE);
+    timing->end_ps = world->now_ps;
+    memcpy(timing->phase_ps, rank->last->phase_ps, sizeof timing->phase_ps);
+}
+
+static bool meet(ub_member *member)
+{
+    sim_rank *rank = (sim_rank *)member;
+    sim_world *world = rank->world;
+    sim_run *run = (sim_run *)world;
+    if (world->stuck)
+        return false;
+    if (++run->gathered < world->rank_count) {
+        sim_suspend(world, &rank->task, SIM_GATHERS);
+        return !world->stuck;
+    }
+    /* In the order of the ranks, so that a call does not depend on who ended the last one. */
+    run->gathered = 0;
+    for (int index = 0; index < world->rank_count; index++)
+        sim_wake_program(world->ranks + index, world->now_ps);
+    sim_suspend(world, &rank->task, SIM_RUNS);
+    return true;
+}
+
+static void pause_for(ub_member *member, int64_t ns)
+{
+    sim_rank *rank = (sim_rank *)member;
+    sim_wake_program(rank, rank->world->now_ps + 1000 * ns);
+    sim_suspend(rank->world, &rank->task, SIM_RUNS);
+}
+
+static void program_main(void *argument)
+{
+    sim_rank *rank = argument;
+    sim_run *run = (sim_run *)rank->world;
+    ub_error error;
+    if (!run->program(&rank->member, run->context, &error) && !run->failed) {
+        run->failed = true;
+        *run->error = error;
+    }
+    run->finished++;
+    sim_suspend(&run->world, &rank->task, SIM_IDLE);
+}
+
+static void *part(const sim_run *run, int mapping, uint64_t index, uint64_t count)
+{
+    return run->memory[mapping].base + index * (run->memory[mapping].bytes / count);
+}
+
+static bool map_memory(sim_run *run, const ub_plan *plan, ub_error *error)
+{
+    uint64_t ranks = (uint64_t)plan->shape.ranks, lanes = ranks * (uint64_t)plan->shape.lanes;
+    const struct {
+        uint64_t count, bytes_each;
+    } sizes[MAPPINGS] = {
+        [RANKS] = {ranks, sizeof(sim_rank)},       [LANES] = {lanes, sizeof(struct ub_lane)},
+        [WATCHES] = {lanes, sizeof(sim_watch)},    [WINDOWS] = {ranks, plan->window_bytes},
+        [SCRATCH] = {lanes, plan->scratch.bytes},  [TABLES] = {ranks, plan->table_bytes},
+        [LANE_STACKS] = {lanes, LANE_STACK_BYTES}, [PROGRAM_STACKS] = {ranks, PROGRAM_STACK_BYTES},
+    };
+    for (int i = 0; i < MAPPINGS; i++)
+        if (!ub_map(run->memory + i, sizes[i].count, sizes[i].bytes_each, UB_PRIVATE,
+                    "the simulated ranks", error))
+            return false;
+    run->world.ranks = (sim_rank *)run->memory[RANKS].base;
+    run->world.lanes = (struct ub_lane *)run->memory[LANES].base;
+    return true;
+}
+
+static bool open_rank(sim_run *run, const ub_group *group, int index, ub_error *error)
+{
+    static const ub_member_ops ops = {launch, meet, pause_for};
+    sim_world *world = &run->world;
+    uint64_t ranks = (uint64_t)world->rank_count, lanes = ranks * (uint64_t)world->lanes_per_rank;
+    uint64_t first_lane = (uint64_t)index * (uint64_t)world->lanes_per_rank;
+    sim_rank *rank = world->ranks + index;
+    rank->world = world;
+    rank->lanes = world->lanes + first_lane;
+    rank->watches = part(run, WATCHES, first_lane, lanes);
+    rank->window = part(run, WINDOWS, (uint64_t)index, ranks);
+    rank->table = part(run, TABLES, (uint64_t)index, ranks);
+    ub_fiber_make(&rank->task.fiber, part(run, PROGRAM_STACKS, (uint64_t)index, ranks),
+                  PROGRAM_STACK_BYTES, program_main, rank);
+    sim_wake_program(rank, 0);
+
+    for (int i = 0; i < world->lanes_per_rank; i++) {
+        struct ub_lane *lane = rank->lanes + i;
+        lane->world = world;
+        lane->home = rank;
+        lane->rank = &rank->member.rank;
+        lane->index = i;
+        lane->scratch = part(run, SCRATCH, first_lane + (uint64_t)i, lanes);
+        ub_fiber_make(&lane->task.fiber, part(run, LANE_STACKS, first_lane + (uint64_t)i, lanes),
+                      LANE_STACK_BYTES, sim_lane_main, lane);
+    }
+    return ub_member_open(&rank->member, group, index, &ops, error);
+}
+
+/* Nothing can happen any more, so every wait gives up. */
+static void release_sleepers(sim_world *world)
+{
+    world->stuck = true;
+    for (int index = 0; index < world->rank_count; index++) {
+        sim_rank *rank = world->ranks + index;
+        rank->watch_count = 0;
+        for (struct ub_lane *lane = rank->lanes; lane < rank->lanes + world->lanes_per_rank; lane++)
+            if (lane->task.state == SIM_WATCHES || lane->task.state == SIM_GATHERS)
+                sim_wake_lane(lane, world->now_ps);
+        if (rank->task.state == SIM_GATHERS)
+            sim_wake_program(rank, world->now_ps);
+    }
+}
+
+static bool stacks_are_intact(const ub_mapping *stacks, uint64_t bytes_each)
+{
+    for (uint64_t at = 0; at < stacks->bytes; at += bytes_each)
+        if (!ub_fiber_stack_is_intact(stacks->base + at))
+            return false;
+    return true;
+}
+
+static bool simulate(sim_run *run, const ub_group *group, ub_error *error)
+{
+    sim_world *world = &run->world;
+    for (int index = 0; index < world->rank_count; index++)
+        if (!open_rank(run, group, index, error))
+            return false;
+    sim_run_events(world);
+    if (run->finished < world->rank_count) {
+        release_sleepers(world);
+        sim_run_events(world);
+    }
+    if (world->out_of_memory || run->finished < world->rank_count)
+        return ub_failed(error, "the simulation ran out of memory");
+    if (!stacks_are_intact(run->memory + LANE_STACKS, LANE_STACK_BYTES) ||
+        !stacks_are_intact(run->memory + PROGRAM_STACKS, PROGRAM_STACK_BYTES))
+        return ub_failed(error, "a simulated lane or rank overran its stack");
+    return !run->failed;
+}
+
+bool ub_sim_run(const ub_sim_options *options, const ub_group *group, ub_program *program,
+                void *context, ub_error *error)
+{
+    const ub_system_costs *costs = &options->system->costs;
+    sim_run run = {
+        .world = {.costs = *costs,
+                  .poll_ps = sim_ps(costs->poll_ns),
+                  .fence_ps = sim_ps(costs->fence_ns),
+                  .barrier_ps = sim_ps(costs->barrier_ns),
+                  .vector = ub_vector_choose(NULL, error),
+                  .network = ub_network_create(options->fabric, options->network, error),
+                  .rank_count = group->plan.shape.ranks,
+                  .lanes_per_rank = group->plan.shape.lanes},
+        .program = program,
+        .context = context,
+        .error = error,
+    };
+    sim_world *world = &run.world;
+    if (!world->network)
+        return false;
+    bool ok = map_memory(&run, &group->plan, error) && simulate(&run, group, error);
+
+    for (int index = 0; world->ranks && index < world->rank_count; index++)
+        ub_member_close(&world->ranks[index].member);
+    for (int i = 0; i < MAPPINGS; i++)
+        ub_unmap(run.memory + i);
+    ub_event_queue_free(&world->events);
+    free(world->transfers);
+    ub_network_destroy(world->network);
+    return ok;
+}

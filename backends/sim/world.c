@@ -1,0 +1,129 @@
+#include "backends/sim/world.h"
+
+#include <string.h>
+
+/* An event's subject: a lane, a program or a ticket, above two bits that say which. */
+enum { LANE, PROGRAM, LANDING, KINDS = 4 };
+
+static void schedule(sim_world *world, int64_t at_ps, uint32_t number, uint32_t kind)
+{
+    if (!ub_event_push(&world->events, at_ps, number * KINDS + kind))
+        world->out_of_memory = true;
+}
+
+void sim_wake_lane(struct ub_lane *lane, int64_t at_ps)
+{
+    sim_world *world = lane->world;
+    lane->task.state = SIM_RUNS;
+    schedule(world, sim_later(at_ps, lane->task.now_ps), (uint32_t)(lane - world->lanes), LANE);
+}
+
+void sim_wake_program(sim_rank *rank, int64_t at_ps)
+{
+    sim_world *world = rank->world;
+    rank->task.state = SIM_RUNS;
+    schedule(world, sim_later(at_ps, rank->task.now_ps), (uint32_t)(rank - world->ranks), PROGRAM);
+}
+
+void sim_suspend(sim_world *world, sim_task *task, sim_state why)
+{
+    task->state = why;
+    ub_fiber_switch(&task->fiber, &world->scheduler);
+}
+
+static sim_transfer *new_transfer(sim_world *world)
+{
+    if (world->first_free) {
+        sim_transfer *transfer = world->transfers + world->first_free - 1;
+        world->first_free = transfer->data.next_free;
+        return transfer;
+    }
+    if (world->transfer_count == world->transfer_capacity) {
+        uint32_t capacity = world->transfer_capacity ? 2 * world->transfer_capacity : 1024;
+        sim_transfer *grown = capacity <= UINT32_MAX / KINDS
+                                  ? realloc(world->transfers, capacity * sizeof *grown)
+                                  : NULL;
+        if (!grown)
+            return NULL;
+        world->transfers = grown;
+        world->transfer_capacity = capacity;
+    }
+    return world->transfers + world->transfer_count++;
+}
+
+char *sim_transfer_start(struct ub_lane *lane, int from, int to, uint64_t at, ub_size size,
+                         bool is_row)
+{
+    sim_world *world = lane->world;
+    sim_transfer *transfer = new_transfer(world);
+    if (!transfer) {
+        world->out_of_memory = true;
+        return NULL;
+    }
+    *transfer = (sim_transfer){&lane->task, world->ranks + to, at, size.bytes, is_row, {{0}}};
+    char *data = transfer->data.bytes;
+    if (size.bytes > SIM_INLINE_BYTES)
+        data = transfer->data.spilled = malloc(size.bytes);
+
+    uint32_t ticket = (uint32_t)(transfer - world->transfers);
+    lane->task.rows_in_flight += is_row;
+    lane->task.words_in_flight += !is_row;
+    if (from == to)
+        schedule(world, lane->task.now_ps, ticket, LANDING);
+    else if (!ub_network_send(world->network, lane->task.now_ps, from, to, size.nominal, ticket))
+        world->out_of_memory = true;
+    world->out_of_memory |= !data;
+    return data;
+}
+
+static void land(sim_world *world, uint32_t ticket)
+{
+    sim_transfer *transfer = world->transfers + ticket;
+    sim_rank *target = transfer->target;
+    bool spilled = transfer->bytes > SIM_INLINE_BYTES;
+    memcpy(target->window + transfer->at, spilled ? transfer->data.spilled : transfer->data.bytes,
+           transfer->bytes);
+    if (spilled)
+        free(transfer->data.spilled);
+
+    for (int i = 0; i < target->watch_count; i++) {
+        sim_watch *watch = target->watches + i;
+        if ((watch->from < transfer->at + transfer->bytes) & (transfer->at < watch->to)) {
+            sim_wake_lane(watch->lane, world->now_ps);
+            *watch = target->watches[--target->watch_count];
+            i--;
+        }
+    }
+
+    sim_task *owner = transfer->owner;
+    owner->rows_in_flight -= transfer->is_row;
+    owner->words_in_flight -= !transfer->is_row;
+    if (owner->state == SIM_DRAINS)
+        sim_wake_lane((struct ub_lane *)owner, world->now_ps);
+    transfer->data.next_free = world->first_free;
+    world->first_free = ticket + 1;
+}
+
+void sim_run_events(sim_world *world)
+{
+    ub_event_queue *events = &world->events;
+    while (!world->out_of_memory) {
+        int64_t until_ps = events->count ? events->events[0].time_ps : UB_NEVER_PS, arrival_ps;
+        uint32_t ticket;
+        if (ub_network_advance(world->network, until_ps, &arrival_ps, &ticket)) {
+            world->now_ps = arrival_ps;
+            land(world, ticket);
+            continue;
+        }
+        if (events->count == 0)
+            return;
+        ub_event event = ub_event_pop(events);
+        uint32_t number = event.subject / KINDS, kind = event.subject % KINDS;
+        world->now_ps = event.time_ps;
+        if (kind == LANDING)
+            land(world, number);
+        else
+            ub_fiber_switch(&world->scheduler, kind == LANE ? &world->lanes[number].task.fiber
+                                                            : &world->ranks[number].task.fiber);
+    }
+}

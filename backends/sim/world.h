@@ -1,0 +1,138 @@
+/* Simulated time: tasks that sleep and wake, and stores that take time to land.
+ *
+ * A task has a clock of its own, which may run ahead of the world's. It lets the world catch up
+ * only before it uses something that others compete for.
+ */
+#ifndef UB_BACKENDS_SIM_WORLD_H
+#define UB_BACKENDS_SIM_WORLD_H
+
+#include "backends/cpu/vector.h"
+#include "backends/sim/fiber.h"
+#include "backends/sim/sim.h"
+#include "simmodel/event_queue.h"
+
+typedef struct sim_world sim_world;
+typedef struct sim_rank sim_rank;
+
+/* Why a task is off the event queue. */
+typedef enum {
+    SIM_RUNS,
+    SIM_IDLE,    /* until it is given work */
+    SIM_WATCHES, /* a range of its rank's window */
+    SIM_DRAINS,  /* until one of its own transfers lands */
+    SIM_GATHERS, /* at a barrier */
+} sim_state;
+
+typedef struct {
+    ub_fiber fiber;
+    int64_t now_ps;
+    sim_state state;
+    int rows_in_flight, words_in_flight;
+} sim_task;
+
+struct ub_lane {
+    sim_task task;
+    sim_world *world;
+    sim_rank *home;
+    const ub_rank *rank;
+    int index;
+    char *scratch;
+    /* Moves whose time is not yet booked: bytes read or written in all, and of those in the rank's
+     * memory. */
+    uint64_t owed_lane_bytes, owed_memory_bytes;
+    int64_t looked_from_ps;
+    ub_phase phase;
+    int64_t phase_ps[UB_PHASES];
+};
+
+typedef struct {
+    uint64_t from, to;
+    struct ub_lane *lane;
+} sim_watch;
+
+struct sim_rank {
+    ub_member member;
+    sim_task task; /* runs the program */
+    sim_world *world;
+    struct ub_lane *lanes;
+    char *window;
+    int32_t *table;
+    bool table_filled;
+    int64_t memory_free_ps;
+    sim_watch *watches;
+    int watch_count;
+    int gathered;
+    int64_t gathered_ps;
+
+    const ub_call *call;
+    int running;
+    const struct ub_lane *last;
+};
+
+enum { SIM_INLINE_BYTES = 96 };
+
+/* A store on its way or, with no bytes, a load. */
+typedef struct {
+    sim_task *owner;
+    sim_rank *target;
+    uint64_t at;
+    uint32_t bytes;
+    bool is_row;
+    union {
+        char bytes[SIM_INLINE_BYTES];
+        char *spilled;
+        uint32_t next_free; /* ticket + 1 */
+    } data;
+} sim_transfer;
+
+struct sim_world {
+    ub_system_costs costs;
+    int64_t poll_ps, fence_ps, barrier_ps;
+    const ub_vector *vector;
+    ub_network *network;
+    ub_event_queue events;
+    int64_t now_ps;
+    ub_fiber scheduler;
+
+    int rank_count, lanes_per_rank;
+    sim_rank *ranks;
+    struct ub_lane *lanes;
+    sim_transfer *transfers;
+    uint32_t transfer_count, transfer_capacity, first_free; /* the last is a ticket + 1 */
+
+    bool stuck; /* every wait gives up */
+    bool out_of_memory;
+};
+
+/* Never less than the exact time, so that nothing beats a rate by rounding. */
+static inline int64_t sim_ps(double ns)
+{
+    double ps = ns * 1000;
+    int64_t whole = (int64_t)ps;
+    return whole + (ps - (double)whole > 1e-6);
+}
+
+static inline int64_t sim_later(int64_t a_ps, int64_t b_ps)
+{
+    return a_ps > b_ps ? a_ps : b_ps;
+}
+
+/* Queues a task that is not running, for `at_ps` or its own time, whichever is later. */
+void sim_wake_lane(struct ub_lane *lane, int64_t at_ps);
+void sim_wake_program(sim_rank *rank, int64_t at_ps);
+
+/* Leaves the calling task until it is woken; the world's clock then has the time. */
+void sim_suspend(sim_world *world, sim_task *task, sim_state why);
+
+/* Starts a transfer at the lane's time, and returns where to write its `bytes`. They land in the
+ * window of `to`. NULL when out of memory. */
+char *sim_transfer_start(struct ub_lane *lane, int from, int to, uint64_t at, ub_size size,
+                         bool is_row);
+
+/* Runs until no event is left. */
+void sim_run_events(sim_world *world);
+
+/* The body of a lane's task: the core, once for each launch. */
+void sim_lane_main(void *argument);
+
+#endif
