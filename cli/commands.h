@@ -1,0 +1,10 @@
+/* The tool's commands. argv[0] is the command's name. */
+#ifndef UB_CLI_COMMANDS_H
+#define UB_CLI_COMMANDS_H
+
+#include "support/error.h"
+
+bool ub_replay_command(int argc, char **argv, ub_error *error);
+bool ub_systems_command(int argc, char **argv, ub_error *error);
+
+#endif

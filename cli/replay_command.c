@@ -1,0 +1,200 @@
+#include <errno.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#include "cli/commands.h"
+#include "cli/flags.h"
+#include "report/report.h"
+
+enum { MOST = 1 << 24, MOST_LANES = 1024, MOST_JOBS = 1024, MOST_SECONDS = 86400 };
+
+typedef struct {
+    ub_replay_options replay;
+    ub_repeats settings;
+    const char *count_lanes, *csv;
+    bool json, help;
+} arguments;
+
+static bool parse_count_lanes(const char *text, int *count_lanes, ub_error *error)
+{
+    int64_t value = UB_COUNT_LANES_AUTO;
+    if (strcmp(text, "auto") != 0 &&
+        !ub_parse_whole("count-lanes", text, 0, MOST_LANES, &value, error))
+        return false;
+    *count_lanes = (int)value;
+    return true;
+}
+
+static bool parse(arguments *given, int argc, char **argv, ub_error *error)
+{
+    *given = (arguments){.replay = {.machine = {.network = UB_UNSET, .payload = UB_UNSET},
+                                    .workload.seed = 1,
+                                    .dtype = UB_UNSET,
+                                    .switches = UB_NO_SWITCHES,
+                                    .jobs = 1}};
+    ub_replay_options *options = &given->replay;
+    ub_machine_options *machine = &options->machine;
+    ub_workload_options *work = &options->workload;
+    ub_switches *switches = &options->switches;
+    // clang-format off
+    const ub_flag flags[] = {
+        {.help = "What to send"},
+        {"routing", "KIND", "in place of a trace: uniform, balanced, zipf:S or hot:N",
+         .text = &work->routing},
+        {"model", "NAME|FILE", "a built-in model, or a Hugging Face config.json",
+         .text = &work->model},
+        {"hidden", "N", "channels in a row", .number = &work->hidden, .most = MOST},
+        {"experts", "N", "routed experts in a layer", .number = &work->experts, .most = MOST},
+        {"topk", "N", "experts that a token picks", .number = &work->topk, .most = MOST},
+        {"tokens", "N", "tokens a rank (128)", .number = &work->tokens, .most = MOST},
+        {"dtype", NULL, "of dispatched rows (bf16); combine is bf16",
+         .choice = &options->dtype, .choices = ub_dtype_names},
+        {"layers", "LIST", "such as 0,3-5 (all)", .text = &work->layers},
+        {"steps", "N", "batches a layer (one pass over the trace)",
+         .number = &work->steps, .most = MOST},
+        {"seed", "N", "for every random draw (1)", .seed = &work->seed},
+        {"placement", "KIND|FILE", "contiguous (the default), balanced, or a JSON map",
+         .text = &work->placement},
+        {"slots", "N", "expert slots over all ranks; spare ones hold replicas",
+         .number = &work->slots, .most = MOST},
+
+        {.help = "Where"},
+        {"backend", NULL, "simulated (the default), or processes on this host",
+         .choice = &machine->backend, .choices = ub_backend_names},
+        {"ranks", "N", "ranks (64 simulated, 2 on the host)",
+         .number = &machine->ranks, .most = MOST},
+        {"lanes", "N", "workers a rank (the system's, or cores / ranks)",
+         .number = &machine->lanes, .most = MOST_LANES},
+        {"system", "NAME|FILE", "sim: see 'ubep systems' (cm384)", .text = &machine->system},
+        {"set", "KEY=VALUE", "sim: change a value of the system; may be repeated",
+         .repeats = &given->settings},
+        {"network", NULL, "sim: fast FIFO links (the default), or SimGrid's solver",
+         .choice = &machine->network, .choices = ub_network_names},
+        {"payload", NULL, "sim: move a short tag for each row (the default), or all bytes",
+         .choice = &machine->payload, .choices = ub_payload_names},
+        {"jobs", "N", "sim: calls to simulate at once, with the same results (1)",
+         .number = &options->jobs, .most = MOST_JOBS},
+        {"vector", "NAME", "host: portable, avx2 or avx512 (the widest there is)",
+         .text = &machine->vector},
+        {"timeout", "SECONDS", "host: the longest that a rank waits for another (60)",
+         .number = &machine->timeout_s, .most = MOST_SECONDS},
+
+        {.help = "How (a switch overrides every protocol's own setting)"},
+        {"protocol", "LIST", "of bsp, ubep, onesided and auto; gain is over the first",
+         .text = &options->protocols},
+        {"sync", NULL, "how a receiver learns that a row is there",
+         .choice = &switches->sync, .choices = ub_sync_names},
+        {"schedule", NULL, "which lane sends which rows",
+         .choice = &switches->schedule, .choices = ub_schedule_names},
+        {"count-lanes", "N|auto", "lanes that count while the others send",
+         .text = &given->count_lanes},
+        {"dedup", NULL, "on: one row for each token and rank, not token and expert",
+         .choice = &switches->dedup, .choices = ub_dedup_names},
+        {"layout", NULL, "how received rows are grouped",
+         .choice = &switches->layout, .choices = ub_layout_names},
+        {"combine", NULL, "who moves the results",
+         .choice = &switches->combine, .choices = ub_combine_names},
+
+        {.help = "Output"},
+        {"json", NULL, "one JSON object in place of the table", .present = &given->json},
+        {"csv", "FILE", "also write a row for each call, as it finishes", .text = &given->csv},
+        {"help", NULL, "this text", .present = &given->help},
+    };
+    // clang-format on
+    int count = sizeof flags / sizeof *flags;
+    if (!ub_flags_parse(flags, count, argc, argv, &work->trace, error))
+        return false;
+    if (given->help) {
+        puts("usage: ubep replay [TRACE] [options]\n\n"
+             "Runs dispatch and combine on each batch, checks every row and sum, and reports the\n"
+             "times. TRACE is .npy [tokens][layers][topk], or JSONL with a line for each token.");
+        ub_flags_print(flags, count);
+    }
+    machine->settings = given->settings.items;
+    machine->setting_count = given->settings.count;
+    return !given->count_lanes ||
+           parse_count_lanes(given->count_lanes, &switches->count_lanes, error);
+}
+
+typedef struct {
+    const arguments *given;
+    const ub_replay *replay;
+    FILE *csv;
+    ub_progress progress;
+} output;
+
+static bool open_csv(output *out, ub_error *error)
+{
+    const char *path = out->given->csv;
+    const ub_replay_options *options = &out->given->replay;
+    const char *inputs[] = {options->workload.trace, options->workload.model,
+                            options->workload.placement, options->machine.system};
+    struct stat target, input;
+    for (size_t i = 0; i < sizeof inputs / sizeof *inputs; i++)
+        if (inputs[i] && stat(path, &target) == 0 && stat(inputs[i], &input) == 0 &&
+            input.st_dev == target.st_dev && input.st_ino == target.st_ino)
+            return ub_bad_input(error, "--csv would overwrite the input %s", inputs[i]);
+    out->csv = fopen(path, "we");
+    if (!out->csv)
+        return ub_bad_input(error, "cannot write %s: %s", path, strerror(errno));
+    ub_csv_begin(out->csv);
+    return true;
+}
+
+static bool show_call(void *context, const ub_protocol_result *protocol,
+                      const ub_round_result *round, ub_error *error)
+{
+    output *out = context;
+    ub_progress_clear(&out->progress);
+    if (out->csv) {
+        ub_csv_row(out->csv, out->replay, protocol, round);
+        if (fflush(out->csv) != 0)
+            return ub_failed(error, "cannot write %s: %s", out->given->csv, strerror(errno));
+    }
+    if (protocol->verified && !out->given->json) {
+        ub_table_row(stdout, out->replay, protocol);
+        fflush(stdout);
+    }
+    out->progress.done++;
+    ub_progress_draw(&out->progress);
+    return true;
+}
+
+static bool run(const arguments *given, ub_replay *replay, ub_error *error)
+{
+    output out = {given, replay, NULL, ub_progress_start(replay->protocol_count * replay->calls)};
+    if (given->csv && !open_csv(&out, error))
+        return false;
+    for (int i = 0; i < replay->notes.count; i++) {
+        fputs("note: ", stderr);
+        ub_print_text(stderr, replay->notes.lines[i]);
+        fputc('\n', stderr);
+    }
+    if (!given->json)
+        ub_table_begin(stdout, replay);
+    fflush(stdout);
+    ub_progress_draw(&out.progress);
+    bool ok = ub_replay_run(replay, show_call, &out, error);
+    ub_progress_clear(&out.progress);
+
+    if (out.csv && fclose(out.csv) != 0 && ok)
+        ok = ub_failed(error, "cannot write %s: %s", given->csv, strerror(errno));
+    if (given->json && !ub_json_print(stdout, replay, ok ? NULL : error->text))
+        return ub_failed(error, "out of memory");
+    if (!given->json && ok)
+        ub_table_end(stdout, replay);
+    return ok;
+}
+
+bool ub_replay_command(int argc, char **argv, ub_error *error)
+{
+    arguments given;
+    if (!parse(&given, argc, argv, error))
+        return false;
+    if (given.help)
+        return true;
+    ub_replay replay;
+    bool ok = ub_replay_open(&replay, &given.replay, error) && run(&given, &replay, error);
+    ub_replay_close(&replay);
+    return ok;
+}

@@ -1,0 +1,13 @@
+add_library(ub_exercise STATIC exercise.c reference.c)
+target_link_libraries(ub_exercise PUBLIC ubep_library m)
+
+if(UBEP_HAVE_JANSSON)
+  add_library(ub_experiments STATIC batches.c machine.c replay.c)
+  target_link_libraries(ub_experiments PUBLIC ub_exercise ub_traces ub_system)
+  if(UBEP_HAVE_SIMGRID)
+    target_sources(ub_experiments PRIVATE machine_sim.c)
+    target_link_libraries(ub_experiments PUBLIC ub_sim)
+  else()
+    target_sources(ub_experiments PRIVATE machine_no_sim.c)
+  endif()
+endif()

@@ -1,0 +1,37 @@
+/* Runs, checks and times a few batches of one layer, on one group of ranks. */
+#ifndef UB_EXPERIMENTS_BATCHES_H
+#define UB_EXPERIMENTS_BATCHES_H
+
+#include "experiments/machine.h"
+#include "traces/workload.h"
+
+enum { UB_DISPATCH, UB_COMBINE, UB_OPERATIONS };
+
+typedef struct {
+    double time_us;  /* from a common start until the slowest rank is done */
+    double floor_us; /* 0 on a real back end */
+    int slowest_rank;
+    double phase_us[UB_PHASES]; /* of that rank's last lane; they add up to the time */
+} ub_measure;
+
+/* One dispatch and its combine. */
+typedef struct {
+    int layer, step;
+    ub_measure operations[UB_OPERATIONS];
+} ub_round_result;
+
+typedef struct {
+    const ub_machine *machine;
+    const ub_workload *workload;
+    const ub_plan *plan;
+    int layer, first_step, steps;
+    uint64_t seed;
+} ub_batches;
+
+/* About the most memory that ub_batches_run will touch. */
+double ub_batches_memory_bytes(const ub_batches *batches);
+
+/* Fills results[steps]. Fails if any row or sum is wrong. */
+bool ub_batches_run(const ub_batches *batches, ub_round_result *results, ub_error *error);
+
+#endif

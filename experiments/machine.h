@@ -1,0 +1,62 @@
+/* Where a replay runs: a simulated system, or this host. */
+#ifndef UB_EXPERIMENTS_MACHINE_H
+#define UB_EXPERIMENTS_MACHINE_H
+
+#include "backends/host/host.h"
+#include "simmodel/network.h"
+#include "support/notes.h"
+
+enum { UB_BACKEND_SIM, UB_BACKEND_HOST, UB_BACKEND_CUDA };
+enum { UB_PAYLOAD_TAGGED, UB_PAYLOAD_FULL };
+extern const char *const ub_backend_names[], *const ub_network_names[], *const ub_payload_names[];
+
+/* Each field is the flag of the same name. Those not given are NULL, 0 or, if chosen from a list,
+ * UB_UNSET. */
+typedef struct {
+    int backend;
+    int ranks;
+    const char *system;
+    const char *const *settings;
+    int setting_count;
+    int network, payload;
+    int lanes;
+    const char *vector;
+    int timeout_s;
+} ub_machine_options;
+
+typedef struct ub_machine ub_machine;
+
+typedef struct {
+    bool (*run)(const ub_machine *machine, const ub_group *group, ub_program *program,
+                void *context, ub_error *error);
+    /* What the back end itself needs, beyond windows, ledgers and the caller's buffers. */
+    double (*memory_bytes)(const ub_machine *machine, const ub_plan *plan);
+    /* As ub_fabric_floor_ns. NULL on a real back end. */
+    bool (*floor_ns)(const ub_machine *machine, const uint64_t *bytes, double *floor_ns,
+                     ub_error *error);
+    void (*close)(ub_machine *machine); /* may be NULL */
+} ub_machine_ops;
+
+struct ub_machine {
+    const ub_machine_ops *ops;
+    int backend, payload;
+    int ranks, lanes, atomic_bytes;
+    ub_costs costs;
+    uint8_t *hop_classes; /* [from][to], or NULL */
+
+    ub_system system; /* simulated only, as are the next two */
+    ub_network_model network;
+    ub_fabric *fabric;
+    ub_host_options host;
+};
+
+/* A machine that failed to open may be closed. */
+bool ub_machine_open(ub_machine *machine, const ub_machine_options *options, ub_notes *notes,
+                     ub_error *error);
+void ub_machine_close(ub_machine *machine);
+
+/* In machine_sim.c or, without SimGrid, machine_no_sim.c. */
+bool ub_machine_open_sim(ub_machine *machine, const ub_machine_options *options, ub_notes *notes,
+                         ub_error *error);
+
+#endif

@@ -1,0 +1,71 @@
+#include <stdlib.h>
+
+#include "backends/sim/sim.h"
+#include "experiments/machine.h"
+
+enum { DEFAULT_RANKS = 64 };
+static const char default_system[] = "cm384";
+
+static bool run(const ub_machine *machine, const ub_group *group, ub_program *program,
+                void *context, ub_error *error)
+{
+    ub_sim_options options = {&machine->system, machine->fabric, machine->network};
+    return ub_sim_run(&options, group, program, context, error);
+}
+
+static double memory_bytes(const ub_machine *machine, const ub_plan *plan)
+{
+    return ub_sim_memory_bytes(&machine->system, plan);
+}
+
+static bool floor_ns(const ub_machine *machine, const uint64_t *bytes, double *floor,
+                     ub_error *error)
+{
+    return ub_fabric_floor_ns(machine->fabric, bytes, floor, error);
+}
+
+static void close_sim(ub_machine *machine)
+{
+    if (machine->fabric)
+        ub_fabric_destroy(machine->fabric);
+    free(machine->hop_classes);
+}
+
+bool ub_machine_open_sim(ub_machine *machine, const ub_machine_options *options, ub_notes *notes,
+                         ub_error *error)
+{
+    static const ub_machine_ops ops = {run, memory_bytes, floor_ns, close_sim};
+    ub_system *system = &machine->system;
+    if (!ub_system_load(system, options->system ? options->system : default_system,
+                        options->settings, options->setting_count, error))
+        return false;
+    int ranks = options->ranks;
+    if (ranks > system->max_ranks)
+        return ub_bad_input(error, "--ranks is %d, but %s has only %d ranks", ranks, system->name,
+                            system->max_ranks);
+    if (!options->system)
+        ub_note(notes, "No --system: assumed %s.", default_system);
+    if (!ranks) {
+        ranks = system->max_ranks < DEFAULT_RANKS ? system->max_ranks : DEFAULT_RANKS;
+        ub_note(notes, "No --ranks: assumed %d.", ranks);
+    }
+    if (options->vector || options->timeout_s)
+        ub_note(notes, "--vector and --timeout have no effect on a simulation.");
+    if (options->lanes)
+        system->lanes = options->lanes;
+
+    machine->ops = &ops;
+    machine->backend = UB_BACKEND_SIM;
+    machine->payload = options->payload == UB_UNSET ? UB_PAYLOAD_TAGGED : options->payload;
+    machine->network = options->network == UB_NETWORK_FLOW ? UB_NETWORK_FLOW : UB_NETWORK_PORT;
+    machine->ranks = ranks;
+    machine->lanes = system->lanes;
+    machine->atomic_bytes = system->atomic_bytes;
+    machine->costs = ub_sim_costs(system, ranks);
+    machine->hop_classes = malloc((size_t)ranks * (size_t)ranks);
+    if (!machine->hop_classes)
+        return ub_failed(error, "out of memory");
+    ub_sim_hop_classes(system, ranks, machine->hop_classes);
+    machine->fabric = ub_fabric_create(system, ranks, error);
+    return machine->fabric != NULL;
+}

@@ -1,0 +1,386 @@
+#include "experiments/reference.h"
+
+#include <math.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { MAX_PICKS = 64, CHANNELS_PER_WORD = 4, INPUT = -1, WEIGHTS = -2 };
+
+/* The finaliser of MurmurHash3 (Appleby, public domain). */
+static uint64_t scramble(uint64_t x)
+{
+    x = (x ^ x >> 33) * 0xff51afd7ed558ccdu;
+    x = (x ^ x >> 33) * 0xc4ceb9fe1a85ec53u;
+    return x ^ x >> 33;
+}
+
+/* Word i of a stream is scramble(stream + i). `what` is an expert, INPUT or WEIGHTS. */
+static uint64_t stream_of(const ub_reference *reference, int rank, int token, int what)
+{
+    uint64_t stream = scramble(reference->seed + 1) ^ ((uint64_t)rank << 32 | (uint32_t)token);
+    return scramble(scramble(stream) + (uint32_t)what);
+}
+
+static size_t first_pick(const ub_reference *reference, int rank, int token)
+{
+    return ((size_t)rank * reference->max_tokens + token) * reference->topk;
+}
+
+int ub_reference_tokens(const ub_reference *reference, int rank)
+{
+    return reference->tokens ? reference->tokens[rank] : reference->max_tokens;
+}
+
+static uint64_t input_word(const ub_reference *reference, uint64_t stream, size_t index)
+{
+    uint64_t word = scramble(stream + index), size = (uint64_t)reference->alphabet_size;
+    if (size == 0)
+        return word;
+    return (uint64_t)reference->alphabet[(word >> 32) % size] << 32 |
+           reference->alphabet[(uint32_t)word % size];
+}
+
+/* Within a factor of two of each other, so that no pick can hide in the rounding of a sum. */
+static float weight_of(const ub_reference *reference, int rank, int token, int k)
+{
+    uint64_t bits = scramble(stream_of(reference, rank, token, WEIGHTS) + (uint64_t)k) >> 44;
+    return (1 + (float)bits / (1 << 20)) / (float)(2 * reference->topk);
+}
+
+void ub_reference_inputs(const ub_reference *reference, int rank, char *rows, float *weights)
+{
+    size_t bytes = reference->row_bytes;
+    for (int token = 0; token < ub_reference_tokens(reference, rank); token++, rows += bytes) {
+        uint64_t stream = stream_of(reference, rank, token, INPUT);
+        for (size_t at = 0; at < bytes; at += 8) {
+            uint64_t word = input_word(reference, stream, at / 8);
+            memcpy(rows + at, &word, bytes - at < 8 ? bytes - at : 8);
+        }
+        for (int k = 0; k < reference->topk; k++)
+            *weights++ = weight_of(reference, rank, token, k);
+    }
+}
+
+static bool is_input(const ub_reference *reference, int rank, int token, const char *row)
+{
+    uint64_t stream = stream_of(reference, rank, token, INPUT), word, differences = 0;
+    size_t words = reference->row_bytes / 8;
+    for (size_t i = 0; i < words; i++) {
+        memcpy(&word, row + 8 * i, 8);
+        differences |= word ^ input_word(reference, stream, i);
+    }
+    word = input_word(reference, stream, words);
+    return differences == 0 && memcmp(row + 8 * words, &word, reference->row_bytes % 8) == 0;
+}
+
+/* The first k at which a token picks `expert`, or -1. */
+static int pick_of(const ub_reference *reference, int rank, int token, int expert)
+{
+    const int32_t *ids = reference->ids + first_pick(reference, rank, token);
+    for (int k = 0; k < reference->topk && expert >= 0; k++)
+        if (ids[k] == expert)
+            return k;
+    return -1;
+}
+
+static double total_weight(const ub_reference *reference, int rank, int token, int expert)
+{
+    double weight = 0;
+    for (int k = 0; k < reference->topk; k++)
+        if (reference->ids[first_pick(reference, rank, token) + k] == expert)
+            weight += weight_of(reference, rank, token, k);
+    return weight;
+}
+
+/* ---- dispatch ---- */
+
+typedef struct {
+    const ub_reference *reference;
+    const ub_received *received;
+    int rank;
+    uint32_t *slot_rows, *source_rows; /* as counted here */
+    ub_error *error;
+} inspection;
+
+static int expert_in(const ub_reference *reference, int rank, int slot)
+{
+    return reference->slot_expert[(size_t)rank * reference->slots_per_rank + slot];
+}
+
+/* Records that a token reached a slot of this rank, as its pick `k` if that is not -1. */
+static bool deliver(const inspection *look, int source, int token, int slot, int k)
+{
+    const ub_reference *reference = look->reference;
+    int expert = slot < reference->slots_per_rank ? expert_in(reference, look->rank, slot) : -1;
+    int pick = pick_of(reference, source, token, expert);
+    if (pick < 0 || (k >= 0 && k != pick))
+        return ub_failed(look->error, "misplaced: token %d of rank %d did not pick slot %d", token,
+                         source, slot);
+    _Atomic int32_t *picks = reference->deliveries + first_pick(reference, source, token);
+    int first_slot = look->rank * reference->slots_per_rank;
+    bool is_first_here = true;
+    for (int other = 0; other < reference->topk && reference->dedup; other++)
+        is_first_here &=
+            picks[other] <= first_slot || picks[other] > first_slot + reference->slots_per_rank;
+    if (atomic_exchange(picks + pick, 1 + first_slot + slot) != 0)
+        return ub_failed(look->error, "doubled: token %d of rank %d reached expert %d twice", token,
+                         source, expert);
+    look->slot_rows[slot]++;
+    look->source_rows[source] += is_first_here;
+    return true;
+}
+
+static bool deliver_listed(const inspection *look, size_t row, int source, int token)
+{
+    const ub_reference *reference = look->reference;
+    int served = 0;
+    for (int k = 0; k < reference->topk; k++) {
+        int slot = look->received->slots[row * reference->topk + k];
+        double weight = look->received->weights[row * reference->topk + k], expected = 0;
+        if (slot >= 0) {
+            if (!deliver(look, source, token, slot, k))
+                return false;
+            expected =
+                total_weight(reference, source, token, expert_in(reference, look->rank, slot));
+            served++;
+        }
+        if (!(fabs(weight - expected) <= 1e-5 * expected))
+            return ub_failed(look->error, "pick %d has weight %g, not %g", k, weight, expected);
+    }
+    return served > 0 || ub_failed(look->error, "misplaced: it serves no slot here");
+}
+
+/* `slot` is -1 in the layout by rank. */
+static bool check_row(const inspection *look, size_t row, int slot, bool starts_group)
+{
+    const ub_reference *reference = look->reference;
+    if (row >= look->received->capacity)
+        return ub_failed(look->error, "it lies beyond the output");
+    const int32_t *origin = look->received->origins + 2 * row;
+    int source = origin[0], token = origin[1];
+    if (source < 0 || source >= reference->ranks || token < 0 ||
+        token >= ub_reference_tokens(reference, source))
+        return ub_failed(look->error, "there is no token %d of rank %d", token, source);
+    if (!(slot >= 0 ? deliver(look, source, token, slot, -1)
+                    : deliver_listed(look, row, source, token)))
+        return false;
+    if (!starts_group && (origin[-2] > source || (origin[-2] == source && origin[-1] >= token)))
+        return ub_failed(look->error, "misplaced: token %d of rank %d is out of order", token,
+                         source);
+    if (!is_input(reference, source, token, look->received->rows + row * reference->row_bytes))
+        return ub_failed(look->error, "its bytes are not those of token %d of rank %d", token,
+                         source);
+    return true;
+}
+
+static size_t rows_by_rank(const ub_reference *reference, const ub_received *received)
+{
+    size_t rows = 0;
+    for (int source = 0; source < reference->ranks; source++)
+        rows += received->source_rows[source];
+    return rows;
+}
+
+static bool inspect(const inspection *look)
+{
+    const ub_reference *reference = look->reference;
+    const ub_received *received = look->received;
+    size_t row = 0;
+    for (int group = 0; group < (reference->by_rank ? 1 : reference->slots_per_rank); group++) {
+        size_t rows =
+            reference->by_rank ? rows_by_rank(reference, received) : received->slot_rows[group];
+        for (size_t i = 0; i < rows; i++, row++)
+            if (!check_row(look, row, reference->by_rank ? -1 : group, i == 0)) {
+                ub_error_prefix(look->error, "row %zu", row);
+                return false;
+            }
+    }
+    for (int slot = 0; slot < reference->slots_per_rank; slot++)
+        if (look->slot_rows[slot] != received->slot_rows[slot])
+            return ub_failed(look->error, "slot %d has %u rows, but is said to have %u", slot,
+                             look->slot_rows[slot], received->slot_rows[slot]);
+    for (int source = 0; source < reference->ranks; source++)
+        if (look->source_rows[source] != received->source_rows[source])
+            return ub_failed(look->error, "%u rows came from rank %d, but %u are said to have",
+                             look->source_rows[source], source, received->source_rows[source]);
+    return true;
+}
+
+bool ub_check_dispatch(const ub_reference *reference, int rank, const ub_received *received,
+                       ub_error *error)
+{
+    uint32_t *counts = calloc((size_t)reference->slots_per_rank + reference->ranks, sizeof *counts);
+    if (!counts)
+        return ub_failed(error, "out of memory");
+    inspection look = {reference, received, rank, counts, counts + reference->slots_per_rank,
+                       error};
+    bool ok = inspect(&look);
+    free(counts);
+    if (!ok)
+        ub_error_prefix(error, "dispatch gave rank %d a wrong result", rank);
+    return ok;
+}
+
+/* ---- combine ---- */
+
+/* Four bf16 channels, each of either sign and a magnitude in [1, 2). */
+static uint64_t result_word(uint64_t stream, int index)
+{
+    return (scramble(stream + (uint64_t)index) & 0x807f807f807f807fu) | 0x3f803f803f803f80u;
+}
+
+static float from_bf16(uint16_t half)
+{
+    uint32_t bits = (uint32_t)half << 16;
+    float value;
+    memcpy(&value, &bits, sizeof value);
+    return value;
+}
+
+/* To the nearest, for finite values. */
+static uint16_t to_bf16(double value)
+{
+    float single = (float)value;
+    uint32_t bits;
+    memcpy(&bits, &single, sizeof bits);
+    return (uint16_t)((bits + 0x8000u) >> 16);
+}
+
+typedef struct {
+    int count;
+    uint64_t streams[MAX_PICKS];
+    double weights[MAX_PICKS];
+} mixture;
+
+static void add_expert(mixture *mix, uint64_t stream, double weight)
+{
+    mix->streams[mix->count] = stream;
+    mix->weights[mix->count++] = weight;
+}
+
+typedef struct {
+    double sums[CHANNELS_PER_WORD], magnitudes[CHANNELS_PER_WORD];
+} mixed_word;
+
+static mixed_word mix_word(const mixture *mix, int index)
+{
+    mixed_word mixed = {{0}, {0}};
+    for (int i = 0; i < mix->count; i++) {
+        uint64_t word = result_word(mix->streams[i], index);
+        for (int c = 0; c < CHANNELS_PER_WORD; c++) {
+            double term = mix->weights[i] * from_bf16((uint16_t)(word >> 16 * c));
+            mixed.sums[c] += term;
+            mixed.magnitudes[c] += fabs(term);
+        }
+    }
+    return mixed;
+}
+
+static void write_result(uint64_t stream, int hidden, uint16_t *row)
+{
+    int words = hidden / CHANNELS_PER_WORD;
+    for (int i = 0; i < words; i++)
+        memcpy(row + (size_t)i * CHANNELS_PER_WORD, &(uint64_t){result_word(stream, i)}, 8);
+    memcpy(row + (size_t)words * CHANNELS_PER_WORD, &(uint64_t){result_word(stream, words)},
+           hidden % CHANNELS_PER_WORD * sizeof *row);
+}
+
+static void write_mixture(const mixture *mix, int hidden, uint16_t *row)
+{
+    for (int first = 0; first < hidden; first += CHANNELS_PER_WORD) {
+        mixed_word mixed = mix_word(mix, first / CHANNELS_PER_WORD);
+        for (int c = 0; c < CHANNELS_PER_WORD && first + c < hidden; c++)
+            row[first + c] = to_bf16(mixed.sums[c]);
+    }
+}
+
+void ub_reference_experts(const ub_reference *reference, int rank, const ub_received *received,
+                          uint16_t *results)
+{
+    const int32_t *origin = received->origins;
+    if (!reference->by_rank) {
+        for (int slot = 0; slot < reference->slots_per_rank; slot++)
+            for (uint32_t i = 0; i < received->slot_rows[slot]; i++) {
+                int expert = expert_in(reference, rank, slot);
+                write_result(stream_of(reference, origin[0], origin[1], expert), reference->hidden,
+                             results);
+                origin += 2;
+                results += reference->hidden;
+            }
+        return;
+    }
+    for (size_t row = 0, rows = rows_by_rank(reference, received); row < rows; row++, origin += 2) {
+        mixture mix;
+        mix.count = 0;
+        for (size_t pick = row * reference->topk; pick < (row + 1) * reference->topk; pick++)
+            if (received->slots[pick] >= 0) {
+                int expert = expert_in(reference, rank, received->slots[pick]);
+                add_expert(&mix, stream_of(reference, origin[0], origin[1], expert),
+                           received->weights[pick]);
+            }
+        write_mixture(&mix, reference->hidden, results + row * reference->hidden);
+    }
+}
+
+static bool check_token(const ub_reference *reference, int rank, int token, const uint16_t *sum,
+                        ub_error *error)
+{
+    mixture mix;
+    mix.count = 0;
+    size_t first = first_pick(reference, rank, token);
+    for (int k = 0; k < reference->topk; k++) {
+        int expert = reference->ids[first + k];
+        if (expert < 0)
+            continue;
+        if (reference->deliveries[first + pick_of(reference, rank, token, expert)] == 0)
+            return ub_failed(error,
+                             "dropped: dispatch never brought token %d of rank %d to expert %d",
+                             token, rank, expert);
+        add_expert(&mix, stream_of(reference, rank, token, expert),
+                   weight_of(reference, rank, token, k));
+    }
+
+    const double bf16_rounding = 0x1p-8, fp32_roundings = 0x1p-15;
+    double of_terms = fp32_roundings + (reference->dedup ? bf16_rounding : 0);
+    for (int channel = 0; channel < reference->hidden; channel += CHANNELS_PER_WORD) {
+        mixed_word mixed = mix_word(&mix, channel / CHANNELS_PER_WORD);
+        for (int c = 0; c < CHANNELS_PER_WORD && channel + c < reference->hidden; c++) {
+            double got = from_bf16(sum[channel + c]), exact = mixed.sums[c];
+            if (!(fabs(got - exact) <=
+                  bf16_rounding * fabs(exact) + of_terms * mixed.magnitudes[c]))
+                return ub_failed(error,
+                                 "combine gave rank %d a wrong sum: token %d, channel %d is %g, "
+                                 "not %g",
+                                 rank, token, channel + c, got, exact);
+        }
+    }
+    return true;
+}
+
+bool ub_check_combine(const ub_reference *reference, int rank, const uint16_t *sums,
+                      ub_error *error)
+{
+    for (int token = 0; token < ub_reference_tokens(reference, rank); token++)
+        if (!check_token(reference, rank, token, sums + (size_t)token * reference->hidden, error))
+            return false;
+    return true;
+}
+
+void ub_reference_traffic(const ub_reference *reference, uint64_t *rows)
+{
+    size_t ranks = (size_t)reference->ranks;
+    memset(rows, 0, ranks * ranks * sizeof *rows);
+    for (int from = 0; from < reference->ranks; from++)
+        for (int token = 0; token < ub_reference_tokens(reference, from); token++) {
+            int places[MAX_PICKS];
+            for (int k = 0; k < reference->topk; k++) {
+                int delivery = reference->deliveries[first_pick(reference, from, token) + k];
+                places[k] = delivery ? (delivery - 1) / reference->slots_per_rank : from;
+                bool counts = places[k] != from;
+                for (int earlier = 0; earlier < k; earlier++)
+                    counts &= places[earlier] != places[k];
+                rows[from * ranks + places[k]] += counts;
+            }
+        }
+}

@@ -1,0 +1,61 @@
+/* What a round must deliver, worked out from the routing alone. It shares no code with the core.
+ *
+ * Every input is a function of (seed, rank, token), and every expert's result one of (seed, rank,
+ * token, expert), so a rank checks its own outputs without hearing from the others.
+ */
+#ifndef UB_EXPERIMENTS_REFERENCE_H
+#define UB_EXPERIMENTS_REFERENCE_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#include "support/error.h"
+
+typedef struct {
+    int ranks, max_tokens, topk, slots_per_rank;
+    const int *tokens;          /* [ranks]; NULL if all have max_tokens */
+    const int32_t *ids;         /* [ranks][max_tokens][topk] */
+    const int32_t *slot_expert; /* [ranks][slots_per_rank] */
+    size_t row_bytes;
+    int hidden;
+    bool dedup, by_rank;
+    uint64_t seed;
+    /* If there are any, rows are made of these words and not of random ones. */
+    const uint32_t *alphabet;
+    int alphabet_size;
+    /* [ranks][max_tokens][topk], zeroed and shared by all ranks: 1 + the slot where a pick arrived.
+     * Any replica is right, but only one. */
+    _Atomic int32_t *deliveries;
+} ub_reference;
+
+/* What dispatch gave one rank. */
+typedef struct {
+    size_t capacity;
+    const char *rows;
+    const int32_t *origins; /* [row][2]: rank, token */
+    const int32_t *slots;   /* by rank: [row][topk] */
+    const float *weights;   /* by rank: [row][topk] */
+    const uint32_t *slot_rows, *source_rows;
+} ub_received;
+
+int ub_reference_tokens(const ub_reference *reference, int rank);
+void ub_reference_inputs(const ub_reference *reference, int rank, char *rows, float *weights);
+
+/* Checks each row's place, order and bytes, and both sets of counts. */
+bool ub_check_dispatch(const ub_reference *reference, int rank, const ub_received *received,
+                       ub_error *error);
+
+/* Plays the experts on rows that have passed the check: results[row][hidden], in bf16. */
+void ub_reference_experts(const ub_reference *reference, int rank, const ub_received *received,
+                          uint16_t *results);
+
+/* Checks that each of the rank's picks arrived somewhere, and each channel of each sum. A sum may
+ * be off by its rounding to bf16 (2^-8 of it) and, with dedup, by that of its parts (2^-8 of the
+ * sum of the terms' magnitudes). */
+bool ub_check_combine(const ub_reference *reference, int rank, const uint16_t *sums,
+                      ub_error *error);
+
+/* After the round: rows[from][to] = the tokens of `from` that went to `to`, another rank. */
+void ub_reference_traffic(const ub_reference *reference, uint64_t *rows);
+
+#endif

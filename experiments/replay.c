@@ -1,0 +1,282 @@
+#include "experiments/replay.h"
+
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "support/pool.h"
+
+const char *const ub_dtype_names[] = {"bf16", "fp8", "int8", "nvfp4", NULL};
+
+enum { DEFAULT_TOKENS = 128, HOST_STEPS_PER_GROUP = 16, MAX_CALLS = 10000000 };
+/* A tagged row: 256 bits to tell it from every other, and enough channels that a wrong sum cannot
+ * hide in rounding. */
+enum { TAG_BYTES = 32, TAG_CHANNELS = 16, TAG_BLOCK_BYTES = 64 };
+
+static uint32_t smaller(uint32_t a, uint32_t b)
+{
+    return a < b ? a : b;
+}
+
+/* Values and their scales. */
+static uint32_t row_bytes(int dtype, uint32_t hidden)
+{
+    switch (dtype) {
+    case UB_DTYPE_FP8: /* an fp32 scale for each 128 channels */
+        return hidden + 4 * ((hidden + 127) / 128);
+    case UB_DTYPE_INT8: /* one fp32 scale */
+        return hidden + 4;
+    case UB_DTYPE_NVFP4: /* an fp8 scale for each 16 channels */
+        return (hidden + 1) / 2 + (hidden + 15) / 16;
+    default:
+        return 2 * hidden;
+    }
+}
+
+static ub_shape shape_of(const ub_replay *replay)
+{
+    const ub_workload *workload = &replay->workload;
+    uint32_t hidden = (uint32_t)workload->hidden;
+    ub_rows full = {row_bytes(replay->dtype, hidden), hidden,
+                    (uint32_t)replay->machine.atomic_bytes};
+    ub_rows tags = {TAG_BYTES, TAG_CHANNELS, smaller(full.atomic_bytes, TAG_BLOCK_BYTES)};
+    return (ub_shape){
+        .ranks = workload->ranks,
+        .lanes = replay->machine.lanes,
+        .max_tokens = workload->tokens,
+        .topk = workload->topk,
+        .experts = workload->experts,
+        .slots_per_rank = workload->slots_per_rank,
+        .rows = replay->machine.payload == UB_PAYLOAD_TAGGED ? tags : full,
+        .nominal = full,
+    };
+}
+
+static bool add_protocol(ub_replay *replay, const char *name, ub_error *error)
+{
+    if (replay->protocol_count == UB_MAX_PROTOCOLS)
+        return ub_bad_input(error, "--protocol names more than %d protocols", UB_MAX_PROTOCOLS);
+    ub_protocol_result *protocol = replay->protocols + replay->protocol_count;
+    ub_shape shape = shape_of(replay);
+    ub_setting setting = {shape.lanes, replay->machine.atomic_bytes, shape.slots_per_rank};
+    ub_switches switches;
+    if (!ub_switches_resolve(&switches, name, replay->options.switches, setting, error) ||
+        !ub_plan_make(&protocol->plan, &shape, switches, &replay->machine.costs, error))
+        return false;
+    snprintf(protocol->name, sizeof protocol->name, "%.15s", name);
+    replay->protocol_count++;
+    return true;
+}
+
+static bool add_protocols(ub_replay *replay, ub_error *error)
+{
+    const char *list = replay->options.protocols;
+    if (!list) {
+        bool chose = memcmp(&replay->options.switches, &UB_NO_SWITCHES, sizeof(ub_switches)) != 0;
+        list = chose ? "auto" : "bsp,ubep,auto";
+        ub_note(&replay->notes, "No --protocol: assumed %s.", list);
+    }
+    for (;; list++) {
+        char name[64];
+        int length = (int)strcspn(list, ",");
+        snprintf(name, sizeof name, "%.*s", length, list);
+        if (!add_protocol(replay, name, error))
+            return false;
+        list += length;
+        if (!*list)
+            return true;
+    }
+}
+
+/* A simulated call gets a world of its own, so it is the same whatever ran before it or beside it.
+ * Real ranks are costly to start, and serve several calls. */
+static int steps_per_task(const ub_replay *replay)
+{
+    return replay->machine.backend == UB_BACKEND_SIM ? 1 : HOST_STEPS_PER_GROUP;
+}
+
+static int tasks_per_layer(const ub_replay *replay)
+{
+    return (replay->workload.steps + steps_per_task(replay) - 1) / steps_per_task(replay);
+}
+
+typedef struct {
+    int protocol, first_call;
+    ub_batches batches;
+} task_plan;
+
+/* Tasks go by protocol, then layer, then step. */
+static task_plan plan_task(const ub_replay *replay, int task)
+{
+    const ub_workload *workload = &replay->workload;
+    int per_layer = tasks_per_layer(replay), most = steps_per_task(replay);
+    int protocol = task / per_layer / workload->layer_count;
+    int layer = task / per_layer % workload->layer_count, step = task % per_layer * most;
+    return (task_plan){
+        .protocol = protocol,
+        .first_call = protocol * replay->calls + layer * workload->steps + step,
+        .batches = {.machine = &replay->machine,
+                    .workload = workload,
+                    .plan = &replay->protocols[protocol].plan,
+                    .layer = workload->layers[layer],
+                    .first_step = step,
+                    .steps = workload->steps - step < most ? workload->steps - step : most,
+                    .seed = replay->options.workload.seed},
+    };
+}
+
+static bool fit_in_memory(ub_replay *replay, ub_error *error)
+{
+    const double gib = 1 << 30;
+    double needed = 0, available = ub_available_bytes();
+    for (int i = 0; i < replay->protocol_count; i++) {
+        task_plan first =
+            plan_task(replay, i * replay->workload.layer_count * tasks_per_layer(replay));
+        needed = fmax(needed, ub_batches_memory_bytes(&first.batches));
+    }
+    double results = (double)replay->calls * replay->protocol_count * sizeof(ub_round_result);
+    bool could_tag =
+        replay->machine.backend == UB_BACKEND_SIM && replay->machine.payload == UB_PAYLOAD_FULL;
+    if (needed + results > available)
+        return ub_bad_input(error,
+                            "this job needs about %.1f GiB of memory, and %.1f GiB is available; "
+                            "use %sfewer tokens or fewer ranks",
+                            (needed + results) / gib, available / gib,
+                            could_tag ? "--payload tagged, " : "");
+    if (replay->jobs * needed + results > available) {
+        replay->jobs = (int)((available - results) / needed);
+        ub_note(&replay->notes, "Memory allows only %d jobs at once.", replay->jobs);
+    }
+    return true;
+}
+
+bool ub_replay_open(ub_replay *replay, const ub_replay_options *options, ub_error *error)
+{
+    *replay = (ub_replay){.options = *options, .dtype = options->dtype, .jobs = options->jobs};
+    ub_notes *notes = &replay->notes;
+    if (!ub_machine_open(&replay->machine, &options->machine, notes, error))
+        return false;
+    ub_workload_options workload = options->workload;
+    workload.ranks = replay->machine.ranks;
+    if (!workload.tokens) {
+        workload.tokens = DEFAULT_TOKENS;
+        ub_note(notes, "No --tokens: assumed %d a rank.", workload.tokens);
+    }
+    if (replay->dtype == UB_UNSET) {
+        replay->dtype = UB_DTYPE_BF16;
+        ub_note(notes, "No --dtype: dispatch sends bf16.");
+    }
+    if (replay->jobs > 1 && replay->machine.backend != UB_BACKEND_SIM) {
+        replay->jobs = 1;
+        ub_note(notes, "--jobs has no effect on the host: calls run one at a time, to be timed.");
+    }
+    if (!ub_workload_open(&replay->workload, &workload, notes, error))
+        return false;
+
+    int64_t calls = (int64_t)replay->workload.layer_count * replay->workload.steps;
+    if (calls > MAX_CALLS)
+        return ub_bad_input(error, "--layers and --steps make %lld calls; the most is %d",
+                            (long long)calls, MAX_CALLS);
+    replay->calls = (int)calls;
+    return add_protocols(replay, error) && fit_in_memory(replay, error);
+}
+
+void ub_replay_close(ub_replay *replay)
+{
+    ub_workload_close(&replay->workload);
+    ub_machine_close(&replay->machine);
+    ub_notes_free(&replay->notes);
+}
+
+static int by_value(const void *a, const void *b)
+{
+    return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
+}
+
+static bool summarise(ub_protocol_result *protocol, const ub_round_result *rounds, ub_error *error)
+{
+    size_t count = (size_t)protocol->calls;
+    double *times = malloc(count * sizeof *times), share = 1 / (double)count;
+    if (!times)
+        return ub_failed(error, "out of memory");
+    for (int operation = 0; operation < UB_OPERATIONS; operation++) {
+        ub_summary *summary = protocol->operations + operation;
+        for (size_t i = 0; i < count; i++) {
+            const ub_measure *measure = rounds[i].operations + operation;
+            times[i] = measure->time_us;
+            summary->mean += share * measure->time_us;
+            summary->floor_us += share * measure->floor_us;
+            for (int phase = 0; phase < UB_PHASES; phase++)
+                summary->phase_us[phase] += share * measure->phase_us[phase];
+        }
+        qsort(times, count, sizeof *times, by_value);
+        summary->p50 = times[(count - 1) / 2];
+        summary->p99 = times[(99 * count - 1) / 100];
+        summary->max = times[count - 1];
+    }
+    free(times);
+    protocol->verified = true;
+    return true;
+}
+
+typedef struct {
+    ub_replay *replay;
+    ub_round_result *rounds; /* [protocol][layer][step] */
+    ub_replay_observer *observer;
+    void *context;
+} replay_run;
+
+static bool run_task(void *context, int task, ub_error *error)
+{
+    const replay_run *run = context;
+    task_plan plan = plan_task(run->replay, task);
+    if (ub_batches_run(&plan.batches, run->rounds + plan.first_call, error))
+        return true;
+    ub_error_prefix(error, "%s, layer %d", run->replay->protocols[plan.protocol].name,
+                    plan.batches.layer);
+    return false;
+}
+
+static bool report_task(void *context, int task, ub_error *error)
+{
+    const replay_run *run = context;
+    task_plan plan = plan_task(run->replay, task);
+    ub_protocol_result *protocol = run->replay->protocols + plan.protocol;
+    const ub_round_result *rounds = run->rounds + (size_t)plan.protocol * run->replay->calls;
+    for (int i = 0; i < plan.batches.steps; i++) {
+        const ub_round_result *round = rounds + protocol->calls++;
+        if (protocol->calls == run->replay->calls && !summarise(protocol, rounds, error))
+            return false;
+        if (!run->observer(run->context, protocol, round, error))
+            return false;
+    }
+    return true;
+}
+
+bool ub_replay_run(ub_replay *replay, ub_replay_observer *observer, void *context, ub_error *error)
+{
+    ub_mapping results;
+    if (!ub_map(&results, (uint64_t)replay->protocol_count * (uint64_t)replay->calls,
+                sizeof(ub_round_result), UB_SHARED, "the results", error))
+        return false;
+    replay_run run = {replay, (ub_round_result *)results.base, observer, context};
+    int tasks = replay->protocol_count * replay->workload.layer_count * tasks_per_layer(replay);
+    ub_pool pool = {"replay job", tasks, replay->jobs, run_task, report_task, &run};
+    bool ok = ub_pool_run(&pool, error);
+    ub_unmap(&results);
+    return ok;
+}
+
+static double mean_us(const ub_protocol_result *protocol, int operation)
+{
+    const ub_summary *operations = protocol->operations;
+    return operation < UB_OPERATIONS ? operations[operation].mean
+                                     : operations[UB_DISPATCH].mean + operations[UB_COMBINE].mean;
+}
+
+double ub_replay_gain(const ub_replay *replay, const ub_protocol_result *protocol, int operation)
+{
+    double time_us = mean_us(protocol, operation);
+    return time_us > 0 ? mean_us(replay->protocols, operation) / time_us - 1 : 0;
+}

@@ -1,0 +1,58 @@
+/* Replays a workload under each of several protocols. */
+#ifndef UB_EXPERIMENTS_REPLAY_H
+#define UB_EXPERIMENTS_REPLAY_H
+
+#include "experiments/batches.h"
+
+enum { UB_MAX_PROTOCOLS = 16 };
+enum { UB_DTYPE_BF16, UB_DTYPE_FP8, UB_DTYPE_INT8, UB_DTYPE_NVFP4 };
+extern const char *const ub_dtype_names[];
+
+typedef struct {
+    ub_machine_options machine;
+    ub_workload_options workload; /* its ranks are the machine's; its tokens may be 0 */
+    int dtype;                    /* or UB_UNSET */
+    const char *protocols;        /* names between commas, or NULL */
+    ub_switches switches;
+    int jobs;
+} ub_replay_options;
+
+typedef struct {
+    double mean, p50, p99, max;           /* of the calls' times; percentiles by nearest rank */
+    double floor_us, phase_us[UB_PHASES]; /* means */
+} ub_summary;
+
+typedef struct {
+    char name[16];
+    ub_plan plan;
+    int calls;     /* finished and checked so far */
+    bool verified; /* all calls are */
+    ub_summary operations[UB_OPERATIONS];
+} ub_protocol_result;
+
+typedef struct {
+    ub_replay_options options;
+    ub_machine machine;
+    ub_workload workload;
+    ub_notes notes;
+    int dtype, jobs;
+    int calls; /* of each protocol */
+    int protocol_count;
+    ub_protocol_result protocols[UB_MAX_PROTOCOLS];
+} ub_replay;
+
+/* Told of each call once it is checked, always in the same order. `protocol->verified` is set, and
+ * its summary made, by the time of its last call. */
+typedef bool ub_replay_observer(void *context, const ub_protocol_result *protocol,
+                                const ub_round_result *round, ub_error *error);
+
+/* Checks all input, and that the job fits in memory. Close the replay whatever the result. */
+bool ub_replay_open(ub_replay *replay, const ub_replay_options *options, ub_error *error);
+bool ub_replay_run(ub_replay *replay, ub_replay_observer *observer, void *context, ub_error *error);
+void ub_replay_close(ub_replay *replay);
+
+/* The first protocol's mean time / this one's - 1, as the UBEP paper has it. An `operation` of
+ * UB_OPERATIONS stands for both together. */
+double ub_replay_gain(const ub_replay *replay, const ub_protocol_result *protocol, int operation);
+
+#endif

@@ -1,0 +1,55 @@
+#include <string.h>
+
+#include "report/report.h"
+
+enum { CSV_SCHEMA = 1 };
+
+/* Quoted, and with an apostrophe before whatever a spreadsheet would take for a formula. */
+static void print_cell(FILE *out, const char *text)
+{
+    fputs(*text && strchr("=+-@\t\r", *text) ? ",\"'" : ",\"", out);
+    for (; *text; text++) {
+        if (*text == '"')
+            fputc('"', out);
+        fputc(*text, out);
+    }
+    fputc('"', out);
+}
+
+void ub_csv_begin(FILE *out)
+{
+    fputs("schema,protocol,backend,system,basis,ranks,tokens,hidden,topk,experts,dtype,layer,step,"
+          "verified",
+          out);
+    for (int operation = 0; operation < UB_OPERATIONS; operation++) {
+        const char *name = ub_operation_names[operation];
+        fprintf(out, ",%s_us,%s_floor_us,%s_slowest_rank", name, name, name);
+        for (int phase = 0; phase < UB_PHASES; phase++)
+            fprintf(out, ",%s_%s_us", name, ub_phase_names[phase]);
+    }
+    fputc('\n', out);
+}
+
+void ub_csv_row(FILE *out, const ub_replay *replay, const ub_protocol_result *protocol,
+                const ub_round_result *round)
+{
+    const ub_machine *machine = &replay->machine;
+    const ub_workload *workload = &replay->workload;
+    fprintf(out, "%d,%s,%s", CSV_SCHEMA, protocol->name, ub_backend_names[machine->backend]);
+    print_cell(out, machine->system.name);
+    print_cell(out, ub_basis_of(machine));
+    /* A call that fails its check ends the replay, and has no row. */
+    fprintf(out, ",%d,%d,%d,%d,%d,%s,%d,%d,true", workload->ranks, workload->tokens,
+            workload->hidden, workload->topk, workload->experts, ub_dtype_names[replay->dtype],
+            round->layer, round->step);
+    for (int operation = 0; operation < UB_OPERATIONS; operation++) {
+        const ub_measure *measure = round->operations + operation;
+        fprintf(out, ",%.6f,", measure->time_us);
+        if (machine->ops->floor_ns)
+            fprintf(out, "%.6f", measure->floor_us);
+        fprintf(out, ",%d", measure->slowest_rank);
+        for (int phase = 0; phase < UB_PHASES; phase++)
+            fprintf(out, ",%.6f", measure->phase_us[phase]);
+    }
+    fputc('\n', out);
+}

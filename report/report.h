@@ -1,0 +1,39 @@
+/* A replay's results as a table, JSON and CSV (docs/replay.md). */
+#ifndef UB_REPORT_REPORT_H
+#define UB_REPORT_REPORT_H
+
+#include <stdio.h>
+
+#include "experiments/replay.h"
+
+extern const char *const ub_operation_names[UB_OPERATIONS], *const ub_phase_names[UB_PHASES];
+
+/* "measured", or "simulated" and how far to trust it. */
+const char *ub_basis_of(const ub_machine *machine);
+
+/* Prints text that may come from a user's file, without letting it drive the terminal. */
+void ub_print_text(FILE *out, const char *text);
+
+void ub_table_begin(FILE *out, const ub_replay *replay);
+void ub_table_row(FILE *out, const ub_replay *replay, const ub_protocol_result *protocol);
+void ub_table_end(FILE *out, const ub_replay *replay);
+
+void ub_csv_begin(FILE *out);
+void ub_csv_row(FILE *out, const ub_replay *replay, const ub_protocol_result *protocol,
+                const ub_round_result *round);
+
+/* `failure` is why the replay stopped early, or NULL. False when out of memory. */
+bool ub_json_print(FILE *out, const ub_replay *replay, const char *failure);
+
+/* A bar on the last line of stderr, if that is a terminal. Clear it before printing. */
+typedef struct {
+    int done, total;
+    int64_t start_ns;
+    bool shown;
+} ub_progress;
+
+ub_progress ub_progress_start(int total);
+void ub_progress_draw(const ub_progress *progress);
+void ub_progress_clear(const ub_progress *progress);
+
+#endif

@@ -1,0 +1,99 @@
+#include "report/report.h"
+
+static const char *plural(int count)
+{
+    return count == 1 ? "" : "s";
+}
+
+static void print_machine(FILE *out, const ub_machine *machine)
+{
+    if (machine->backend != UB_BACKEND_SIM) {
+        fprintf(out, "Measured on this host (%s, %d lane%s a rank).\n", machine->host.vector->name,
+                machine->lanes, plural(machine->lanes));
+        return;
+    }
+    fputs("Simulated on ", out);
+    ub_print_text(out, machine->system.name);
+    fprintf(out, " (%s network, %s payload).\n", ub_network_names[machine->network],
+            ub_payload_names[machine->payload]);
+    if (!machine->system.calibrated)
+        fputs("Uncalibrated: its costs are assumed, not fitted to measurements.\n", out);
+    if (machine->system.extrapolated)
+        fputs("Extrapolated: its fabric is assumed too.\n", out);
+}
+
+void ub_table_begin(FILE *out, const ub_replay *replay)
+{
+    const ub_workload *workload = &replay->workload;
+    print_machine(out, &replay->machine);
+    fprintf(out, "%d rank%s x %d token%s, top-%d of %d experts, hidden %d, %s; ", workload->ranks,
+            plural(workload->ranks), workload->tokens, plural(workload->tokens), workload->topk,
+            workload->experts, workload->hidden, ub_dtype_names[replay->dtype]);
+    fprintf(out, "%d layer%s x %d step%s.\n\n", workload->layer_count,
+            plural(workload->layer_count), workload->steps, plural(workload->steps));
+    fputs("          ------ dispatch, us ------  ------ combine, us -------\n"
+          "protocol      mean      p99    floor      mean      p99    floor  total us     gain  "
+          "check\n",
+          out);
+}
+
+void ub_table_row(FILE *out, const ub_replay *replay, const ub_protocol_result *protocol)
+{
+    double total_us = 0;
+    fprintf(out, "%-8s", protocol->name);
+    for (int operation = 0; operation < UB_OPERATIONS; operation++) {
+        const ub_summary *summary = protocol->operations + operation;
+        fprintf(out, " %9.1f %8.1f", summary->mean, summary->p99);
+        if (replay->machine.ops->floor_ns)
+            fprintf(out, " %8.1f", summary->floor_us);
+        else
+            fprintf(out, " %8s", "-");
+        total_us += summary->mean;
+    }
+    fprintf(out, " %9.1f", total_us);
+    if (protocol == replay->protocols)
+        fprintf(out, " %8s", "-");
+    else
+        fprintf(out, " %+7.1f%%", 100 * ub_replay_gain(replay, protocol, UB_OPERATIONS));
+    fprintf(out, "  %s\n", protocol->verified ? "verified" : "FAILED");
+}
+
+static void print_phases(FILE *out, const ub_replay *replay)
+{
+    fprintf(out, "\n%-18s", "slowest lane, us");
+    for (int phase = 0; phase < UB_PHASES; phase++)
+        fprintf(out, " %8s", ub_phase_names[phase]);
+    fputc('\n', out);
+    for (int operation = 0; operation < UB_OPERATIONS; operation++)
+        for (int i = 0; i < replay->protocol_count; i++) {
+            const ub_protocol_result *protocol = replay->protocols + i;
+            fprintf(out, "%-9s %-8s", i == 0 ? ub_operation_names[operation] : "", protocol->name);
+            for (int phase = 0; phase < UB_PHASES; phase++)
+                fprintf(out, " %8.1f", protocol->operations[operation].phase_us[phase]);
+            fputc('\n', out);
+        }
+}
+
+static void print_switches(FILE *out, const ub_replay *replay)
+{
+    static const char line[] = "%-9s %-9s %-13s %-12s %-6s %-7s %s\n";
+    fputc('\n', out);
+    fprintf(out, line, "switches", "sync", "schedule", "count-lanes", "dedup", "layout", "combine");
+    for (int i = 0; i < replay->protocol_count; i++) {
+        const ub_switches *switches = &replay->protocols[i].plan.switches;
+        char count_lanes[16] = "auto";
+        if (switches->count_lanes != UB_COUNT_LANES_AUTO)
+            snprintf(count_lanes, sizeof count_lanes, "%d", switches->count_lanes);
+        fprintf(out, line, replay->protocols[i].name, ub_sync_names[switches->sync],
+                ub_schedule_names[switches->schedule], count_lanes, ub_dedup_names[switches->dedup],
+                ub_layout_names[switches->layout], ub_combine_names[switches->combine]);
+    }
+}
+
+void ub_table_end(FILE *out, const ub_replay *replay)
+{
+    if (replay->protocol_count > 1)
+        fprintf(out, "gain = %s's total / this total - 1\n", replay->protocols[0].name);
+    print_phases(out, replay);
+    print_switches(out, replay);
+}

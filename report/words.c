@@ -1,0 +1,22 @@
+#include "report/report.h"
+
+const char *const ub_operation_names[UB_OPERATIONS] = {"dispatch", "combine"};
+const char *const ub_phase_names[UB_PHASES] = {"fixed",   "route", "count",  "send",
+                                               "barrier", "wait",  "receive"};
+
+const char *ub_basis_of(const ub_machine *machine)
+{
+    const ub_system *system = &machine->system;
+    if (machine->backend != UB_BACKEND_SIM)
+        return "measured";
+    if (system->calibrated)
+        return system->extrapolated ? "simulated, extrapolated" : "simulated";
+    return system->extrapolated ? "simulated, uncalibrated, extrapolated"
+                                : "simulated, uncalibrated";
+}
+
+void ub_print_text(FILE *out, const char *text)
+{
+    for (; *text; text++)
+        fputc((unsigned char)*text < ' ' || *text == 0x7f ? '?' : *text, out);
+}
