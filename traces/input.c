@@ -41,19 +41,51 @@ bool ub_input_start_text(FILE *file, ub_error *error)
     return true;
 }
 
-json_t *ub_input_parse_json(char *text, size_t length, json_error_t *cause)
+/* The length of the NaN or infinity at `text`, as Python writes them, or 0. */
+static size_t non_finite_length(const char *text, size_t length)
+{
+    static const char *const words[] = {"NaN", "Infinity", "-Infinity"};
+    for (size_t i = 0; i < sizeof words / sizeof *words; i++)
+        if (length >= strlen(words[i]) && !memcmp(text, words[i], strlen(words[i])))
+            return strlen(words[i]);
+    return 0;
+}
+
+/* Quotes NaN and infinities, and masks bytes that may be in a legacy encoding. Both occur in
+ * fields that nobody reads; in one that is read, the string is refused. Returns the new length. */
+static size_t mend(const char *text, size_t length, char *mended)
+{
+    size_t used = 0;
+    bool in_string = false, escaped = false;
+    for (size_t i = 0; i < length; i++) {
+        size_t word = in_string ? 0 : non_finite_length(text + i, length - i);
+        if (word) {
+            used += (size_t)snprintf(mended + used, word + 3, "\"%.*s\"", (int)word, text + i);
+            i += word - 1;
+            continue;
+        }
+        mended[used++] = (char)((unsigned char)text[i] < 0x80 ? text[i] : '?');
+        in_string ^= text[i] == '"' && !escaped;
+        escaped = text[i] == '\\' && !escaped;
+    }
+    return used;
+}
+
+json_t *ub_input_parse_json(const char *text, size_t length, json_error_t *cause)
 {
     /* As reals, 64-bit hashes in fields that nobody reads cannot overflow. */
     const size_t flags =
         JSON_DECODE_ANY | JSON_DECODE_INT_AS_REAL | JSON_ALLOW_NUL | JSON_REJECT_DUPLICATES;
     json_t *value = json_loadb(text, length, flags, cause);
-    if (value || json_error_code(cause) != json_error_invalid_utf8)
+    char *mended = value ? NULL : malloc(2 * length + 1);
+    if (!mended)
         return value;
-    /* Only numbers are read, so token text in a legacy encoding does no harm. */
-    for (size_t i = 0; i < length; i++)
-        if ((unsigned char)text[i] >= 0x80)
-            text[i] = '?';
-    return json_loadb(text, length, flags, cause);
+    size_t mended_length = mend(text, length, mended);
+    value = json_loadb(mended, mended_length, flags, cause);
+    free(mended);
+    if ((size_t)cause->position >= mended_length)
+        cause->position = (int)length;
+    return value;
 }
 
 static json_t *load_json(FILE *file, uint64_t size_bytes, ub_error *error)

@@ -15,8 +15,8 @@ FILE *ub_input_open(const char *path, uint64_t *size_bytes, ub_error *error);
 /* Steps over a UTF-8 byte-order mark at the start of `file`, and refuses wider encodings. */
 bool ub_input_start_text(FILE *file, ub_error *error);
 
-/* Parses JSON, with every number as a real. May overwrite bytes that are not ASCII. */
-json_t *ub_input_parse_json(char *text, size_t length, json_error_t *cause);
+/* Parses JSON, with every number as a real. Python's NaN and Infinity become strings. */
+json_t *ub_input_parse_json(const char *text, size_t length, json_error_t *cause);
 
 /* Parses a whole file, or returns NULL. */
 json_t *ub_input_load_json(const char *path, ub_error *error);

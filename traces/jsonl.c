@@ -148,7 +148,14 @@ static bool opens_document(const char *text)
     return text[strspn(text, "{[ \t\r\n")] == '\0';
 }
 
-static bool take_line(reader *r, char *text, size_t length, ub_error *error)
+/* A cut inside a number or a word shows as a bad last token, not as an early end. */
+static bool is_cut_short(const char *text, size_t length, const json_error_t *cause)
+{
+    return json_error_code(cause) == json_error_premature_end_of_input ||
+           ((size_t)cause->position >= length && !strchr("]}", text[length - 1]));
+}
+
+static bool take_line(reader *r, const char *text, size_t length, ub_error *error)
 {
     /* Files joined end to end have a byte-order mark at each joint. */
     size_t lead = strncmp(text, "\xef\xbb\xbf", 3) ? 0 : 3;
@@ -171,11 +178,14 @@ static bool take_line(reader *r, char *text, size_t length, ub_error *error)
 
     json_error_t cause;
     json_t *line = ub_input_parse_json(text, length, &cause);
-    if (!line && like_json && (size_t)cause.position >= length)
+    if (!line && like_json && is_cut_short(text, length, &cause))
         return ub_bad_input(error,
                             "the line is cut short after %zu bytes (%s); if the file was "
                             "truncated, remove the line",
                             lead + length, cause.text);
+    if (!line && memchr(text, '\r', length))
+        return ub_bad_input(error, "lines end in a bare carriage return; convert them with "
+                                   "`tr '\\r' '\\n'`");
     if (!line)
         return ub_bad_input(error, "not valid JSON at column %zu (%s); mend or remove the line",
                             lead + (size_t)cause.column, cause.text);

@@ -173,8 +173,7 @@ static void note_placement(const ub_workload *w, const ub_workload_options *opti
         ub_note(notes,
                 "The placement is fitted to equal loads, since balanced routing follows it.");
     else if (policy == PLACE_BALANCED)
-        ub_note(notes,
-                "The placement is fitted to the very tokens replayed, so it is a best case.");
+        ub_note(notes, "The placement is fitted to the very tokens replayed, which flatters it.");
     if (policy != PLACE_FROM_FILE && spare > 0)
         ub_note(notes, "Filled %d spare slot%s with replicas of %s.", spare, ub_plural(spare),
                 policy == PLACE_BALANCED ? "the busiest experts"
