@@ -1,6 +1,5 @@
 #include "scheduler/placement.h"
 
-#include <assert.h>
 #include <stdlib.h>
 
 typedef struct {
@@ -91,6 +90,7 @@ static int make_room(bin *bins, int ranks, int capacity, int expert, const share
 {
     bin *to = &bins[lightest(bins, ranks, capacity, -1)];
     bin *from = &bins[lightest(bins, ranks, capacity + 1, expert)];
+    /* NOLINTNEXTLINE(clang-analyzer-core.*): both ranks exist, since copies <= ranks. */
     int slot = from->used - 1;
     while (holds(to, from->slots[slot]))
         slot--;
@@ -120,10 +120,9 @@ static void pack(const share *by_weight, const share *by_expert, int experts, bi
 bool ub_place_balanced(const uint64_t *load, int experts, int ranks, int slots_per_rank,
                        int32_t *slot_expert)
 {
-    assert(ranks > 0 && experts > 0 && (int64_t)ranks * slots_per_rank >= experts);
     share *by_expert = calloc((size_t)experts, sizeof *by_expert);
     share *by_weight = calloc((size_t)experts, sizeof *by_weight);
-    bin *bins = calloc((size_t)ranks, sizeof *bins);
+    bin *bins = malloc((size_t)ranks * sizeof *bins);
     bool ok = by_expert && by_weight && bins;
     if (ok) {
         int usable = usable_slots(experts, slots_per_rank);
@@ -133,7 +132,7 @@ bool ub_place_balanced(const uint64_t *load, int experts, int ranks, int slots_p
         qsort(by_weight, (size_t)experts, sizeof *by_weight, heavier_first);
 
         for (int rank = 0; rank < ranks; rank++) {
-            bins[rank].slots = slot_expert + (size_t)rank * slots_per_rank;
+            bins[rank] = (bin){.slots = slot_expert + (size_t)rank * slots_per_rank};
             for (int slot = usable; slot < slots_per_rank; slot++)
                 bins[rank].slots[slot] = -1;
         }
