@@ -1,0 +1,11 @@
+ubep_test(placement SOURCES test_placement.c LIBRARIES ub_placement)
+
+if(NOT TARGET ub_traces OR NOT UBEP_HAVE_CMOCKA)
+  return()
+endif()
+add_library(traces_fixtures STATIC fixtures.c)
+target_link_libraries(traces_fixtures PUBLIC ub_traces PRIVATE PkgConfig::CMOCKA)
+target_compile_definitions(traces_fixtures PUBLIC UB_HAVE_GSL=${UBEP_HAVE_GSL})
+foreach(name npy jsonl survey shape routing dealing slots real_files)
+  ubep_test(traces_${name} SOURCES test_${name}.c LIBRARIES traces_fixtures)
+endforeach()
