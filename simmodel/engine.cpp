@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cerrno>
+#include <cfloat>
 #include <cmath>
 #include <csignal>
 #include <cstdio>
@@ -151,7 +152,10 @@ double ub_engine_next_event_s()
 
 void ub_engine_step(double time_s, void (*ended)(void *context, uint32_t subject), void *context)
 {
-    world->engine.run_until(std::max(time_s, s4u::Engine::get_clock()));
+    // Aim just past it. A sum of clock and wait can round to before the event, and a run that ends
+    // there would leave a crumb of a byte that no later run reaches.
+    double limit_s = std::max(time_s, s4u::Engine::get_clock());
+    world->engine.run_until(limit_s * (1 + 4 * DBL_EPSILON));
     // Only now, since SimGrid still uses a communication after it has signalled its end.
     for (const s4u::Activity *activity : world->ended) {
         auto entry = world->under_way.extract(activity);

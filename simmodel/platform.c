@@ -50,7 +50,9 @@ static void write_escaped(FILE *out, const char *text)
 
 static void write_head(FILE *out, const ub_system *system)
 {
-    /* A window too large to bind, because SimGrid versions differ on what 0 means. */
+    /* The window is too large to bind, rather than 0, on whose meaning SimGrid versions differ.
+     * Updates are Full because, under the lazy ones of 3.32, a link can carry more than its rate
+     * when many flows begin at once. */
     fputs("<?xml version=\"1.0\"?>\n"
           "<!DOCTYPE platform SYSTEM \"https://simgrid.org/simgrid.dtd\">\n"
           "<platform version=\"4.1\">\n"
@@ -58,6 +60,7 @@ static void write_head(FILE *out, const ub_system *system)
           "    <prop id=\"network/model\" value=\"CM02\"/>\n"
           "    <prop id=\"network/crosstraffic\" value=\"0\"/>\n"
           "    <prop id=\"network/TCP-gamma\" value=\"1e30\"/>\n"
+          "    <prop id=\"network/optim\" value=\"Full\"/>\n"
           "    <prop id=\"surf/precision\" value=\"1e-12\"/>\n"
           "  </config>\n"
           "  <zone id=\"fabric\" routing=\"DijkstraCache\">\n"

@@ -1,4 +1,13 @@
+ubep_test(child SOURCES child_test.c LIBRARIES ub_support)
+ubep_test(time_wheel SOURCES time_wheel_test.c)
+if(TARGET ub_system)
+  ubep_test(system SOURCES system_test.c LIBRARIES ub_system)
+  ubep_test(systems_command LIBRARIES ub_system
+    SOURCES systems_command_test.c ${PROJECT_SOURCE_DIR}/cli/systems_command.c)
+endif()
 if(TARGET ub_network)
+  ubep_test(fabric SOURCES fabric_test.c LIBRARIES ub_network)
+  ubep_test(network SOURCES network_test.c LIBRARIES ub_network)
   add_executable(network_bench network_bench.c)
   target_link_libraries(network_bench PRIVATE ub_network)
 endif()
