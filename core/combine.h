@@ -58,6 +58,9 @@ UB_LANE void ub_free_buffer(const ub_round *round, ub_span places)
                                              ub_row_cell(round, peers[i], position));
                 ub_wipe(round, &place);
             }
+        /* A lane counts in some rounds and not in others, so its flag may lie idle too. */
+        lane_store(round->lane, round->rank->index,
+                   ub_word_at(round->buffer_at + plan->buffer.counted, lane_index(round->lane)), 0);
         lane_release(round->lane); /* pairs with the acquire in ub_await_buffer */
     }
     bool next_mail_has_left = round->state->epochs[UB_DISPATCH_SEND] > round->epoch + 1;

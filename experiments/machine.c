@@ -53,10 +53,10 @@ static bool open_host(ub_machine *machine, const ub_machine_options *options, ub
     if (!options->ranks)
         ub_note(notes, "No --ranks: assumed %d.", ranks);
     if (!options->lanes)
-        ub_note(notes, "No --lanes: each rank has %d, from %d cores for %d ranks.", lanes, cores,
-                ranks);
+        ub_note(notes, "No --lanes: each rank has %d, from %d core(s) for %d rank(s).", lanes,
+                cores, ranks);
     if (ranks * lanes > cores)
-        ub_note(notes, "%d lanes share %d cores, so the times include waiting for a core.",
+        ub_note(notes, "%d lanes share %d core(s), so the times include waiting for a core.",
                 ranks * lanes, cores);
     if (options->system || options->setting_count || options->network != UB_UNSET ||
         options->payload == UB_PAYLOAD_TAGGED)

@@ -2,11 +2,16 @@
 
 #include <string.h>
 
+static int hop_class_of(const uint8_t *hop_classes, int peer)
+{
+    return hop_classes ? hop_classes[peer] : 0;
+}
+
 void ub_peer_order_fill(ub_peer_order *order, int rank, int ranks, const uint8_t *hop_classes)
 {
     int members[UINT8_MAX + 1] = {0};
     for (int peer = 0; peer < ranks; peer++)
-        members[hop_classes ? hop_classes[peer] : 0]++;
+        members[hop_class_of(hop_classes, peer)]++;
 
     int place = 0;
     order->classes = 0;
@@ -14,12 +19,16 @@ void ub_peer_order_fill(ub_peer_order *order, int rank, int ranks, const uint8_t
         if (members[hop_class] == 0)
             continue;
         order->class_first[order->classes++] = place;
-        /* Skipping as many ranks as the nearer classes hold lands on this rank's counterpart in the
-         * next group, so that at each place the ranks' peers are all different. */
-        int start = rank + ranks - place - members[hop_class];
+        /* Among the ranks this near, skip as many as are nearer still. That lands on this rank's
+         * counterpart in the next group, so that at each place the ranks' peers all differ. */
+        int start = rank;
+        for (int nearer = ranks - place - members[hop_class]; nearer > 0;) {
+            start = (start + 1) % ranks;
+            nearer -= hop_class_of(hop_classes, start) <= hop_class;
+        }
         for (int i = 0; i < ranks; i++) {
             int peer = (start + i) % ranks;
-            if (!hop_classes || hop_classes[peer] == hop_class) {
+            if (hop_class_of(hop_classes, peer) == hop_class) {
                 order->places[peer] = place;
                 order->peers[place++] = peer;
             }

@@ -177,6 +177,17 @@ UB_LANE void lane_work(ub_lane *, uint32_t)
 {
 }
 
+/* The atomic width is a word. */
+UB_LANE void lane_put_blocks(ub_lane *lane, int peer, uint64_t at, const void *from, ub_size size)
+{
+    lane_store_words(lane, peer, at, (const uint64_t *)from, (int)(size.bytes / 8));
+}
+
+UB_LANE void lane_get_blocks(ub_lane *lane, void *to, uint64_t at, ub_size size)
+{
+    lane_load_words(lane, (uint64_t *)to, at, (int)(size.bytes / 8));
+}
+
 #include "backends/cuda/wide_steps.h"
 
 #endif

@@ -160,17 +160,6 @@ UB_LANE void lane_store(ub_lane *lane, int peer, uint64_t at, uint64_t word)
     lane_store_words(lane, peer, at, &word, 1);
 }
 
-/* The atomic width is a word. */
-UB_LANE void lane_put_blocks(ub_lane *lane, int peer, uint64_t at, const void *from, ub_size size)
-{
-    lane_store_words(lane, peer, at, (const uint64_t *)from, (int)(size.bytes / 8));
-}
-
-UB_LANE void lane_get_blocks(ub_lane *lane, void *to, uint64_t at, ub_size size)
-{
-    lane_load_words(lane, (uint64_t *)to, at, (int)(size.bytes / 8));
-}
-
 /* Polled words are cleared at the width at which they are written. */
 UB_LANE void lane_clear(ub_lane *lane, uint64_t at, ub_size size)
 {

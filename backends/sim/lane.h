@@ -206,25 +206,23 @@ UB_LANE void lane_clear(ub_lane *lane, uint64_t at, ub_size size)
 UB_LANE void lane_sum(ub_lane *lane, void *out, const ub_term *terms, int count, ub_size size)
 {
     int self = lane->rank->index;
-    bool loads = false;
-    for (int i = 0; i < count; i++)
-        if (!terms[i].row && terms[i].peer != self) {
-            sim_move_row(lane, terms[i].peer, self, 0, (ub_size){0, size.nominal});
-            loads = true;
-        }
-    if (loads)
-        sim_drain(lane, UB_PHASE_WAIT);
-
     const void *rows[UB_MAX_TOPK];
     float weights[UB_MAX_TOPK];
+    bool loads = false;
     for (int i = 0; i < count; i++) {
-        rows[i] = terms[i].row;
-        weights[i] = terms[i].weight;
-        if (rows[i])
-            sim_touch(lane, rows[i], size.nominal);
-        else
-            rows[i] = sim_touch_window(lane, terms[i].peer, terms[i].at, size.nominal);
+        const ub_term *term = terms + i;
+        weights[i] = term->weight;
+        rows[i] =
+            term->row ? term->row : sim_touch_window(lane, term->peer, term->at, size.nominal);
+        if (term->row) {
+            sim_touch(lane, term->row, size.nominal);
+        } else if (term->peer != self) { /* issued at the lane's own rate, as a store is */
+            sim_move_row(lane, term->peer, self, 0, (ub_size){0, size.nominal});
+            loads = true;
+        }
     }
+    if (loads)
+        sim_drain(lane, UB_PHASE_WAIT);
     sim_touch(lane, out, size.nominal);
     lane->world->vector->sum(out, rows, weights, count, size.bytes);
 }

@@ -1,0 +1,133 @@
+/* Every vector variant against plain loops. */
+#include <math.h>
+
+#include "backends/cpu/vector.h"
+#include "tests/dice.h"
+#include "tests/testing.h"
+
+/* The AVX-512 variant's source and width in ordinary instructions, for processors that lack it. */
+extern const ub_vector ub_vector_width64;
+
+enum { MOST = 300, ROWS = 9 };
+
+static int variants(const ub_vector **found)
+{
+    static const char *const names[] = {"portable", "avx2", "avx512"};
+    ub_error error;
+    int count = 0;
+    found[count++] = &ub_vector_width64;
+    for (int i = 0; i < 3; i++) {
+        found[count] = ub_vector_choose(names[i], &error);
+        if (found[count])
+            count++;
+        else
+            print_message("not run: %s\n", error.text);
+    }
+    return count;
+}
+
+static float widen(uint16_t half)
+{
+    float value;
+    memcpy(&value, &(uint32_t){(uint32_t)half << 16}, sizeof value);
+    return value;
+}
+
+/* The nearer neighbour, or the even one. */
+static uint16_t narrow(float value)
+{
+    if (isnan(value))
+        return 0x7fc0;
+    uint32_t bits;
+    memcpy(&bits, &value, sizeof bits);
+    uint32_t low = bits >> 16, rest = bits & 0xffff;
+    return (uint16_t)(low + (rest > 0x8000 || (rest == 0x8000 && low % 2)));
+}
+
+static void check_sum(const ub_vector *vector, uint64_t *dice, int channels)
+{
+    uint16_t rows[ROWS][MOST + 1], out[MOST + 2];
+    const void *pointers[ROWS];
+    float weights[ROWS];
+    int count = roll(dice, ROWS + 1);
+    bool any_bits = roll(dice, 2); /* NaN, infinities and subnormals too */
+    for (int i = 0; i < ROWS; i++) {
+        for (int c = 0; c <= MOST; c++)
+            rows[i][c] = (uint16_t)(any_bits ? roll(dice, 1 << 16) : 0x3f00 + roll(dice, 256));
+        pointers[i] = rows[i] + 1;
+        weights[i] = roll(dice, 2) ? 1 : (float)roll(dice, 2000) / 999 - 1;
+    }
+    out[1 + channels] = 0xabcd;
+    vector->sum(out + 1, pointers, weights, count, 2 * (size_t)channels);
+    assert_int_equal(out[1 + channels], 0xabcd);
+    for (int c = 1; c <= channels; c++) {
+        float sum = 0;
+        for (int i = 0; i < count; i++)
+            sum += widen(rows[i][c]) * weights[i];
+        assert_int_equal(out[c], narrow(sum));
+    }
+}
+
+static void check_copies(const ub_vector *vector, uint64_t *dice, size_t bytes)
+{
+    _Alignas(64) char from[4 * MOST], to[4 * MOST] = {0};
+    for (size_t i = 0; i < sizeof from; i++)
+        from[i] = (char)(1 + roll(dice, 100));
+    vector->copy(to + 3, from + 1, bytes);
+    assert_memory_equal(to + 3, from + 1, bytes);
+    assert_int_equal(to[2] + to[3 + bytes], 0);
+    vector->copy_blocks(to, from, bytes / 64 * 64);
+    assert_memory_equal(to, from, bytes / 64 * 64);
+}
+
+static void check_keys(const ub_vector *vector, uint64_t *dice, int n)
+{
+    int32_t values[MOST], low = roll(dice, 110), least = INT32_MAX;
+    int bins = 1 + roll(dice, 4), from = roll(dice, n + 1), within = 0, found = n;
+    uint32_t expected[4] = {0}, counts[4];
+    for (int i = n - 1; i >= 0; i--) {
+        int32_t value = values[i] = roll(dice, 102) - 2;
+        least = value >= low && value < least ? value : least;
+        found = value == low && i >= from ? i : found;
+        if (value >= low && value < low + bins) {
+            within++;
+            expected[value - low]++;
+        }
+    }
+    assert_int_equal(vector->count(values, n, low, low + bins), within);
+    assert_int_equal(vector->least(values, n, low), least);
+    assert_int_equal(vector->find(values, from, n, low), found);
+    vector->histogram(values, n, low, bins, counts);
+    assert_memory_equal(counts, expected, (size_t)bins * sizeof *counts);
+}
+
+static void every_variant_agrees_with_plain_loops(void **state)
+{
+    (void)state;
+    const ub_vector *found[4];
+    int count = variants(found);
+    uint64_t dice = 1;
+    for (int i = 0; i < count; i++)
+        for (int n = 0; n < 3 * MOST; n++) {
+            check_sum(found[i], &dice, n % MOST);
+            check_copies(found[i], &dice, (size_t)n);
+            check_keys(found[i], &dice, n % MOST);
+        }
+}
+
+static void an_unknown_variant_is_refused(void **state)
+{
+    (void)state;
+    ub_error error;
+    assert_null(ub_vector_choose("mmx", &error));
+    assert_contains(error.text, "'mmx'");
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(every_variant_agrees_with_plain_loops),
+        cmocka_unit_test(an_unknown_variant_is_refused),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

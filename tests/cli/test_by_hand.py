@@ -1,0 +1,111 @@
+"""Whole calls whose times can be worked out on paper. All figures are in ns.
+
+On the system below a link carries a byte a ns and adds 1000. A lane takes half a ns for each byte
+that it reads or writes. A dispatch starts at 5000 and a combine at 7000; nothing else costs time.
+A row has 480 bytes, and 16 more of label in dispatch. It travels as 512 bytes when plain. When
+fused it takes two blocks of 512 in dispatch and one in combine.
+"""
+
+import json
+
+import numpy as np
+import pytest
+from tool import needs_sim, replay
+
+pytestmark = needs_sim
+both_networks = pytest.mark.parametrize("network", ["port", "flow"])
+
+ONE_SWITCH = [{"name": "node", "ranks": 8, "latency_ns": 1000, "link_gb_per_s": 1}]
+TWO_TIERS = [
+    {"name": "node", "ranks": 4, "latency_ns": 1000, "link_gb_per_s": 1},
+    {"name": "pod", "ranks": 8, "latency_ns": 3000, "link_gb_per_s": 1, "oversubscription": 4},
+]
+COSTS = {
+    "in_flight": "unlimited",
+    "lane_gb_per_s": 1,
+    "memory_gb_per_s": 1000,
+    "poll_ns": 0,
+    "fence_ns": 0,
+    "barrier_ns": 0,
+    "entry_ns": 0,
+    "dispatch_ns": 5000,
+    "combine_ns": 7000,
+}
+
+
+@pytest.fixture
+def work_out(tmp_path):
+    """Replays picks[rank][token], one expert a rank: (dispatch, combine, their two floors)."""
+
+    def run(tiers, picks, words):
+        system = {"schema": 1, "name": "paper", "lanes": 1, "atomic_bytes": 512, "memory_gb": 1}
+        (tmp_path / "system.json").write_text(json.dumps({**system, **COSTS, "tiers": tiers}))
+        np.save(tmp_path / "trace.npy", np.array(picks, dtype=np.int32).reshape(-1, 1, 1))
+        (result,) = replay(
+            f"--ranks {len(picks)} --experts {len(picks)} --tokens {len(picks[0])} --hidden 240 "
+            f"{words} --system",
+            tmp_path / "system.json",
+            tmp_path / "trace.npy",
+        )["results"]
+        means = [result["dispatch_us"]["mean"], result["combine_us"]["mean"]]
+        return [round(1000 * us, 3) for us in (*means, *result["floor_us"].values())]
+
+    return run
+
+
+@both_networks
+def test_one_row_with_a_barrier(work_out, network):
+    # Copy, fly, then the 24-byte mail or 8-byte flag flies, then copy out or sum.
+    dispatch = 5000 + (480 + 512) / 2 + (1000 + 512) + (1000 + 24) + (16 + 480 + 480) / 2
+    combine = 7000 + (480 + 512) / 2 + (1000 + 512) + (1000 + 8) + (480 + 480) / 2
+    got = work_out(ONE_SWITCH, [[1], [-1]], f"--protocol bsp --network {network}")
+    assert got == [dispatch, combine, 1000 + 480, 1000 + 480]
+
+
+@both_networks
+def test_one_fused_row(work_out, network):
+    dispatch = 5000 + (480 + 1024) / 2 + (1000 + 1024) + (1024 + 480) / 2
+    combine = 7000 + (480 + 512) / 2 + (1000 + 512) + (512 + 480) / 2
+    got = work_out(ONE_SWITCH, [[1], [-1]], f"--protocol ubep --network {network}")
+    assert got == [dispatch, combine, 1000 + 480, 1000 + 480]
+
+
+def test_fences_barriers_and_polls_are_charged_where_the_baseline_has_them(work_out):
+    plain = work_out(ONE_SWITCH, [[1], [-1]], "--protocol bsp")
+    # A barrier is a fence too. One comes before the flags and one after.
+    for key in ("barrier_ns", "fence_ns"):
+        got = work_out(ONE_SWITCH, [[1], [-1]], f"--protocol bsp --set {key}=100")
+        assert got[:2] == [plain[0] + 200, plain[1] + 200]
+    # Dispatch: read news for the row; read news and store for two mails; read two mails.
+    # Combine: store two flags; read the one awaited.
+    got = work_out(ONE_SWITCH, [[1], [-1]], "--protocol bsp --set poll_ns=10")
+    assert got[:2] == [plain[0] + 10 * (1 + 4 + 2), plain[1] + 10 * (2 + 1)]
+
+
+@pytest.mark.parametrize(("network", "copies_left"), [("port", 1), ("flow", 4)])
+def test_many_senders_to_one_receiver(work_out, network, copies_left):
+    # A FIFO lands the rows one by one, and three are copied out meanwhile. Fair sharing lands all
+    # four at the end.
+    dispatch = 5000 + 752 + (1000 + 4 * 1024) + copies_left * 752
+    got = work_out(ONE_SWITCH, [[4]] * 4 + [[-1]], f"--protocol ubep --network {network}")
+    assert got[0] == dispatch
+    assert got[2:] == [1000 + 4 * 480] * 2
+    # The lane makes a row each 496, a little faster than its link takes them.
+    assert got[1] == 7000 + 496 + (1000 + 4 * 512) + 496
+
+
+@both_networks
+def test_a_saturated_upper_tier(work_out, network):
+    # Four ranks each send a row to another node, over one link that is as fast as one of theirs.
+    dispatch = 5000 + 752 + (3000 + 4 * 1024) + 752
+    combine = 7000 + 496 + (3000 + 4 * 512) + 496
+    picks = [[4], [5], [6], [7]] + [[-1]] * 4
+    got = work_out(TWO_TIERS, picks, f"--protocol ubep --network {network}")
+    assert got == [dispatch, combine, 3000 + 4 * 480, 3000 + 4 * 480]
+
+
+@both_networks
+def test_with_one_transfer_in_flight_each_row_pays_the_latency(work_out, network):
+    words = f"--protocol ubep --network {network} --set in_flight=1"
+    got = work_out(ONE_SWITCH, [[1] * 3, [-1] * 3], words)
+    assert got[0] == 5000 + 752 + 3 * (1000 + 1024) + 752

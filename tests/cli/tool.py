@@ -1,0 +1,56 @@
+"""Runs the tool that the variable UBEP names."""
+
+import json
+import os
+import shlex
+import subprocess
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parents[2]
+UBEP = os.environ.get("UBEP", str(ROOT / "build" / "ubep"))
+EXAMPLE = ROOT / "examples" / "granite-3.1-1b-a400m.npy"
+PRESETS = "bsp,ubep,onesided,auto"
+SYNCS = ["barrier", "flag", "fused", "checksum", "sentinel"]
+
+
+def command(words, *paths):
+    return [UBEP, *shlex.split(words), *map(str, paths)]
+
+
+def run(words, *paths, **options):
+    return subprocess.run(
+        command(words, *paths), capture_output=True, text=True, timeout=600, **options
+    )
+
+
+def replay(words, *paths):
+    """The JSON of a replay that must succeed."""
+    done = run(f"replay --json {words}", *paths)
+    assert done.returncode == 0, done.stderr
+    report = json.loads(done.stdout)
+    assert report["results"]
+    assert all(result["verified"] is True for result in report["results"])
+    return report
+
+
+def times(report):
+    return [
+        result[operation]["mean"]
+        for result in report["results"]
+        for operation in ("dispatch_us", "combine_us")
+    ]
+
+
+def shared(name):
+    path = ROOT.parent / "shared" / name
+    if not path.exists():
+        pytest.skip(f"../shared/{name} is absent")
+    return path
+
+
+_built = run("--version").stdout
+needs_sim = pytest.mark.skipif(
+    "without" in _built, reason="the tool was built without SimGrid or GSL"
+)

@@ -1,0 +1,1 @@
+ubep_test(reference SOURCES test_reference.c LIBRARIES ub_exercise)

@@ -1,0 +1,1 @@
+ubep_test(scheduler SOURCES test_scheduler.c LIBRARIES ubep_library)
