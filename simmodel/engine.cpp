@@ -158,9 +158,8 @@ void ub_engine_step(double time_s, void (*ended)(void *context, uint32_t subject
     world->engine.run_until(limit_s * (1 + 4 * DBL_EPSILON));
     // Only now, since SimGrid still uses a communication after it has signalled its end.
     for (const s4u::Activity *activity : world->ended) {
-        auto entry = world->under_way.extract(activity);
-        if (entry)
-            ended(context, entry.mapped().subject);
+        ended(context, world->under_way.at(activity).subject);
+        world->under_way.erase(activity);
     }
     world->ended.clear();
 }

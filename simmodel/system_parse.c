@@ -1,8 +1,8 @@
 /* From the text of a system file to its values. */
 #include <jansson.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
+#include <strings.h>
 
 #include "simmodel/system_keys.h"
 
@@ -27,7 +27,7 @@ static bool read_basis(const json_t *value, ub_basis *basis, ub_error *error)
 {
     const char *name = json_is_string(value) ? json_string_value(value) : "";
     for (int i = 0; i < UB_BASIS_COUNT; i++) {
-        if (strcmp(name, ub_basis_names[i]) == 0) {
+        if (strcasecmp(name, ub_basis_names[i]) == 0) {
             *basis = (ub_basis)i;
             return true;
         }
@@ -121,18 +121,27 @@ static bool read_tiers(ub_system_file *file, const json_t *tiers, ub_error *erro
     return true;
 }
 
-static bool read_root(ub_system_file *file, json_t *root, ub_error *error)
+static bool check_schema(const json_t *value, ub_error *error)
 {
-    const json_t *schema = json_object_get(root, "schema");
-    if (!json_is_number(schema))
+    static const ub_key key = {"schema", UB_KEY_WHOLE, 0, 0, 1e6, NULL};
+    if (!value)
         return ub_bad_input(error,
                             "not a system file, which is one JSON object with \"schema\": %d "
                             "(`ubep systems nvl72 --json` prints one)",
                             UB_SYSTEM_SCHEMA);
-    if (json_number_value(schema) != UB_SYSTEM_SCHEMA)
-        return ub_bad_input(error, "schema is %g, but this ubep reads only schema %d",
-                            json_number_value(schema), UB_SYSTEM_SCHEMA);
+    int schema = 0;
+    if (!assign(&key, &schema, value, error))
+        return false;
+    if (schema != UB_SYSTEM_SCHEMA)
+        return ub_bad_input(error, "schema is %d, but this ubep reads only schema %d", schema,
+                            UB_SYSTEM_SCHEMA);
+    return true;
+}
 
+static bool read_root(ub_system_file *file, json_t *root, ub_error *error)
+{
+    if (!check_schema(json_object_get(root, "schema"), error))
+        return false;
     json_t *tiers = json_incref(json_object_get(root, "tiers"));
     json_object_del(root, "schema");
     json_object_del(root, "tiers");

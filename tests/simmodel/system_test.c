@@ -25,6 +25,16 @@ static bool load_text(ub_system_file *file, const char *text, size_t bytes, ub_e
     return loaded;
 }
 
+static bool load_edited_toy(ub_system_file *file, const char *old, const char *new, ub_error *error)
+{
+    char toy[TEXT_BYTES], text[TEXT_BYTES];
+    read_toy(toy);
+    const char *at = strstr(toy, old);
+    assert_non_null(at);
+    snprintf(text, sizeof text, "%.*s%s%s", (int)(at - toy), toy, new, at + strlen(old));
+    return load_text(file, text, strlen(text), error);
+}
+
 static ub_system_file load_file(const char *name, const char *const *settings, int count)
 {
     ub_system_file file;
@@ -195,19 +205,29 @@ static void bad_files_name_their_cause(void **state)
         {"\"tiers\": [", "\"tiers\": [3,", "tier 1 must be an object"},
         {"\"tiers\": [", "\"tiers\": [{},{},{},{},{},", "a list of 1 to 7 tiers"},
         {"\"oversubscription\": 2", "\"direct\": true", "pod cannot be direct"}};
-    char toy[TEXT_BYTES], text[TEXT_BYTES];
-    read_toy(toy);
     for (int i = 0; i < COUNT(edits); i++) {
-        const char *at = strstr(toy, edits[i][0]);
-        assert_non_null(at);
-        snprintf(text, sizeof text, "%.*s%s%s", (int)(at - toy), toy, edits[i][1],
-                 at + strlen(edits[i][0]));
         ub_system_file file;
         ub_error error;
-        assert_false(load_text(&file, text, strlen(text), &error));
+        assert_false(load_edited_toy(&file, edits[i][0], edits[i][1], &error));
         assert_int_equal(error.status, UB_BAD_INPUT);
         assert_contains(error.text, "scratch-");
         assert_contains(error.text, edits[i][2]);
+    }
+}
+
+static void other_spellings_read_the_same(void **state)
+{
+    (void)state;
+    static const char *const edits[][2] = {{"\"schema\": 1", "\"schema\": \"1\""},
+                                           {"\"lanes\": 4", "\"lanes\": \"4\""},
+                                           {"\"lanes\": 4", "\"lanes\": {\"value\": 4.0}"},
+                                           {"\"fitted\"", "\"Fitted\""}};
+    for (int i = 0; i < COUNT(edits); i++) {
+        ub_system_file file;
+        ub_error error;
+        assert_succeeds(load_edited_toy(&file, edits[i][0], edits[i][1], &error), error);
+        assert_int_equal(file.system.lanes, 4);
+        assert_int_equal(origin_of(&file, "poll_ns").basis, UB_FITTED);
     }
 }
 
@@ -306,6 +326,7 @@ int main(void)
         cmocka_unit_test(replacing_a_fitted_value_ends_the_calibration),
         cmocka_unit_test(bad_settings_name_their_cause),
         cmocka_unit_test(bad_files_name_their_cause),
+        cmocka_unit_test(other_spellings_read_the_same),
         cmocka_unit_test(every_truncation_is_bad_input),
         cmocka_unit_test(what_is_not_a_system_is_bad_input),
         cmocka_unit_test(files_saved_on_windows_read_the_same),
