@@ -14,14 +14,16 @@ endif()
 
 # libubep: the core, the scheduler and the host back end. It needs nothing but libc.
 add_library(ubep_library STATIC
-  ../core/plan.c ../core/switches.c ../scheduler/costs.c ../scheduler/tables.c
+  ../core/plan.c ../core/switches.c ../scheduler/costs.c ../scheduler/placement.c
+  ../scheduler/tables.c
   group.c cpu/vector_choice.c ${vectors} host/host.c host/rank.c host/wait.c)
 set_target_properties(ubep_library PROPERTIES OUTPUT_NAME ubep)
 target_link_libraries(ubep_library PUBLIC ub_support Threads::Threads)
 
+add_library(ub_fiber STATIC sim/fiber.c)
 if(TARGET ub_network)
-  add_library(ub_sim STATIC sim/fiber.c sim/kernel.c sim/sim.c sim/world.c)
-  target_link_libraries(ub_sim PUBLIC ubep_library ub_network)
+  add_library(ub_sim STATIC sim/kernel.c sim/sim.c sim/world.c)
+  target_link_libraries(ub_sim PUBLIC ubep_library ub_fiber ub_network)
 endif()
 
 if(UBEP_HAVE_CUDA)

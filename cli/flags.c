@@ -90,9 +90,9 @@ bool ub_flags_parse(const ub_flag *flags, int count, int argc, char **argv, cons
                 (struct option){flags[i].name, flags[i].present ? no_argument : required_argument,
                                 NULL, FIRST_CODE + i};
 
-    opterr = 0;
+    opterr = optind = 0;
     for (;;) {
-        const char *given = argv[optind];
+        const char *given = argv[optind ? optind : 1];
         int code = getopt_long(argc, argv, "-:", options, NULL);
         if (code == -1)
             break;

@@ -26,8 +26,7 @@ static bool floor_ns(const ub_machine *machine, const uint64_t *bytes, double *f
 
 static void close_sim(ub_machine *machine)
 {
-    if (machine->fabric)
-        ub_fabric_destroy(machine->fabric);
+    ub_fabric_destroy(machine->fabric);
     free(machine->hop_classes);
 }
 
@@ -40,9 +39,8 @@ bool ub_machine_open_sim(ub_machine *machine, const ub_machine_options *options,
                         options->settings, options->setting_count, error))
         return false;
     int ranks = options->ranks;
-    if (ranks > system->max_ranks)
-        return ub_bad_input(error, "--ranks is %d, but %s has only %d ranks", ranks, system->name,
-                            system->max_ranks);
+    if (ranks && !ub_system_check_ranks(system, ranks, error))
+        return false;
     if (!options->system)
         ub_note(notes, "No --system: assumed %s.", default_system);
     if (!ranks) {

@@ -262,7 +262,7 @@ bool ub_replay_run(ub_replay *replay, ub_replay_observer *observer, void *contex
         return false;
     replay_run run = {replay, (ub_round_result *)results.base, observer, context};
     int tasks = replay->protocol_count * replay->workload.layer_count * tasks_per_layer(replay);
-    ub_pool pool = {"replay job", tasks, replay->jobs, run_task, report_task, &run};
+    ub_pool pool = {"replay job", tasks, replay->jobs, run_task, report_task, &run, 0};
     bool ok = ub_pool_run(&pool, error);
     ub_unmap(&results);
     return ok;

@@ -5,7 +5,8 @@
 #include <string.h>
 
 #include "simmodel/routes.h"
-#include "support/child.h"
+#include "support/memory.h"
+#include "support/pool.h"
 
 enum { BUILD_LIMIT_S = 300 }; /* The largest platforms take seconds. */
 
@@ -56,11 +57,10 @@ ub_fabric *ub_fabric_create(const ub_system *system, int ranks, ub_error *error)
 {
     if (!ub_system_check_ranks(system, ranks, error))
         return NULL;
-    ub_fabric *fabric = ub_shared_alloc(sizeof *fabric);
-    if (!fabric) {
-        ub_error_set(error, UB_FAILED, "out of memory for the fabric");
+    ub_mapping memory;
+    if (!ub_map(&memory, 1, sizeof(ub_fabric), UB_SHARED, "the fabric", error))
         return NULL;
-    }
+    ub_fabric *fabric = (ub_fabric *)memory.base;
     fabric->system = *system;
     fabric->ranks = ranks;
     if (ub_run_in_child("SimGrid, building the platform,", read_from_simgrid, fabric, BUILD_LIMIT_S,
@@ -72,7 +72,7 @@ ub_fabric *ub_fabric_create(const ub_system *system, int ranks, ub_error *error)
 
 void ub_fabric_destroy(ub_fabric *fabric)
 {
-    ub_shared_free(fabric, sizeof *fabric);
+    ub_unmap(&(ub_mapping){(char *)fabric, sizeof *fabric});
 }
 
 typedef struct {

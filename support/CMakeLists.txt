@@ -1,1 +1,1 @@
-add_library(ub_support STATIC child.c error.c memory.c notes.c pool.c)
+add_library(ub_support STATIC error.c memory.c notes.c pool.c)

@@ -25,9 +25,10 @@ static _Noreturn void be_child(const ub_pool *pool, seat *mine, pid_t parent)
         _exit(UB_FAILED);
 
     /* An inherited handler, such as a test runner's, would resume the parent's work here. */
-    static const int fatal[] = {SIGABRT, SIGBUS, SIGFPE, SIGILL, SIGSEGV};
+    static const int fatal[] = {SIGABRT, SIGALRM, SIGBUS, SIGFPE, SIGILL, SIGSEGV};
     for (size_t i = 0; i < sizeof fatal / sizeof *fatal; i++)
         signal(fatal[i], SIG_DFL);
+    alarm(pool->limit_s);
 
     mine->succeeded = pool->work(pool->context, mine->task, &mine->error);
     fflush(NULL);
@@ -60,6 +61,8 @@ static bool judge(const ub_pool *pool, const seat *ended, int status, ub_error *
     if (!WIFSIGNALED(status))
         return ub_failed(error, "%s exited early, with status %d", name, WEXITSTATUS(status));
     int number = WTERMSIG(status);
+    if (number == SIGALRM && pool->limit_s)
+        return ub_failed(error, "%s did not finish in %u s", name, pool->limit_s);
     return ub_failed(error, "%s died of signal %d (%s)%s", name, number, strsignal(number),
                      number == SIGKILL ? "; the machine may be out of memory" : "");
 }
@@ -114,4 +117,23 @@ bool ub_pool_run(const ub_pool *pool, ub_error *error)
             continue;
     ub_unmap(&memory);
     return ok;
+}
+
+typedef struct {
+    ub_child_work *work;
+    void *context;
+} lone_task;
+
+static bool run_lone_task(void *context, int task, ub_error *error)
+{
+    (void)task;
+    const lone_task *lone = context;
+    return lone->work(lone->context, error);
+}
+
+bool ub_run_in_child(const char *what, ub_child_work *work, void *context, unsigned limit_s,
+                     ub_error *error)
+{
+    lone_task lone = {work, context};
+    return ub_pool_run(&(ub_pool){what, 1, 1, run_lone_task, NULL, &lone, limit_s}, error);
 }

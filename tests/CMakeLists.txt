@@ -1,5 +1,3 @@
-foreach(part scheduler backends simmodel traces experiments cli)
-  if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/${part}/CMakeLists.txt)
-    add_subdirectory(${part})
-  endif()
+foreach(part support scheduler backends simmodel traces experiments cli)
+  add_subdirectory(${part})
 endforeach()

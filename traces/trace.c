@@ -4,8 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
-#include <unistd.h>
 
+#include "support/memory.h"
 #include "traces/input.h"
 #include "traces/readers.h"
 
@@ -26,8 +26,8 @@ bool ub_trace_reserve(ub_trace *trace, uint64_t tokens, ub_error *error)
     if (tokens > INT_MAX)
         return ub_bad_input(error, "it has over %d tokens; replay a part of it", INT_MAX);
     uint64_t size_bytes = tokens * trace->layers * trace->topk * sizeof *trace->ids;
-    uint64_t memory_bytes = (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE);
-    int32_t *ids = size_bytes < memory_bytes ? realloc(trace->ids, size_bytes) : NULL;
+    int32_t *ids =
+        (double)size_bytes < ub_available_bytes() ? realloc(trace->ids, size_bytes) : NULL;
     if (!ids)
         return ub_bad_input(error,
                             "its ids need %.1f GiB of memory, more than there is; replay a part "

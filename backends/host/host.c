@@ -51,7 +51,7 @@ bool ub_host_run(const ub_host_options *options, const ub_group *group, ub_progr
         .window_stride = (group->plan.window_bytes + PAGE_BYTES - 1) / PAGE_BYTES * PAGE_BYTES,
         .origin_ns = ub_now_ns(),
     };
-    ub_pool ranks = {"rank", shape->ranks, shape->ranks, be_rank, NULL, &run};
+    ub_pool ranks = {"rank", shape->ranks, shape->ranks, be_rank, NULL, &run, 0};
     /* The memory has no name: no other process can open it, and it goes with the last rank. */
     bool ok = ub_map(&run.windows, (uint64_t)shape->ranks, run.window_stride, UB_SHARED,
                      "the windows", error) &&

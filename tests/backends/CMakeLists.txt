@@ -1,10 +1,16 @@
-set(suite conformance.c scenario.c)
-ubep_test(conformance_host SOURCES ${suite} subject_host.c LIBRARIES ub_exercise)
-ubep_test(conformance_wide SOURCES ${suite} subject_wide.c ../../backends/sim/fiber.c
-  LIBRARIES ub_exercise)
-if(TARGET ub_sim)
-  ubep_test(conformance_sim SOURCES ${suite} subject_sim.c LIBRARIES ub_exercise ub_sim)
-endif()
+# ubep_subject(NAME LIBRARIES ...): the conformance suite, and its soak, for one back end.
+function(ubep_subject name)
+  add_library(subject_${name} STATIC scenario.c subject_${name}.c)
+  target_link_libraries(subject_${name} PUBLIC ub_exercise ${ARGN})
+  ubep_test(conformance_${name} SOURCES conformance.c LIBRARIES subject_${name})
+  add_executable(soak_${name} soak.c)
+  target_link_libraries(soak_${name} PRIVATE subject_${name})
+endfunction()
 
+ubep_subject(host)
+ubep_subject(wide ub_fiber)
+if(TARGET ub_sim)
+  ubep_subject(sim ub_sim)
+endif()
 ubep_vector_variant(width64 64)
 ubep_test(vector SOURCES test_vector.c LIBRARIES ub_vector_width64 ubep_library)

@@ -1,26 +1,9 @@
 /* One suite for every back end. */
-#include <stdlib.h>
-
 #include "tests/backends/scenario.h"
 #include "tests/backends/subject.h"
 #include "tests/testing.h"
 
-enum { SYNCS = 5, SCHEDULES = 3, SPLITS = 3, LAYOUTS = 3, COMBINES = 2, TRIES = 12 };
-enum { COMBINATIONS = SYNCS * SCHEDULES * SPLITS * LAYOUTS * COMBINES };
-
-static ub_switches combination(int number)
-{
-    static const int splits[SPLITS] = {0, 2, UB_COUNT_LANES_AUTO};
-    int layout = number / (SYNCS * SCHEDULES * SPLITS) % LAYOUTS;
-    return (ub_switches){
-        .sync = number % SYNCS,
-        .schedule = number / SYNCS % SCHEDULES,
-        .count_lanes = splits[number / (SYNCS * SCHEDULES) % SPLITS],
-        .dedup = layout > 0,
-        .layout = layout == 2 ? UB_LAYOUT_RANK : UB_LAYOUT_EXPERT,
-        .combine = number / (SYNCS * SCHEDULES * SPLITS * LAYOUTS),
-    };
-}
+enum { TRIES = 12 };
 
 /* Draws until the back end's variant and the lanes allow the switches. */
 static scenario *draw(int *seed, ub_switches switches, ub_shape fixed)
@@ -51,8 +34,7 @@ static void run_or_fail(scenario *drawn, int pace)
 static void every_combination_of_switches_delivers(void **state)
 {
     (void)state;
-    const char *wanted = getenv("UBEP_TEST_REPEATS");
-    int repeats = wanted ? (int)strtol(wanted, NULL, 10) : 2, seed = 0, runs = 0;
+    int repeats = 3, seed = 0, runs = 0;
     for (int number = 0; number < repeats * COMBINATIONS; number++) {
         scenario *drawn = draw(&seed, combination(number % COMBINATIONS), (ub_shape){0});
         if (!drawn)

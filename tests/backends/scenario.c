@@ -49,6 +49,20 @@ static void draw_round(uint64_t *dice, const ub_plan *plan, scenario_round *roun
         roll(dice, 2) ? 0 : 1 + roll(dice, sizeof awkward_words / sizeof *awkward_words);
 }
 
+ub_switches combination(int number)
+{
+    static const int splits[SPLITS] = {0, 2, UB_COUNT_LANES_AUTO};
+    int layout = number / (SYNCS * SCHEDULES * SPLITS) % LAYOUTS;
+    return (ub_switches){
+        .sync = number % SYNCS,
+        .schedule = number / SYNCS % SCHEDULES,
+        .count_lanes = splits[number / (SYNCS * SCHEDULES) % SPLITS],
+        .dedup = layout > 0,
+        .layout = layout == 2 ? UB_LAYOUT_RANK : UB_LAYOUT_EXPERT,
+        .combine = number / (SYNCS * SCHEDULES * SPLITS * LAYOUTS),
+    };
+}
+
 static int either(int fixed, int drawn)
 {
     return fixed ? fixed : drawn;

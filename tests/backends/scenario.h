@@ -24,6 +24,12 @@ typedef struct {
     ub_mapping memory;
 } scenario;
 
+enum { SYNCS = 5, SCHEDULES = 3, SPLITS = 3, LAYOUTS = 3, COMBINES = 2 };
+enum { COMBINATIONS = SYNCS * SCHEDULES * SPLITS * LAYOUTS * COMBINES };
+
+/* Every setting of the switches has a number, whether it is allowed or not. */
+ub_switches combination(int number);
+
 /* Fields of `fixed` that are not zero replace those drawn. NULL if the switches are refused. */
 scenario *scenario_draw(int seed, ub_switches switches, ub_shape fixed);
 void scenario_free(scenario *drawn);

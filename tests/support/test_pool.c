@@ -5,7 +5,8 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "support/child.h"
+#include "support/memory.h"
+#include "support/pool.h"
 #include "tests/testing.h"
 
 enum { LIMIT_S = 30 };
@@ -20,13 +21,15 @@ static bool store_seven(void *context, ub_error *error)
 static void only_shared_memory_comes_back(void **state)
 {
     (void)state;
-    int own = 0, *shared = ub_shared_alloc(sizeof *shared);
+    ub_mapping memory;
     ub_error error;
+    assert_true(ub_map(&memory, 1, sizeof(int), UB_SHARED, "a number", &error));
+    int own = 0, *shared = (int *)memory.base;
     assert_true(ub_run_in_child("work", store_seven, &own, LIMIT_S, &error));
     assert_true(ub_run_in_child("work", store_seven, shared, LIMIT_S, &error));
     assert_int_equal(own, 0);
     assert_int_equal(*shared, 7);
-    ub_shared_free(shared, sizeof *shared);
+    ub_unmap(&memory);
 }
 
 typedef enum { REFUSE, CRASH, EXIT, HANG } ending;

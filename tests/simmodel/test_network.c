@@ -4,7 +4,8 @@
 #include <sys/stat.h>
 
 #include "simmodel/network.h"
-#include "support/child.h"
+#include "support/memory.h"
+#include "support/pool.h"
 #include "tests/simmodel/fixtures.h"
 #include "tests/simmodel/random.h"
 
@@ -88,7 +89,9 @@ static bool run_silently(void *context, ub_error *error)
 static timing simulate(const ub_fabric *fabric, ub_network_model model, const transfer *transfers,
                        int count, int64_t look_every_ps)
 {
-    timing *shared = ub_shared_alloc(sizeof *shared);
+    ub_mapping memory;
+    assert_true(ub_map(&memory, 1, sizeof(timing), UB_SHARED, "the times", &(ub_error){0}));
+    timing *shared = (timing *)memory.base;
     assert_non_null(shared);
     memset(shared, -1, sizeof *shared);
     experiment run = {fabric, model, transfers, count, look_every_ps, shared};
@@ -96,7 +99,7 @@ static timing simulate(const ub_fabric *fabric, ub_network_model model, const tr
     assert_succeeds(ub_run_in_child("the network", run_silently, &run, CHILD_LIMIT_S, &error),
                     error);
     timing result = *shared;
-    ub_shared_free(shared, sizeof *shared);
+    ub_unmap(&memory);
     return result;
 }
 

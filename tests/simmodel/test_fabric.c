@@ -3,7 +3,7 @@
 
 #include "simmodel/platform.h"
 #include "simmodel/routes.h"
-#include "support/child.h"
+#include "support/pool.h"
 #include "tests/simmodel/fixtures.h"
 
 enum { TOY_RANKS = 16, CHILD_LIMIT_S = 120 };

@@ -1,0 +1,32 @@
+/* Runs so many seeded scenarios of the conformance suite, with no test library: for long runs, and
+ * for cross builds. */
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "tests/backends/scenario.h"
+#include "tests/dice.h"
+
+int main(int argc, char **argv)
+{
+    int runs = argc == 2 ? (int)strtol(argv[1], NULL, 10) : 0;
+    if (runs < 1) {
+        fprintf(stderr, "usage: %s RUNS\n", argv[0]);
+        return UB_BAD_INPUT;
+    }
+    ub_error error;
+    uint64_t dice = 1;
+    for (int seed = 0, done = 0; done < runs; seed++) {
+        scenario *drawn =
+            scenario_draw(seed, combination(roll(&dice, COMBINATIONS)), (ub_shape){0});
+        if (!drawn)
+            continue;
+        if (!scenario_run(drawn, 0, &error)) {
+            fprintf(stderr, "%s\n", error.text);
+            return UB_FAILED;
+        }
+        scenario_free(drawn);
+        done++;
+    }
+    printf("%d scenarios of %d rounds, all verified\n", runs, ROUNDS);
+    return UB_OK;
+}
