@@ -68,7 +68,7 @@ static bool take_operand(const char *command, const char **operand, const char *
                          ub_error *error)
 {
     if (*operand)
-        return ub_bad_input(error, "%s takes one file, but got both '%s' and '%s'", command,
+        return ub_bad_input(error, "%s takes one name or file, but got both '%s' and '%s'", command,
                             *operand, text);
     *operand = text;
     return true;

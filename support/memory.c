@@ -25,7 +25,7 @@ bool ub_map(ub_mapping *mapping, uint64_t count, uint64_t bytes_each, ub_sharing
                             "cannot reserve %.3g GiB of address space for %s (%s); use fewer ranks "
                             "or tokens, or raise the limit on virtual memory",
                             (double)count * (double)bytes_each / (1 << 30), what, strerror(errno));
-    madvise(base, bytes, MADV_NOHUGEPAGE); /* huge pages would back what is never touched */
+    madvise(base, bytes, sharing == UB_DENSE ? MADV_HUGEPAGE : MADV_NOHUGEPAGE);
     *mapping = (ub_mapping){base, bytes};
     return true;
 }

@@ -12,7 +12,11 @@ typedef struct {
     uint64_t bytes;
 } ub_mapping;
 
-typedef enum { UB_PRIVATE, UB_SHARED /* with the children forked later */ } ub_sharing;
+typedef enum {
+    UB_PRIVATE,
+    UB_SHARED, /* with the children forked later */
+    UB_DENSE,  /* private, and touched all over: huge pages are worth their waste */
+} ub_sharing;
 
 /* `what` names the memory in the error. */
 bool ub_map(ub_mapping *mapping, uint64_t count, uint64_t bytes_each, ub_sharing sharing,

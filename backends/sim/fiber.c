@@ -33,6 +33,8 @@ __asm__(".pushsection .text\n"
 
 void ub_fiber_start(void);
 
+const size_t ub_fiber_overhead_bytes = 0;
+
 void ub_fiber_make(ub_fiber *fiber, char *stack, size_t stack_bytes, void (*entry)(void *),
                    void *argument)
 {
@@ -52,6 +54,8 @@ typedef struct {
     void (*entry)(void *);
     void *argument;
 } beginning;
+
+const size_t ub_fiber_overhead_bytes = 56 << 10;
 
 /* makecontext passes only integers, so a new fiber finds its arguments here. */
 static _Thread_local const void *resumed;

@@ -10,6 +10,9 @@ typedef struct {
     void *saved;
 } ub_fiber;
 
+/* What to add to every stack for the switch itself, and for a sanitizer. */
+extern const size_t ub_fiber_overhead_bytes;
+
 /* `entry` must not return; it ends by switching away for good. */
 void ub_fiber_make(ub_fiber *fiber, char *stack, size_t stack_bytes, void (*entry)(void *),
                    void *argument);

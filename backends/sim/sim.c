@@ -4,13 +4,10 @@
 
 #include "backends/sim/world.h"
 
-/* Stacks are a little over a whole number of pages, so that their busy tops spread over the cache,
- * and each one's canary shares a page with its neighbour's top. */
-enum {
-    LANE_STACK_BYTES = (32 << 10) + 320,
-    PROGRAM_STACK_BYTES = (256 << 10) + 320,
-    PAGE_BYTES = 4096,
-};
+/* A lane uses about 2 KiB; the rest is for malloc and the dynamic linker. Stacks are a little over a
+ * whole number of pages, so that their busy tops spread over the cache. */
+#define LANE_STACK_BYTES ((8 << 10) + 320 + ub_fiber_overhead_bytes)
+#define PROGRAM_STACK_BYTES ((256 << 10) + 320 + ub_fiber_overhead_bytes)
 
 enum { RANKS, LANES, WATCHES, WINDOWS, SCRATCH, TABLES, LANE_STACKS, PROGRAM_STACKS, MAPPINGS };
 
@@ -50,7 +47,7 @@ double ub_sim_memory_bytes(const ub_system *system, const ub_plan *plan)
     if (system->costs.in_flight == UB_UNLIMITED || in_flight > rows)
         in_flight = rows;
     double transfer_bytes = 2.0 * sizeof(sim_transfer); /* ours, and the network's */
-    return lanes * (1.5 * PAGE_BYTES + (double)plan->scratch.bytes + sizeof(struct ub_lane)) +
+    return lanes * ((double)(LANE_STACK_BYTES + plan->scratch.bytes + sizeof(struct ub_lane))) +
            in_flight * (transfer_bytes + plan->combine.wire.bytes) + ranks * ranks * transfer_bytes;
 }
 
@@ -117,16 +114,22 @@ static void *part(const sim_run *run, int mapping, uint64_t index, uint64_t coun
 static bool map_memory(sim_run *run, const ub_plan *plan, ub_error *error)
 {
     uint64_t ranks = (uint64_t)plan->shape.ranks, lanes = ranks * (uint64_t)plan->shape.lanes;
+    /* The lanes take turns far faster than small pages could be looked up. */
     const struct {
         uint64_t count, bytes_each;
+        ub_sharing use;
     } sizes[MAPPINGS] = {
-        [RANKS] = {ranks, sizeof(sim_rank)},       [LANES] = {lanes, sizeof(struct ub_lane)},
-        [WATCHES] = {lanes, sizeof(sim_watch)},    [WINDOWS] = {ranks, plan->window_bytes},
-        [SCRATCH] = {lanes, plan->scratch.bytes},  [TABLES] = {ranks, plan->table_bytes},
-        [LANE_STACKS] = {lanes, LANE_STACK_BYTES}, [PROGRAM_STACKS] = {ranks, PROGRAM_STACK_BYTES},
+        [RANKS] = {ranks, sizeof(sim_rank), UB_DENSE},
+        [LANES] = {lanes, sizeof(struct ub_lane), UB_DENSE},
+        [WATCHES] = {lanes, sizeof(sim_watch), UB_DENSE},
+        [WINDOWS] = {ranks, plan->window_bytes, UB_PRIVATE},
+        [SCRATCH] = {lanes, plan->scratch.bytes, UB_DENSE},
+        [TABLES] = {ranks, plan->table_bytes, UB_DENSE},
+        [LANE_STACKS] = {lanes, LANE_STACK_BYTES, UB_DENSE},
+        [PROGRAM_STACKS] = {ranks, PROGRAM_STACK_BYTES, UB_PRIVATE},
     };
     for (int i = 0; i < MAPPINGS; i++)
-        if (!ub_map(run->memory + i, sizes[i].count, sizes[i].bytes_each, UB_PRIVATE,
+        if (!ub_map(run->memory + i, sizes[i].count, sizes[i].bytes_each, sizes[i].use,
                     "the simulated ranks", error))
             return false;
     run->world.ranks = (sim_rank *)run->memory[RANKS].base;

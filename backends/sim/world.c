@@ -104,6 +104,23 @@ static void land(sim_world *world, uint32_t ticket)
     world->first_free = ticket + 1;
 }
 
+/* A lane's stack has left the cache by the time its turn comes round. Fetch the next lane's, and
+ * where to find those of the lanes that may follow it. */
+static void prefetch_lanes(const sim_world *world)
+{
+    enum { FOLLOWERS = 4, STACK_LINES = 12 };
+    for (size_t i = 0; i <= FOLLOWERS && i < world->events.count; i++) {
+        uint32_t subject = world->events.events[i].subject;
+        if (subject % KINDS != LANE)
+            continue;
+        const struct ub_lane *lane = world->lanes + subject / KINDS;
+        __builtin_prefetch(lane);
+        __builtin_prefetch(&lane->phase);
+        for (size_t line = 0; i == 0 && line < STACK_LINES; line++)
+            __builtin_prefetch((const char *)lane->task.fiber.saved + line * UB_LINE_BYTES);
+    }
+}
+
 void sim_run_events(sim_world *world)
 {
     ub_event_queue *events = &world->events;
@@ -120,6 +137,7 @@ void sim_run_events(sim_world *world)
         ub_event event = ub_event_pop(events);
         uint32_t number = event.subject / KINDS, kind = event.subject % KINDS;
         world->now_ps = event.time_ps;
+        prefetch_lanes(world);
         if (kind == LANDING)
             land(world, number);
         else

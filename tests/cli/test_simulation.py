@@ -107,7 +107,9 @@ def test_port_is_within_five_percent_of_flow(ranks, tokens, routing):
 
 def test_each_mechanism_helps_where_the_paper_says_it_does():
     def dispatch_us(switches):
-        return times(replay(f"--ranks 64 --tokens 64 --dtype int8 --protocol ubep {switches}"))[0]
+        # The mix of distances matters only where lanes wait on latency rather than on their link.
+        shape = "--ranks 64 --tokens 64 --dtype int8 --set in_flight=1"
+        return times(replay(f"{shape} --protocol ubep {switches}"))[0]
 
     assert dispatch_us("") < dispatch_us("--sync barrier")
     assert dispatch_us("") < dispatch_us("--schedule balanced") < dispatch_us("--schedule expert")

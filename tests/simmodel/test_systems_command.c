@@ -51,7 +51,7 @@ static void each_form_prints_its_view(void **state)
     static const char *const cases[][2] = {
         {"", "576  uncalibrated, extrapolated"},
         {"--json", "{\"ranks\": 8, \"name\": \"h100x8\""},
-        {"--help", "Usage: ubep systems"},
+        {"--help", "usage: ubep systems"},
         {"cm384 --set lanes=24", "24  assumed    --set\n"},
         {"--set=lanes=24 --json -- cm384", "\"lanes\": {\"value\": 24,"},
         {"nvl72 --xml --ranks 2", "<host id=\"rank1\" speed=\"2500Tf\"/>\n    <router"},
@@ -65,7 +65,7 @@ static void bad_arguments_name_their_cause(void **state)
     static const char *const cases[][2] = {{"cm384 --yaml", "unknown option '--yaml'"},
                                            {"-qz cm384", "unknown option '-qz'"},
                                            {"cm384 --set", "--set needs a value"},
-                                           {"cm384 nvl72", "give one system"},
+                                           {"cm384 nvl72", "both 'cm384' and 'nvl72'"},
                                            {"cm384 --json --xml", "not both"},
                                            {"cm384 --ranks 8", "--ranks goes with --xml"},
                                            {"cm384 --xml --ranks 8x", "not '8x'"},
