@@ -92,6 +92,13 @@ def test_the_same_seed_gives_the_same_bytes_with_any_number_of_jobs(output, tmp_
     assert outputs("--seed 8")[2] != first[2]
 
 
+@pytest.mark.parametrize("sync", SYNCS)
+def test_rows_arrive_whole_when_flags_can_overtake_them(sync):
+    # Under fair sharing a small message lands before a large one that started earlier.
+    words = f"--ranks 6 --tokens 16 --protocol ubep --sync {sync} --network flow --payload full"
+    assert replay(f"{words} --set in_flight=unlimited")["network"] == "flow"
+
+
 def test_flow_repeats_too():
     words = "--ranks 4 --tokens 8 --steps 2 --network flow"
     assert replay(words) == replay(f"{words} --jobs 2")
