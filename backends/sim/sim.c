@@ -4,8 +4,8 @@
 
 #include "backends/sim/world.h"
 
-/* A lane uses about 2 KiB; the rest is for malloc and the dynamic linker. Stacks are a little over a
- * whole number of pages, so that their busy tops spread over the cache. */
+/* A lane uses about 2 KiB; the rest is for malloc and the dynamic linker. Stacks are a little over
+ * a whole number of pages, so that their busy tops spread over the cache. */
 #define LANE_STACK_BYTES ((8 << 10) + 320 + ub_fiber_overhead_bytes)
 #define PROGRAM_STACK_BYTES ((256 << 10) + 320 + ub_fiber_overhead_bytes)
 
