@@ -2,12 +2,24 @@
 
 #include <stdint.h>
 #include <string.h>
+#ifdef __SANITIZE_ADDRESS__
+#include <sanitizer/asan_interface.h>
+#endif
 
 static const char canary[16] = "end of the stack";
 
 bool ub_fiber_stack_is_intact(const char *stack)
 {
     return memcmp(stack, canary, sizeof canary) == 0;
+}
+
+void ub_fiber_retire_stacks(char *stacks, size_t bytes)
+{
+    (void)stacks, (void)bytes;
+#ifdef __SANITIZE_ADDRESS__ /* or their frames' red zones would haunt whatever is mapped there     \
+                               next */
+    __asan_unpoison_memory_region(stacks, bytes);
+#endif
 }
 
 #if defined(__x86_64__) && !defined(__SANITIZE_ADDRESS__)

@@ -22,4 +22,7 @@ void ub_fiber_switch(ub_fiber *from, ub_fiber *to);
  * allows fewer mappings than a superpod has lanes. */
 bool ub_fiber_stack_is_intact(const char *stack);
 
+/* Call before unmapping stacks whose fibers never returned. */
+void ub_fiber_retire_stacks(char *stacks, size_t bytes);
+
 #endif

@@ -232,6 +232,8 @@ bool ub_sim_run(const ub_sim_options *options, const ub_group *group, ub_program
 
     for (int index = 0; world->ranks && index < world->rank_count; index++)
         ub_member_close(&world->ranks[index].member);
+    for (int i = LANE_STACKS; i <= PROGRAM_STACKS; i++)
+        ub_fiber_retire_stacks(run.memory[i].base, run.memory[i].bytes);
     for (int i = 0; i < MAPPINGS; i++)
         ub_unmap(run.memory + i);
     ub_event_queue_free(&world->events);

@@ -354,6 +354,7 @@ bool subject_run(int variant, bool will_hang, const ub_group *group, ub_program 
         ub_member_close(&world.ranks[rank].member);
     ub_unmap(&world.windows);
     ub_unmap(&scratch);
+    ub_fiber_retire_stacks(stacks.base, stacks.bytes);
     ub_unmap(&stacks);
     free(shared);
     free(world.ranks);
