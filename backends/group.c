@@ -3,14 +3,15 @@
 static const char *const step_names[UB_STEPS] = {"dispatch send", "dispatch receive",
                                                  "combine send", "combine receive"};
 
-bool ub_member_open(ub_member *member, const ub_group *group, int index, const ub_member_ops *ops,
-                    ub_error *error)
+bool ub_member_open(ub_member *member, const ub_group *group, int index, char *window,
+                    const ub_member_ops *ops, ub_error *error)
 {
     const ub_shape *shape = &group->plan.shape;
     size_t ranks = (size_t)shape->ranks, slots = ranks * (size_t)shape->slots_per_rank;
     size_t entries = 3 * ranks + 1 + (size_t)shape->experts + 1 + slots;
     size_t states_bytes = (size_t)shape->lanes * sizeof(ub_lane_state);
-    *member = (ub_member){.rank = {.plan = group->plan, .index = index}, .ops = ops};
+    *member =
+        (ub_member){.rank = {.plan = group->plan, .index = index}, .ops = ops, .window = window};
     if (!ub_map(&member->tables, 1, states_bytes + entries * sizeof(int32_t), UB_PRIVATE,
                 "a rank's tables", error) ||
         !ub_map(&member->ledgers, UB_BUFFERS, group->plan.ledger.bytes, UB_PRIVATE,
@@ -76,8 +77,9 @@ static bool report_fault(ub_member *member, ub_error *error)
     case UB_FAULT_ORDER:
         return ub_bad_input(error, "rank %d: %s is out of order: %s", rank->index,
                             step_names[first],
-                            first == UB_DISPATCH_SEND ? "two rounds are in flight already"
-                                                      : "no round has passed the step before it");
+                            second                      ? "an earlier send has yet to be received"
+                            : first == UB_DISPATCH_SEND ? "two rounds are in flight already"
+                                                        : "no round has passed the step before it");
     case UB_FAULT_BARRIER:
         return ub_failed(error, "rank %d gave up waiting for its own lanes", rank->index);
     case UB_FAULT_TIMEOUT:
@@ -104,6 +106,13 @@ bool ub_member_call(ub_member *member, const ub_call *call, ub_timing *timing, u
     ub_timing unwanted;
     member->ops->launch(member, call, timing ? timing : &unwanted);
     return report_fault(member, error);
+}
+
+void *ub_member_results(const ub_member *member)
+{
+    const ub_plan *plan = &member->rank.plan;
+    uint64_t buffer = member->rank.states->epochs[UB_COMBINE_SEND] % UB_BUFFERS;
+    return member->window + buffer * plan->buffer.bytes + plan->buffer.offers.at;
 }
 
 bool ub_member_meet(ub_member *member, ub_error *error)

@@ -29,6 +29,7 @@ typedef struct {
 struct ub_member {
     ub_rank rank;
     const ub_member_ops *ops;
+    char *window;
     bool placed, broken;
     ub_mapping tables, ledgers;
 };
@@ -42,14 +43,16 @@ typedef bool ub_program(ub_member *member, void *context, ub_error *error);
 bool ub_member_place(ub_member *member, const int32_t *slot_expert, ub_error *error);
 /* `timing` may be NULL. */
 bool ub_member_call(ub_member *member, const ub_call *call, ub_timing *timing, ub_error *error);
+/* With shape.result_rows: where to write the results for the next combine send. */
+void *ub_member_results(const ub_member *member);
 /* Waits for all ranks, outside the protocol, to give them a common start. */
 bool ub_member_meet(ub_member *member, ub_error *error);
 /* Lets time pass, so that ranks enter a call at different times. */
 void ub_member_pause(ub_member *member, int64_t ns);
 
 /* For back ends. A member that failed to open may be closed. */
-bool ub_member_open(ub_member *member, const ub_group *group, int index, const ub_member_ops *ops,
-                    ub_error *error);
+bool ub_member_open(ub_member *member, const ub_group *group, int index, char *window,
+                    const ub_member_ops *ops, ub_error *error);
 void ub_member_close(ub_member *member);
 
 #endif

@@ -47,7 +47,7 @@ typedef struct {
     ub_tokens tokens;     /* dispatch send */
     ub_arrivals arrivals; /* dispatch receive */
     /* Combine send: a bf16 row for each row that arrived. In the `rank` layout it is already the
-     * weighted sum over the row's slots. */
+     * weighted sum over the row's slots. Not read if the results are in the window. */
     const void *results;
     void *sums; /* combine receive: bf16 [tokens][hidden] */
 } ub_call;
@@ -56,7 +56,7 @@ typedef enum {
     UB_FAULT_NONE,
     UB_FAULT_BAD_ID,   /* token, id. The pick is skipped and the round goes on */
     UB_FAULT_TOKENS,   /* tokens. Nothing was done */
-    UB_FAULT_ORDER,    /* step. Nothing was done */
+    UB_FAULT_ORDER,    /* step, 1 if for an earlier send. Nothing was done */
     UB_FAULT_BARRIER,  /* from here on, the rank cannot continue */
     UB_FAULT_TIMEOUT,  /* peer, step */
     UB_FAULT_CAPACITY, /* rows, capacity */

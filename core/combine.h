@@ -1,7 +1,6 @@
 /* Combine: the experts' results go back to their tokens, and are summed by weight.
  *
- * One row returns for each row that was dispatched. Both ends know which from their ledgers, so
- * there is nothing to count.
+ * Both ends know from their ledgers which rows return, so there is nothing to count.
  */
 #ifndef UB_CORE_COMBINE_H
 #define UB_CORE_COMBINE_H
@@ -28,11 +27,28 @@ UB_LANE const void *ub_result_of(const ub_round *round, const char *results, con
     return ub_plain_row(round, 0);
 }
 
+/* Results that the experts wrote into the window need only be pointed at. Flags carry their rows.
+ */
+UB_LANE void ub_point_at_results(ub_round *round, int source, const ub_pick *label)
+{
+    const ub_plan *plan = round->plan;
+    int results = plan->sums_first ? 1 : plan->picks_per_row;
+    for (int i = 0; i < results && label[i].slot != UB_NO_SLOT; i++) {
+        ub_place place =
+            ub_place_of(round, &plan->combine, source, plan->buffer.returns, label[i].cell);
+        ub_queue_signal(round, &place, label[i].index, 0);
+    }
+}
+
 UB_LANE void ub_return_row(ub_round *round, const char *results, const ub_walk *row)
 {
     const ub_plan *plan = round->plan;
     uint32_t cell = ub_row_cell(round, row->source, row->position);
     const ub_pick *label = ub_kept_label(round, cell);
+    if (plan->shape.result_rows) {
+        ub_point_at_results(round, row->source, label);
+        return;
+    }
     const void *result = ub_result_of(round, results, label);
     ub_place place =
         ub_place_of(round, &plan->combine, row->source, plan->buffer.returns, label[0].cell);
@@ -43,7 +59,7 @@ UB_LANE void ub_return_row(ub_round *round, const char *results, const ub_walk *
     lane_put(round->lane, round->rank->index, ub_cell_at(round, plan->buffer.offers, cell),
              &plan->combine, result, NULL);
     if (plan->switches.sync == UB_SYNC_FLAG)
-        ub_queue_signal(round, &place, 0);
+        ub_queue_signal(round, &place, cell, 0);
 }
 
 /* Opens this round's dispatch cells to a share of the peers again (core/round.h). */
@@ -68,32 +84,43 @@ UB_LANE void ub_free_buffer(const ub_round *round, ub_span places)
         lane_store(round->lane, peers[i], ub_news_at(round, round->rank->index), round->epoch + 1);
 }
 
-UB_LANE bool ub_combine_send(ub_round *round, const void *results)
+/* Each lane takes an equal share of each hop class. Only `hierarchical` has more than one. */
+UB_LANE void ub_return_rows(ub_round *round, const char *results)
 {
-    ub_lane *lane = round->lane;
-    const ub_plan *plan = round->plan;
     const ub_peer_order *order = &round->rank->order;
-    lane_phase(lane, UB_PHASE_SEND);
-
-    /* Equal shares of each hop class. Only `hierarchical` has more than one. */
     for (int hop_class = 0, dealt = 0; hop_class < order->classes; hop_class++) {
         int first = order->class_first[hop_class];
         int rows =
             ub_rows_from(round, order->peers + first, order->class_first[hop_class + 1] - first);
-        ub_span mine = ub_deal(rows, dealt, plan->shape.lanes, lane_index(lane));
+        ub_span mine = ub_deal(rows, dealt, round->plan->shape.lanes, lane_index(round->lane));
         dealt += rows;
         for (ub_walk row = ub_walk_over(order->peers + first, mine); ub_walk_on(round, &row);)
-            ub_return_row(round, (const char *)results, &row);
+            ub_return_row(round, results, &row);
     }
     ub_flush_signals(round);
+}
 
+UB_LANE bool ub_combine_send(ub_round *round, const void *results)
+{
+    ub_lane *lane = round->lane;
+    const ub_plan *plan = round->plan;
+    bool stops = plan->switches.sync == UB_SYNC_BARRIER;
     ub_span places = ub_share(plan->shape.ranks, plan->shape.lanes, lane_index(lane));
-    if (plan->switches.sync == UB_SYNC_BARRIER) {
-        if (!ub_barrier(round))
+    lane_phase(lane, UB_PHASE_SEND);
+
+    if (stops && plan->shape.result_rows) {
+        lane_release(lane); /* the results are all in place already */
+    } else {
+        ub_return_rows(round, (const char *)results);
+        if (stops && !ub_barrier(round))
             return false;
-        uint64_t at = ub_word_at(round->buffer_at + plan->buffer.returned, round->rank->index);
-        for (int place = places.first; place < places.first + places.count; place++)
-            lane_store(lane, order->peers[place], at, ub_stamped(round, 0));
+    }
+    /* One flag for each peer. It carries the output row of the peer's first row. */
+    uint64_t at = ub_word_at(round->buffer_at + plan->buffer.returned, round->rank->index);
+    for (int place = places.first; stops && place < places.first + places.count; place++) {
+        int peer = round->rank->order.peers[place];
+        uint32_t first_row = ub_kept_label(round, ub_row_cell(round, peer, 0))->index;
+        lane_store(lane, peer, at, ub_stamped(round, first_row));
     }
     ub_free_buffer(round, places);
     return true;
@@ -104,10 +131,34 @@ UB_LANE bool ub_await_all_returns(const ub_round *round)
 {
     const ub_plan *plan = round->plan;
     ub_span peers = ub_share(plan->shape.ranks, plan->shape.lanes, lane_index(round->lane));
-    for (int peer = peers.first; peer < peers.first + peers.count; peer++)
-        if (!ub_await_word(round, peer, ub_word_at(round->buffer_at + plan->buffer.returned, peer)))
+    uint64_t at = round->buffer_at + plan->buffer.returned;
+    for (int peer = peers.first; peer < peers.first + peers.count; peer++) {
+        uint32_t first_row;
+        if (!ub_await_word(round, peer, ub_word_at(at, peer), &first_row))
             return false;
+        if (lane_thread(round->lane) == 0)
+            UB_LEDGER(round, uint32_t, first_result)[peer] = first_row;
+    }
     return ub_barrier(round);
+}
+
+/* Waits until a result may be pulled, and finds it among its rank's offers. */
+UB_LANE bool ub_await_offer(const ub_round *round, const ub_place *place, ub_sent sent,
+                            ub_term *term)
+{
+    const ub_plan *plan = round->plan;
+    uint32_t cell;
+    if (plan->switches.sync == UB_SYNC_FLAG) {
+        if (!ub_await_flag(round, place, &cell))
+            return false;
+    } else if (plan->shape.result_rows) {
+        cell = UB_LEDGER(round, uint32_t, first_result)[sent.peer] + sent.position;
+    } else {
+        cell = ub_row_cell(round, round->rank->index, sent.position);
+    }
+    term->peer = sent.peer;
+    term->at = ub_cell_at(round, plan->buffer.offers, cell);
+    return true;
 }
 
 /* Waits for a token's results, and sums them in the order of its picks. */
@@ -123,14 +174,10 @@ UB_LANE bool ub_sum_token(const ub_round *round, int token, void *sum)
         ub_place place =
             ub_place_of(round, &plan->combine, sent.peer, plan->buffer.returns, (uint32_t)pick);
         char *plain = ub_rows_are_plain(plan) ? NULL : ub_plain_row(round, count);
-        if (!ub_await_row(round, &place, plain))
-            return false;
         ub_term term = {plain, place.at, round->rank->index, sent.weight};
-        if (plan->switches.combine == UB_COMBINE_PULL) {
-            term.peer = sent.peer;
-            term.at = ub_cell_at(round, plan->buffer.offers,
-                                 ub_row_cell(round, round->rank->index, sent.position));
-        }
+        if (!(plan->switches.combine == UB_COMBINE_PULL ? ub_await_offer(round, &place, sent, &term)
+                                                        : ub_await_row(round, &place, plain)))
+            return false;
         if (lane_thread(round->lane) == 0)
             terms[count] = term;
         count++;

@@ -123,7 +123,7 @@ UB_LANE bool ub_receive_row(const ub_round *round, const ub_arrivals *arrivals,
     bool by_rank = plan->switches.layout == UB_LAYOUT_RANK;
     uint32_t cell = ub_row_cell(round, row->source, row->position);
     ub_place place = ub_place_of(round, format, row->source, plan->buffer.rows, cell);
-    char *plain = ub_plain_row(round, 0);
+    char *plain = ub_rows_are_plain(plan) ? NULL : ub_plain_row(round, 0);
     if (!ub_await_row(round, &place, plain))
         return false;
 
@@ -138,6 +138,10 @@ UB_LANE bool ub_receive_row(const ub_round *round, const ub_arrivals *arrivals,
     lane_sync(round->lane);
 
     int copies = by_rank ? 1 : plan->picks_per_row;
+    if (!plain && copies > 1 && kept[1].slot != UB_NO_SLOT) { /* read it once for all its slots */
+        plain = ub_plain_row(round, 0);
+        lane_get(round->lane, plain, place.at, format->body);
+    }
     for (int i = 0; i < copies && kept[i].slot != UB_NO_SLOT; i++) {
         ub_origin origin = {row->source, (int32_t)(kept[i].cell / (uint32_t)plan->shape.topk)};
         if (lane_thread(round->lane) == 0)
@@ -166,8 +170,10 @@ UB_LANE bool ub_dispatch_receive(ub_round *round, const ub_arrivals *arrivals)
             arrivals->source_rows[source] = UB_LEDGER(round, uint32_t, source_rows)[source];
     int arrived = ub_rows_from(round, NULL, plan->shape.ranks);
     uint32_t needed = plan->switches.layout == UB_LAYOUT_RANK ? (uint32_t)arrived : offsets.rows;
-    if (needed > arrivals->capacity)
-        return ub_give_up(round, UB_FAULT_CAPACITY, needed, arrivals->capacity);
+    uint32_t room = arrivals->capacity, result_rows = plan->shape.result_rows;
+    room = result_rows && result_rows < room ? result_rows : room;
+    if (needed > room)
+        return ub_give_up(round, UB_FAULT_CAPACITY, needed, room);
 
     /* All lanes copy equal shares out, each row as soon as it has landed. */
     lane_phase(lane, UB_PHASE_RECEIVE);

@@ -117,7 +117,9 @@ static void lay_out_window(ub_plan *plan)
     plan->buffer.returned = take(end, sizeof(uint64_t) * ranks, MAX_ATOMIC_BYTES);
     plan->buffer.returns = take_cells(plan, picks, pull ? 0 : plan->combine.wire.bytes, signalled);
     plan->buffer.rows = take_cells(plan, rows, plan->dispatch.wire.bytes, signalled);
-    plan->buffer.offers = take_cells(plan, rows, pull ? plan->combine.wire.bytes : 0, false);
+    plan->buffer.offers =
+        shape->result_rows ? take_cells(plan, shape->result_rows, plan->combine.body.bytes, false)
+                           : take_cells(plan, rows, pull ? plan->combine.wire.bytes : 0, false);
     plan->window_bytes = UB_BUFFERS * *end;
 }
 
@@ -129,6 +131,7 @@ static void lay_out_ledger(ub_plan *plan)
     uint64_t per_slot_bytes = sizeof(uint32_t) * ranks * (uint64_t)shape->slots_per_rank;
     plan->ledger.sent = take(end, sizeof(ub_sent) * picks, UB_LINE_BYTES);
     plan->ledger.source_rows = take(end, sizeof(uint32_t) * ranks, UB_LINE_BYTES);
+    plan->ledger.first_result = take(end, sizeof(uint32_t) * ranks, UB_LINE_BYTES);
     plan->ledger.before = take(end, per_slot_bytes, UB_LINE_BYTES);
     plan->ledger.totals = take(end, per_slot_bytes, UB_LINE_BYTES);
     plan->ledger.labels =
@@ -170,8 +173,15 @@ bool ub_plan_make(ub_plan *plan, const ub_shape *shape, ub_switches switches, co
     if (!check_shape(shape, error) || !ub_switches_check(switches, setting, error))
         return false;
 
+    bool can_say_where = switches.sync == UB_SYNC_FLAG || switches.layout == UB_LAYOUT_RANK;
+    if (shape->result_rows && (switches.combine != UB_COMBINE_PULL || !can_say_where))
+        return ub_bad_input(error, "results in the window need combine 'pull', and either sync "
+                                   "'flag' or layout 'rank'");
+
     /* A repeated id travels once, so a token has at most one pick for each slot. */
     int picks_per_peer = shape->topk < shape->slots_per_rank ? shape->topk : shape->slots_per_rank;
+    plan->sums_first =
+        switches.dedup && !(shape->result_rows && switches.layout == UB_LAYOUT_EXPERT);
     plan->picks_per_row = switches.dedup ? picks_per_peer : 1;
     plan->rows_per_peer = (uint32_t)(shape->max_tokens * (switches.dedup ? 1 : picks_per_peer));
     plan->dispatch = make_format(plan, (ub_size){shape->rows.row_bytes, shape->nominal.row_bytes},

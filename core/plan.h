@@ -29,6 +29,9 @@ typedef struct {
     ub_rows nominal;
     /* Stamps repeat after so many uses of a buffer: at least 2, or 0 for the most. */
     uint32_t stamp_period;
+    /* If not 0, the experts write their results straight into the window, which has room for so
+     * many, and combine pulls them from there. */
+    uint32_t result_rows;
 } ub_shape;
 
 /* What a move carries, and what it is charged for. They are equal on hardware. */
@@ -92,6 +95,7 @@ typedef struct {
     ub_switches switches;
     ub_split_model split;
     int picks_per_row;
+    bool sums_first; /* a row's results come back as one weighted sum, not one for each pick */
     uint32_t rows_per_peer; /* the most that one rank sends another in a round */
     ub_format dispatch, combine;
 
@@ -102,7 +106,7 @@ typedef struct {
         uint64_t returned; /* [peer] words, for `barrier`: all its results are there */
         ub_cells rows;     /* [position][source]; position first keeps the used part dense */
         ub_cells returns;  /* [token][k]: a pushed result, or just a pulled one's signal */
-        ub_cells offers;   /* [position][source]: results waiting to be pulled */
+        ub_cells offers;   /* results to be pulled: [position][source], or [output row] in place */
         uint64_t bytes;
     } buffer;
     uint64_t window_bytes;
@@ -113,7 +117,8 @@ typedef struct {
         uint64_t source_rows; /* uint32 [source] */
         uint64_t before; /* uint32 [source][slot]: rows of the same counter's earlier sources */
         uint64_t totals; /* uint32 [counter][slot] */
-        uint64_t labels; /* ub_pick [position][source][picks_per_row] */
+        uint64_t first_result; /* uint32 [peer]: where its results for this rank start, in place */
+        uint64_t labels;       /* ub_pick [position][source][picks_per_row] */
         uint64_t bytes;
     } ledger;
 

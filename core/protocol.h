@@ -18,6 +18,8 @@ UB_LANE bool ub_run_step(ub_lane *lane, const ub_call *call, int step)
     ub_round round = ub_round_begin(lane, step);
     if (!ub_step_is_due(round.state, step))
         return ub_give_up(&round, UB_FAULT_ORDER, step, 0);
+    if (step < call->last_step && round.state->epochs[step + 1] != round.epoch)
+        return ub_give_up(&round, UB_FAULT_ORDER, step, 1); /* it would receive an older round */
     int tokens = call->tokens.tokens;
     if (step == UB_DISPATCH_SEND && (tokens < 0 || tokens > round.plan->shape.max_tokens))
         return ub_give_up(&round, UB_FAULT_TOKENS, tokens, 0);

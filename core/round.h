@@ -109,13 +109,17 @@ UB_LANE bool ub_is_stamped(const ub_round *round, uint64_t word)
     return word >> 32 == round->stamp;
 }
 
-UB_LANE bool ub_await_word(const ub_round *round, int peer, uint64_t at)
+UB_LANE bool ub_await_word(const ub_round *round, int peer, uint64_t at, uint32_t *value)
 {
     lane_wait_begin(round->lane);
-    while (!ub_is_stamped(round, lane_load(round->lane, at)))
+    for (;;) {
+        uint64_t word = lane_load(round->lane, at);
+        *value = (uint32_t)word;
+        if (ub_is_stamped(round, word))
+            return true;
         if (!ub_sleep(round, peer, at, sizeof(uint64_t)))
             return false;
-    return true;
+    }
 }
 
 /* Waits for `count` stamped words, and leaves them in scratch. */

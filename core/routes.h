@@ -83,10 +83,9 @@ UB_LANE void ub_note_sent(const ub_round *round, const ub_routes *routes)
     UB_FOR_THREADS (round->lane, i, mine.count) {
         int pick = mine.first + i;
         ub_sent *sent = UB_LEDGER(round, ub_sent, sent) + pick;
-        bool travels = routes->keys[pick] != UB_NO_ROW;
-        sent->peer = travels ? routes->slots[pick] / plan->shape.slots_per_rank : -1;
-        /* With dedup, the experts' side has applied the weights. */
-        sent->weight = plan->switches.dedup ? 1 : ub_weight_of(routes, plan->shape.topk, pick);
+        bool returns = (plan->sums_first ? routes->keys : routes->slots)[pick] >= 0;
+        sent->peer = returns ? routes->slots[pick] / plan->shape.slots_per_rank : -1;
+        sent->weight = plan->sums_first ? 1 : ub_weight_of(routes, plan->shape.topk, pick);
     }
     lane_work(round->lane, (uint32_t)mine.count);
 }

@@ -186,7 +186,7 @@ UB_LANE void ub_flush_signals(ub_round *round)
     bool flag = round->plan->switches.sync == UB_SYNC_FLAG;
     lane_sync(round->lane);
     if (flag)
-        lane_release(round->lane); /* pairs with the acquire in ub_await_row */
+        lane_release(round->lane); /* pairs with the acquire in ub_await_flag */
     const ub_signal *signals = UB_SCRATCH(round, ub_signal, signals);
     for (int i = 0; i < round->signals; i++)
         lane_store_words(round->lane, signals[i].peer, signals[i].at, signals[i].words,
@@ -194,9 +194,9 @@ UB_LANE void ub_flush_signals(ub_round *round)
     round->signals = 0;
 }
 
-UB_LANE void ub_queue_signal(ub_round *round, const ub_place *place, uint64_t sum)
+UB_LANE void ub_queue_signal(ub_round *round, const ub_place *place, uint32_t value, uint64_t sum)
 {
-    ub_signal signal = {{ub_stamped(round, 0), sum}, place->signal_at, place->peer};
+    ub_signal signal = {{ub_stamped(round, value), sum}, place->signal_at, place->peer};
     if (lane_thread(round->lane) == 0)
         UB_SCRATCH(round, ub_signal, signals)[round->signals] = signal;
     if (++round->signals == UB_SIGNAL_BATCH)
@@ -233,7 +233,15 @@ UB_LANE void ub_send_row(ub_round *round, const ub_place *place, const void *bod
         lane_put_blocks(lane, place->peer, place->at, wire, format->wire);
     }
     if (sync == UB_SYNC_FLAG || sync == UB_SYNC_CHECKSUM)
-        ub_queue_signal(round, place, sum);
+        ub_queue_signal(round, place, 0, sum);
+}
+
+UB_LANE bool ub_await_flag(const ub_round *round, const ub_place *place, uint32_t *value)
+{
+    if (!ub_await_word(round, place->peer, place->signal_at, value))
+        return false;
+    lane_acquire(round->lane);
+    return true;
 }
 
 /* Waits for a row. If rows are plain it may then be read where it lies; else it is in `plain`. */
@@ -242,12 +250,9 @@ UB_LANE bool ub_await_row(const ub_round *round, const ub_place *place, char *pl
     int sync = round->plan->switches.sync;
     if (sync == UB_SYNC_BARRIER)
         return true;
-    if (sync == UB_SYNC_FLAG) {
-        if (!ub_await_word(round, place->peer, place->signal_at))
-            return false;
-        lane_acquire(round->lane);
-        return true;
-    }
+    uint32_t unused;
+    if (sync == UB_SYNC_FLAG)
+        return ub_await_flag(round, place, &unused);
     uint32_t *row = (uint32_t *)plain;
     uint32_t signal_bytes = sync == UB_SYNC_CHECKSUM ? sizeof(uint64_t) * UB_SIGNAL_WORDS : 0;
     lane_wait_begin(round->lane);
@@ -259,14 +264,14 @@ UB_LANE bool ub_await_row(const ub_round *round, const ub_place *place, char *pl
     return true;
 }
 
-/* Copies out part of a row that ub_await_row has seen. */
+/* Copies out part of a row that ub_await_row has seen: from `plain`, or from where it lies. */
 UB_LANE void ub_read_row(const ub_round *round, const ub_place *place, const char *plain, void *to,
                          uint32_t offset, ub_size size)
 {
-    if (ub_rows_are_plain(round->plan))
-        lane_get(round->lane, to, place->at + offset, size);
-    else
+    if (plain)
         lane_copy(round->lane, to, plain + offset, size);
+    else
+        lane_get(round->lane, to, place->at + offset, size);
 }
 
 /* Removes every stamp from a cell of the rank's own window. */

@@ -40,8 +40,9 @@ double ub_batches_memory_bytes(const ub_batches *batches)
                     ranks * (double)(plan->buffer.returns.at + plan->ledger.labels);
     double outputs = by_rank ? rows * (both_bodies + 8.0 * shape->topk) : picks * both_bodies;
     double per_pick = sizeof(ub_origin) + sizeof(float) + 8 + 8.0 * batches->steps;
+    double tables = ranks * 4 * (ranks * (3 + shape->slots_per_rank) + shape->experts);
     double buffers = batches->machine->backend == UB_BACKEND_SIM ? 1 : UB_BUFFERS;
-    return buffers * buffer + outputs + tokens * both_bodies + picks * per_pick +
+    return tables + buffers * buffer + outputs + tokens * both_bodies + picks * per_pick +
            batches->machine->ops->memory_bytes(batches->machine, plan);
 }
 
@@ -87,8 +88,9 @@ static bool rehearse(const job *self, ub_exercise *exercise, ub_error *error)
         ub_reference reference = reference_of(self, step);
         reference.seed = ~reference.seed;
         ub_exercise_begin(exercise, &reference);
-        for (int i = 0; i < UB_BUFFERS * UB_OPERATIONS; i++)
-            if (!call(exercise, i % UB_OPERATIONS, NULL, error))
+        for (int buffer = 0; buffer < UB_BUFFERS; buffer++)
+            if (!call(exercise, UB_DISPATCH, NULL, error) ||
+                !call(exercise, UB_COMBINE, NULL, error))
                 return false;
     }
     return true;
@@ -107,8 +109,10 @@ static bool program(ub_member *member, void *context, ub_error *error)
         ub_reference reference = reference_of(self, step);
         ub_exercise_begin(&exercise, &reference);
         ok = timed_call(self, &exercise, step, UB_DISPATCH, error) &&
-             ub_exercise_check_rows(&exercise, error) &&
-             timed_call(self, &exercise, step, UB_COMBINE, error) &&
+             ub_exercise_check_rows(&exercise, error);
+        if (ok)
+            ub_exercise_run_experts(&exercise);
+        ok = ok && timed_call(self, &exercise, step, UB_COMBINE, error) &&
              ub_exercise_check_sums(&exercise, error);
         if (!ok)
             ub_error_prefix(error, "step %d", self->batches->first_step + step);

@@ -87,10 +87,10 @@ bool ub_exercise_call(ub_exercise *exercise, int first_step, int last_step, ub_t
     return ub_member_call(exercise->member, &exercise->call, timing, error);
 }
 
-bool ub_exercise_check_rows(ub_exercise *exercise, ub_error *error)
+static ub_received received_by(const ub_exercise *exercise)
 {
     const ub_arrivals *arrivals = &exercise->call.arrivals;
-    ub_received received = {
+    return (ub_received){
         .capacity = arrivals->capacity,
         .rows = arrivals->rows,
         .origins = (const int32_t *)arrivals->origins,
@@ -99,11 +99,21 @@ bool ub_exercise_check_rows(ub_exercise *exercise, ub_error *error)
         .slot_rows = arrivals->slot_rows,
         .source_rows = arrivals->source_rows,
     };
-    int rank = exercise->member->rank.index;
-    if (!ub_check_dispatch(exercise->reference, rank, &received, error))
-        return false;
-    ub_reference_experts(exercise->reference, rank, &received, exercise->results);
-    return true;
+}
+
+bool ub_exercise_check_rows(const ub_exercise *exercise, ub_error *error)
+{
+    ub_received received = received_by(exercise);
+    return ub_check_dispatch(exercise->reference, exercise->member->rank.index, &received, error);
+}
+
+void ub_exercise_run_experts(const ub_exercise *exercise)
+{
+    const ub_member *member = exercise->member;
+    ub_received received = received_by(exercise);
+    ub_reference_experts(exercise->reference, member->rank.index, &received,
+                         member->rank.plan.shape.result_rows ? ub_member_results(member)
+                                                             : exercise->results);
 }
 
 bool ub_exercise_check_sums(const ub_exercise *exercise, ub_error *error)

@@ -28,8 +28,10 @@ void ub_exercise_begin(ub_exercise *exercise, const ub_reference *reference);
 bool ub_exercise_call(ub_exercise *exercise, int first_step, int last_step, ub_timing *timing,
                       ub_error *error);
 
-/* After dispatch. Also makes the experts' results. */
-bool ub_exercise_check_rows(ub_exercise *exercise, ub_error *error);
+/* After dispatch. */
+bool ub_exercise_check_rows(const ub_exercise *exercise, ub_error *error);
+/* After that check, when this round is the next to be combined. */
+void ub_exercise_run_experts(const ub_exercise *exercise);
 /* After combine. */
 bool ub_exercise_check_sums(const ub_exercise *exercise, ub_error *error);
 

@@ -61,8 +61,12 @@ static bool add_protocol(ub_replay *replay, const char *name, ub_error *error)
     ub_shape shape = shape_of(replay);
     ub_setting setting = {shape.lanes, replay->machine.atomic_bytes, shape.slots_per_rank};
     ub_switches switches;
-    if (!ub_switches_resolve(&switches, name, replay->options.switches, setting, error) ||
-        !ub_plan_make(&protocol->plan, &shape, switches, &replay->machine.costs, error))
+    if (!ub_switches_resolve(&switches, name, replay->options.switches, setting, error))
+        return false;
+    /* As in the one-sided libraries, whose experts write to where their results are pulled from. */
+    if (switches.combine == UB_COMBINE_PULL && switches.layout == UB_LAYOUT_RANK)
+        shape.result_rows = (uint32_t)shape.ranks * (uint32_t)shape.max_tokens;
+    if (!ub_plan_make(&protocol->plan, &shape, switches, &replay->machine.costs, error))
         return false;
     snprintf(protocol->name, sizeof protocol->name, "%.15s", name);
     replay->protocol_count++;

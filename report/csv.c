@@ -27,7 +27,34 @@ void ub_csv_begin(FILE *out)
         for (int phase = 0; phase < UB_PHASES; phase++)
             fprintf(out, ",%s_%s_us", name, ub_phase_names[phase]);
     }
-    fputc('\n', out);
+    fputs(",sync,schedule,count_lanes,dedup,layout,combine,lanes,slots,seed,network,set,routing,"
+          "placement\n",
+          out);
+}
+
+/* What tells the rows of a sweep apart. */
+static void print_setup(FILE *out, const ub_replay *replay, const ub_plan *plan)
+{
+    const ub_switches *switches = &plan->switches;
+    const ub_machine_options *machine = &replay->options.machine;
+    const ub_workload_options *work = &replay->options.workload;
+    bool simulated = replay->machine.backend == UB_BACKEND_SIM;
+    char count_lanes[16], settings[4096] = "";
+    ub_spell_count_lanes(switches->count_lanes, count_lanes);
+    fprintf(out, ",%s,%s,%s,%s,%s,%s,%d,%d,%llu,%s", ub_sync_names[switches->sync],
+            ub_schedule_names[switches->schedule], count_lanes, ub_dedup_names[switches->dedup],
+            ub_layout_names[switches->layout], ub_combine_names[switches->combine],
+            plan->shape.lanes, plan->shape.ranks * plan->shape.slots_per_rank,
+            (unsigned long long)work->seed,
+            simulated ? ub_network_names[replay->machine.network] : "");
+    for (int i = 0; simulated && i < machine->setting_count; i++) {
+        size_t used = strlen(settings);
+        snprintf(settings + used, sizeof settings - used, "%s%s", i ? " " : "",
+                 machine->settings[i]);
+    }
+    print_cell(out, settings);
+    print_cell(out, work->trace ? work->trace : work->routing ? work->routing : "uniform");
+    print_cell(out, work->placement ? work->placement : "contiguous");
 }
 
 void ub_csv_row(FILE *out, const ub_replay *replay, const ub_protocol_result *protocol,
@@ -51,5 +78,6 @@ void ub_csv_row(FILE *out, const ub_replay *replay, const ub_protocol_result *pr
         for (int phase = 0; phase < UB_PHASES; phase++)
             fprintf(out, ",%.6f", measure->phase_us[phase]);
     }
+    print_setup(out, replay, &protocol->plan);
     fputc('\n', out);
 }

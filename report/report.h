@@ -11,6 +11,9 @@ extern const char *const ub_operation_names[UB_OPERATIONS], *const ub_phase_name
 /* "measured", or "simulated" and how far to trust it. */
 const char *ub_basis_of(const ub_machine *machine);
 
+/* "auto", or the number. */
+void ub_spell_count_lanes(int count_lanes, char text[16]);
+
 /* Prints text that may come from a user's file, without letting it drive the terminal. */
 void ub_print_text(FILE *out, const char *text);
 

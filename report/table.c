@@ -1,3 +1,5 @@
+#include <math.h>
+
 #include "report/report.h"
 
 static const char *plural(int count)
@@ -5,7 +7,7 @@ static const char *plural(int count)
     return count == 1 ? "" : "s";
 }
 
-static void print_machine(FILE *out, const ub_machine *machine)
+static void print_machine(FILE *out, const ub_machine *machine, const ub_machine_options *options)
 {
     if (machine->backend != UB_BACKEND_SIM) {
         fprintf(out, "Measured on this host (%s, %d lane%s a rank).\n", machine->host.vector->name,
@@ -14,7 +16,12 @@ static void print_machine(FILE *out, const ub_machine *machine)
     }
     fputs("Simulated on ", out);
     ub_print_text(out, machine->system.name);
-    fprintf(out, " (%s network, %s payload).\n", ub_network_names[machine->network],
+    for (int i = 0; i < options->setting_count; i++) {
+        fputs(i ? ", " : " with ", out);
+        ub_print_text(out, options->settings[i]);
+    }
+    fprintf(out, " (%d lane%s a rank, %s network, %s payload).\n", machine->lanes,
+            plural(machine->lanes), ub_network_names[machine->network],
             ub_payload_names[machine->payload]);
     if (!machine->system.calibrated)
         fputs("Uncalibrated: its costs are assumed, not fitted to measurements.\n", out);
@@ -25,7 +32,7 @@ static void print_machine(FILE *out, const ub_machine *machine)
 void ub_table_begin(FILE *out, const ub_replay *replay)
 {
     const ub_workload *workload = &replay->workload;
-    print_machine(out, &replay->machine);
+    print_machine(out, &replay->machine, &replay->options.machine);
     fprintf(out, "%d rank%s x %d token%s, top-%d of %d experts, hidden %d, %s; ", workload->ranks,
             plural(workload->ranks), workload->tokens, plural(workload->tokens), workload->topk,
             workload->experts, workload->hidden, ub_dtype_names[replay->dtype]);
@@ -54,7 +61,8 @@ void ub_table_row(FILE *out, const ub_replay *replay, const ub_protocol_result *
     if (protocol == replay->protocols)
         fprintf(out, " %8s", "-");
     else
-        fprintf(out, " %+7.1f%%", 100 * ub_replay_gain(replay, protocol, UB_OPERATIONS));
+        fprintf(out, " %+7.1f%%", /* adding 0 turns -0 into +0 */
+                round(1000 * ub_replay_gain(replay, protocol, UB_OPERATIONS)) / 10 + 0.0);
     fprintf(out, "  %s\n", protocol->verified ? "verified" : "FAILED");
 }
 
@@ -81,9 +89,8 @@ static void print_switches(FILE *out, const ub_replay *replay)
     fprintf(out, line, "switches", "sync", "schedule", "count-lanes", "dedup", "layout", "combine");
     for (int i = 0; i < replay->protocol_count; i++) {
         const ub_switches *switches = &replay->protocols[i].plan.switches;
-        char count_lanes[16] = "auto";
-        if (switches->count_lanes != UB_COUNT_LANES_AUTO)
-            snprintf(count_lanes, sizeof count_lanes, "%d", switches->count_lanes);
+        char count_lanes[16];
+        ub_spell_count_lanes(switches->count_lanes, count_lanes);
         fprintf(out, line, replay->protocols[i].name, ub_sync_names[switches->sync],
                 ub_schedule_names[switches->schedule], count_lanes, ub_dedup_names[switches->dedup],
                 ub_layout_names[switches->layout], ub_combine_names[switches->combine]);

@@ -15,6 +15,11 @@ const char *ub_basis_of(const ub_machine *machine)
                                 : "simulated, uncalibrated";
 }
 
+void ub_spell_count_lanes(int count_lanes, char text[16])
+{
+    snprintf(text, 16, count_lanes == UB_COUNT_LANES_AUTO ? "auto" : "%d", count_lanes);
+}
+
 void ub_print_text(FILE *out, const char *text)
 {
     for (; *text; text++)

@@ -58,9 +58,10 @@ static double read_number(const char *path, const char *key)
 
 double ub_available_bytes(void)
 {
+    double in_use = read_number("/sys/fs/cgroup/memory.stat", "anon "); /* the rest can be freed */
     double limits[] = {
         1024 * read_number("/proc/meminfo", "MemAvailable:"),
-        read_number("/sys/fs/cgroup/memory.max", ""),
+        read_number("/sys/fs/cgroup/memory.max", "") - (isinf(in_use) ? 0 : in_use),
         read_number("/sys/fs/cgroup/memory/memory.limit_in_bytes", ""),
     };
     double least = INFINITY;

@@ -135,7 +135,8 @@ bool ub_host_rank_run(ub_host_seat *seat, const ub_group *group, ub_program *pro
     static const ub_member_ops ops = {launch, meet, pause_for};
     host_rank rank = {.seat = seat};
     sem_init(&rank.finished, 0, 0);
-    bool ok = ub_member_open(&rank.member, group, seat->rank, &ops, error) &&
+    char *window = seat->windows + (uint64_t)seat->rank * seat->window_stride;
+    bool ok = ub_member_open(&rank.member, group, seat->rank, window, &ops, error) &&
               start_lanes(&rank, error) && program(&rank.member, context, error) &&
               ub_member_meet(&rank.member, error);
 

@@ -163,7 +163,7 @@ static bool open_rank(sim_run *run, const ub_group *group, int index, ub_error *
         ub_fiber_make(&lane->task.fiber, part(run, LANE_STACKS, first_lane + (uint64_t)i, lanes),
                       LANE_STACK_BYTES, sim_lane_main, lane);
     }
-    return ub_member_open(&rank->member, group, index, &ops, error);
+    return ub_member_open(&rank->member, group, index, rank->window, &ops, error);
 }
 
 /* Nothing can happen any more, so every wait gives up. */

@@ -78,8 +78,10 @@ static bool dispatch(ub_exercise *exercise, ub_error *error)
 
 static bool finish_round(ub_exercise *exercise, ub_error *error)
 {
-    return ub_exercise_check_rows(exercise, error) &&
-           ub_exercise_call(exercise, UB_COMBINE_SEND, UB_COMBINE_RECEIVE, NULL, error) &&
+    if (!ub_exercise_check_rows(exercise, error))
+        return false;
+    ub_exercise_run_experts(exercise);
+    return ub_exercise_call(exercise, UB_COMBINE_SEND, UB_COMBINE_RECEIVE, NULL, error) &&
            ub_exercise_check_sums(exercise, error);
 }
 
@@ -180,7 +182,8 @@ static bool out_of_order(ub_exercise *exercise, ub_error *error)
            dispatch(exercise, error) &&
            ub_exercise_call(exercise, UB_DISPATCH_SEND, UB_DISPATCH_SEND, NULL, error) &&
            is_refused(dispatch(exercise, error), "two rounds are in flight", error) &&
-           finish_round(exercise, error);
+           finish_round(exercise, error) &&
+           is_refused(dispatch(exercise, error), "an earlier send has yet to be received", error);
 }
 
 static void calls_out_of_order_are_refused(void **state)

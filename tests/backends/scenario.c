@@ -83,6 +83,10 @@ scenario *scenario_draw(int seed, ub_switches switches, ub_shape fixed)
     shape.rows.atomic_bytes = subject_atomic_bytes(seed);
     shape.stamp_period = roll(&dice, 4) ? 2 : 0;
 
+    if (switches.combine == UB_COMBINE_PULL && roll(&dice, 2) &&
+        (switches.sync == UB_SYNC_FLAG || switches.layout == UB_LAYOUT_RANK))
+        shape.result_rows = MOST_PICKS;
+
     const ub_costs costs = {10, 500, 2, 100, 0.1};
     ub_plan plan;
     ub_mapping memory;
@@ -129,6 +133,8 @@ static bool take_steps(scenario *drawn, ub_exercise *exercise, int round, int fi
         if (!ub_member_place(exercise->member, reference->slot_expert, error))
             return false;
     }
+    if (first == UB_COMBINE_SEND)
+        ub_exercise_run_experts(exercise);
     /* A rank with no tokens need not have any buffers for them. */
     ub_exercise bare = *exercise;
     int tokens = exercise->call.tokens.tokens;

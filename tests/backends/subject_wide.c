@@ -297,7 +297,8 @@ static bool run_tasks(const ub_group *group, wide_lane *lanes, char *scratch, ch
     const ub_plan *plan = &group->plan;
     for (int index = 0; index < world.rank_count; index++, stacks += STACK_BYTES) {
         wide_rank *rank = world.ranks + index;
-        if (!ub_member_open(&rank->member, group, index, &ops, world.error))
+        char *window = world.windows.base + index * plan->window_bytes;
+        if (!ub_member_open(&rank->member, group, index, window, &ops, world.error))
             return false;
         ub_fiber_make(&rank->task.fiber, stacks, STACK_BYTES, rank_main, rank);
         wake(&rank->task);

@@ -48,6 +48,15 @@ def test_the_table_has_the_same_figures():
     assert "note:" in done.stderr and "note:" not in done.stdout and "\r" not in done.stderr
 
 
+def test_what_was_changed_is_shown(tmp_path):
+    changes = "--sync sentinel --lanes 5 --set link_gb_per_s=10 --set poll_ns=1 --routing hot:2"
+    done = run(f"replay {SMALL} {changes} --csv", tmp_path / "calls.csv")
+    assert "cm384 with link_gb_per_s=10, poll_ns=1 (5 lanes a rank" in done.stdout
+    row = read_csv(tmp_path / "calls.csv")[1]
+    shown = [row[key] for key in ("sync", "count_lanes", "lanes", "set", "routing", "placement")]
+    assert shown == ["sentinel", "auto", "5", "link_gb_per_s=10 poll_ns=1", "hot:2", "contiguous"]
+
+
 def test_rows_appear_as_they_finish(tmp_path):
     words = f"replay {SMALL},ubep,ubep,ubep --steps 100 --csv"
     with subprocess.Popen(command(words, tmp_path / "calls.csv"), stdout=subprocess.PIPE) as tool:

@@ -124,6 +124,19 @@ def test_each_mechanism_helps_where_the_paper_says_it_does():
     assert dispatch_us("") < dispatch_us("--count-lanes 40")
 
 
+def test_the_one_sided_baseline_copies_no_result_before_it_is_pulled():
+    def send_us(tokens):
+        report = replay(f"--system nvl72 --ranks 8 --tokens {tokens} --protocol onesided")
+        return report["results"][0]["phase_us"]["combine"]["send"]
+
+    assert max(send_us(1), send_us(512)) < 2  # a fence and a flag
+
+
+def test_a_row_for_many_slots_costs_no_more_with_flags_than_fused():
+    words = "--system cm384 --ranks 2 --tokens 128 --protocol auto --sync"
+    assert times(replay(f"{words} flag"))[0] < 1.05 * times(replay(f"{words} fused"))[0]
+
+
 def test_a_system_that_is_written_out_replays_like_the_built_in_one(tmp_path):
     (tmp_path / "mine.json").write_text(run("systems nvl72 --json").stdout)
     words = "--ranks 8 --tokens 8 --system"

@@ -107,6 +107,7 @@ static bool program(ub_member *member, void *context, ub_error *error)
     spoil_rows(harm, &round.call.arrivals, test->reference.by_rank);
     if (!ub_exercise_check_rows(&round, error))
         return false;
+    ub_exercise_run_experts(&round);
     spoil_results(harm, round.results);
     if (!ub_exercise_call(&round, UB_COMBINE_SEND, UB_COMBINE_RECEIVE, NULL, error))
         return false;
@@ -120,7 +121,8 @@ static void try_damage(damage harm, const char *words)
 {
     static const ub_switches layouts[] = {
         {.dedup = false}, {.dedup = true}, {.dedup = true, .layout = UB_LAYOUT_RANK}};
-    const ub_shape shape = {RANKS, 1, TOKENS, TOPK, EXPERTS, SLOTS, {ROW_BYTES, HIDDEN, 8}, {0}, 0};
+    const ub_shape shape = {RANKS, 1, TOKENS, TOPK, EXPERTS, SLOTS, {ROW_BYTES, HIDDEN, 8},
+                            {0},   0, 0};
     for (int layout = 0; layout < 3; layout++) {
         ub_error error = {0};
         ub_group group = {0};
