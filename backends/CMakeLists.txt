@@ -1,7 +1,7 @@
 function(ubep_vector_variant name width)
   add_library(ub_vector_${name} OBJECT ${PROJECT_SOURCE_DIR}/backends/cpu/vector.c)
   target_compile_definitions(ub_vector_${name} PRIVATE VARIANT=${name} WIDTH=${width})
-  target_compile_options(ub_vector_${name} PRIVATE ${ARGN})
+  target_compile_options(ub_vector_${name} PRIVATE -fno-trapping-math ${ARGN})
 endfunction()
 
 ubep_vector_variant(portable 16)
@@ -12,18 +12,17 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   list(APPEND vectors $<TARGET_OBJECTS:ub_vector_avx2> $<TARGET_OBJECTS:ub_vector_avx512>)
 endif()
 
-# libubep: the core, the scheduler and the host back end. It needs nothing but libc.
-add_library(ubep_library STATIC
+# The core, the scheduler and the host back end. They need nothing but libc.
+add_library(ub_engine STATIC
   ../core/plan.c ../core/switches.c ../scheduler/costs.c ../scheduler/placement.c
-  ../scheduler/tables.c
-  group.c cpu/vector_choice.c ${vectors} host/host.c host/rank.c host/wait.c)
-set_target_properties(ubep_library PROPERTIES OUTPUT_NAME ubep)
-target_link_libraries(ubep_library PUBLIC ub_support Threads::Threads)
+  ../scheduler/tables.c faults.c group.c cpu/vector_choice.c ${vectors}
+  host/host.c host/lanes.c host/wait.c)
+target_link_libraries(ub_engine PUBLIC ub_support Threads::Threads)
 
 add_library(ub_fiber STATIC sim/fiber.c)
 if(TARGET ub_network)
   add_library(ub_sim STATIC sim/kernel.c sim/sim.c sim/world.c)
-  target_link_libraries(ub_sim PUBLIC ubep_library ub_fiber ub_network)
+  target_link_libraries(ub_sim PUBLIC ub_engine ub_fiber ub_network)
 endif()
 
 if(UBEP_HAVE_CUDA)

@@ -1,128 +1,108 @@
 #include "backends/group.h"
 
-static const char *const step_names[UB_STEPS] = {"dispatch send", "dispatch receive",
-                                                 "combine send", "combine receive"};
+#include <string.h>
 
-bool ub_member_open(ub_member *member, const ub_group *group, int index, char *window,
-                    const ub_member_ops *ops, ub_error *error)
+#include "scheduler/placement.h"
+
+/* Gives the next `bytes` of `memory`. With none, it only adds up the sizes. */
+static void *carve(char *memory, uint64_t *used, uint64_t bytes)
 {
-    const ub_shape *shape = &group->plan.shape;
-    size_t ranks = (size_t)shape->ranks, slots = ranks * (size_t)shape->slots_per_rank;
-    size_t entries = 3 * ranks + 1 + (size_t)shape->experts + 1 + slots;
-    size_t states_bytes = (size_t)shape->lanes * sizeof(ub_lane_state);
-    *member =
-        (ub_member){.rank = {.plan = group->plan, .index = index}, .ops = ops, .window = window};
-    if (!ub_map(&member->tables, 1, states_bytes + entries * sizeof(int32_t), UB_PRIVATE,
-                "a rank's tables", error) ||
-        !ub_map(&member->ledgers, UB_BUFFERS, group->plan.ledger.bytes, UB_PRIVATE,
-                "a rank's ledgers", error))
+    uint64_t at = *used;
+    *used += (bytes + UB_LINE_BYTES - 1) / UB_LINE_BYTES * UB_LINE_BYTES;
+    return memory ? memory + at : NULL;
+}
+
+static uint64_t lay_out(ubep_group *group, const ub_plan *plan, char *memory)
+{
+    const uint64_t ranks = (uint64_t)plan->shape.ranks, experts = (uint64_t)plan->shape.experts;
+    const uint64_t slots = (uint64_t)plan->shape.slots_per_rank, entry = sizeof(int32_t);
+    ub_rank *rank = &group->rank;
+    uint64_t used = 0;
+    rank->order.peers = carve(memory, &used, ranks * entry);
+    rank->order.places = carve(memory, &used, ranks * entry);
+    rank->order.class_first = carve(memory, &used, (ranks + 1) * entry);
+    rank->replicas.first = carve(memory, &used, (experts + 1) * entry);
+    rank->replicas.slots = carve(memory, &used, ranks * slots * entry);
+    rank->slot_experts = carve(memory, &used, slots * entry);
+    rank->expert_rows = carve(memory, &used, experts * sizeof(uint64_t));
+    group->peer_wait_ns = carve(memory, &used, ranks * sizeof(uint64_t));
+    group->missing = carve(memory, &used, ranks);
+    group->spare_slots = carve(memory, &used, ranks * slots * entry);
+    rank->ledgers = carve(memory, &used, UB_BUFFERS * plan->ledger.bytes);
+    return used;
+}
+
+uint64_t ub_group_bytes(const ub_plan *plan)
+{
+    ubep_group unused;
+    return lay_out(&unused, plan, NULL);
+}
+
+bool ub_group_open(ubep_group *group, const ub_design *design, int index, const ub_group_ops *ops,
+                   ub_error *error)
+{
+    const ub_plan *plan = &design->plan;
+    *group = (ubep_group){.rank = {.plan = *plan, .index = index}, .ops = ops};
+    if (!ub_map(&group->memory, 1, ub_group_bytes(plan), UB_PRIVATE, "a rank's tables", error))
         return false;
+    lay_out(group, plan, group->memory.base);
 
-    ub_rank *rank = &member->rank;
-    rank->ledgers = member->ledgers.base;
-    rank->states = (ub_lane_state *)member->tables.base;
-    rank->order.peers = (int32_t *)(member->tables.base + states_bytes);
-    rank->order.places = rank->order.peers + ranks;
-    rank->order.class_first = rank->order.places + ranks;
-    rank->replicas.first = rank->order.class_first + ranks + 1;
-    rank->replicas.slots = rank->replicas.first + shape->experts + 1;
-    bool by_class = group->hop_classes && group->plan.switches.schedule == UB_SCHEDULE_HIERARCHICAL;
-    ub_peer_order_fill(&rank->order, index, shape->ranks,
-                       by_class ? group->hop_classes + (size_t)index * ranks : NULL);
-    return true;
+    bool by_class = design->hop_classes && plan->switches.schedule == UB_SCHEDULE_HIERARCHICAL;
+    ub_peer_order_fill(&group->rank.order, index, plan->shape.ranks,
+                       by_class ? design->hop_classes + (size_t)index * plan->shape.ranks : NULL);
+    return ub_group_place(group, design->config.placement, error);
 }
 
-void ub_member_close(ub_member *member)
+void ub_group_attach(ubep_group *group, char *windows, uint64_t window_stride)
 {
-    ub_unmap(&member->tables);
-    ub_unmap(&member->ledgers);
+    char *own = windows + (uint64_t)group->rank.index * window_stride;
+    group->windows = windows;
+    group->window_stride = window_stride;
+    group->rank.states = (ub_lane_state *)(own + group->rank.plan.states_at);
 }
 
-bool ub_member_place(ub_member *member, const int32_t *slot_expert, ub_error *error)
+void ub_group_close(ubep_group *group)
 {
-    const ub_shape *shape = &member->rank.plan.shape;
-    member->placed = ub_replicas_fill(&member->rank.replicas, slot_expert,
-                                      shape->ranks * shape->slots_per_rank, shape->experts, error);
-    return member->placed;
+    ub_unmap(&group->memory);
 }
 
-/* A lane that gave up on its own rank was only waiting for a lane that gave up on a peer. */
-static int gravity(const ub_rank *rank, ub_fault fault)
+/* Where there is room, each rank's last slot has the shared expert. */
+static void place_in_order(const ub_shape *shape, int32_t *slot_expert)
 {
-    bool on_itself = fault.kind == UB_FAULT_TIMEOUT && fault.first == rank->index;
-    return 2 * (int)fault.kind - on_itself;
-}
-
-static bool report_fault(ub_member *member, ub_error *error)
-{
-    const ub_rank *rank = &member->rank;
-    const ub_shape *shape = &rank->plan.shape;
-    ub_fault fault = {UB_FAULT_NONE, 0, 0};
-    for (int lane = 0; lane < shape->lanes; lane++)
-        if (gravity(rank, rank->states[lane].fault) > gravity(rank, fault))
-            fault = rank->states[lane].fault;
-    member->broken = fault.kind >= UB_FAULT_BARRIER;
-
-    long long first = fault.first, second = fault.second;
-    switch (fault.kind) {
-    case UB_FAULT_NONE:
-        return true;
-    case UB_FAULT_BAD_ID:
-        return ub_bad_input(error,
-                            "rank %d: token %lld picks expert %lld, but there are %d experts",
-                            rank->index, first, second, shape->experts);
-    case UB_FAULT_TOKENS:
-        return ub_bad_input(error, "rank %d has %lld tokens, but the group was made for at most %d",
-                            rank->index, first, shape->max_tokens);
-    case UB_FAULT_ORDER:
-        return ub_bad_input(error, "rank %d: %s is out of order: %s", rank->index,
-                            step_names[first],
-                            second                      ? "an earlier send has yet to be received"
-                            : first == UB_DISPATCH_SEND ? "two rounds are in flight already"
-                                                        : "no round has passed the step before it");
-    case UB_FAULT_BARRIER:
-        return ub_failed(error, "rank %d gave up waiting for its own lanes", rank->index);
-    case UB_FAULT_TIMEOUT:
-        return ub_failed(error, "rank %d gave up waiting for rank %lld in %s", rank->index, first,
-                         step_names[second]);
-    default:
-        return ub_bad_input(error, "rank %d is sent %lld rows, but its output has room for %lld",
-                            rank->index, first, second);
+    int each = shape->slots_per_rank - 1, routed = shape->experts - 1;
+    if (!shape->shared_expert || shape->ranks * each < routed) {
+        ub_place_contiguous(shape->experts, shape->ranks, shape->slots_per_rank, slot_expert);
+        return;
+    }
+    ub_place_contiguous(routed, shape->ranks, each, slot_expert);
+    for (size_t rank = (size_t)shape->ranks; rank-- > 0;) {
+        int32_t *own = slot_expert + rank * shape->slots_per_rank;
+        memmove(own, slot_expert + rank * each, (size_t)each * sizeof *own);
+        own[each] = routed;
     }
 }
 
-bool ub_member_call(ub_member *member, const ub_call *call, ub_timing *timing, ub_error *error)
+bool ub_group_place(ubep_group *group, const int32_t *slot_expert, ub_error *error)
 {
-    int index = member->rank.index, first = call->first_step;
-    if (member->broken)
-        return ub_failed(error, "rank %d failed in an earlier call; make a new group", index);
-    if (!member->placed)
-        return ub_bad_input(error, "rank %d has no placement of experts", index);
-    bool sends = first == UB_DISPATCH_SEND || first == UB_COMBINE_SEND;
-    if (first < 0 || first >= UB_STEPS || call->last_step < first ||
-        call->last_step > first + sends)
-        return ub_bad_input(error, "a call is one step, or a send and its receive");
-
-    ub_timing unwanted;
-    member->ops->launch(member, call, timing ? timing : &unwanted);
-    return report_fault(member, error);
-}
-
-void *ub_member_results(const ub_member *member)
-{
-    const ub_plan *plan = &member->rank.plan;
-    uint64_t buffer = member->rank.states->epochs[UB_COMBINE_SEND] % UB_BUFFERS;
-    return member->window + buffer * plan->buffer.bytes + plan->buffer.offers.at;
-}
-
-bool ub_member_meet(ub_member *member, ub_error *error)
-{
-    return member->ops->meet(member) ||
-           ub_failed(error, "rank %d gave up waiting for the other ranks to start a call",
-                     member->rank.index);
-}
-
-void ub_member_pause(ub_member *member, int64_t ns)
-{
-    member->ops->pause(member, ns);
+    ub_rank *rank = &group->rank;
+    const ub_shape *shape = &rank->plan.shape;
+    int slots = shape->ranks * shape->slots_per_rank;
+    if (!slot_expert) {
+        place_in_order(shape, group->spare_slots);
+        slot_expert = group->spare_slots;
+    } else if (!ub_placement_check(slot_expert, slots, shape->experts, group->spare_slots, error)) {
+        return false;
+    }
+    ub_replicas_fill(&rank->replicas, slot_expert, slots, shape->experts);
+    memcpy(rank->slot_experts, slot_expert + (size_t)rank->index * shape->slots_per_rank,
+           (size_t)shape->slots_per_rank * sizeof *slot_expert);
+    rank->own_shared_slot = -1;
+    for (int slot = 0; slot < shape->slots_per_rank && shape->shared_expert; slot++)
+        if (rank->slot_experts[slot] == shape->experts - 1)
+            rank->own_shared_slot = rank->index * shape->slots_per_rank + slot;
+    group->placement_hash = 0xcbf29ce484222325u; /* FNV-1a, a slot at a time */
+    for (int slot = 0; slot < slots; slot++)
+        group->placement_hash =
+            (group->placement_hash ^ (uint32_t)slot_expert[slot]) * 0x100000001b3u;
+    return true;
 }

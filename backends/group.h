@@ -1,58 +1,69 @@
-/* A group of ranks, the same on every back end: each rank runs one program against its member. */
+/* One rank's state behind the public API, the same on every back end. */
 #ifndef UB_BACKENDS_GROUP_H
 #define UB_BACKENDS_GROUP_H
 
 #include "core/call.h"
 #include "support/memory.h"
+#include "ubep/ubep.h"
 
+/* A group to be made: what the caller asked for, and the plan that follows from it. */
 typedef struct {
+    ubep_config config;
     ub_plan plan;
     const uint8_t *hop_classes; /* [from][to], larger is farther; NULL if all are alike */
-} ub_group;
+} ub_design;
 
-/* On one clock for the whole group. The phases are those of the lane that finished last. */
+/* On a clock that all ranks share. The phases are those of the lane that finished last. */
 typedef struct {
-    int64_t start_ps, end_ps;
+    uint64_t start_ps, end_ps;
     int64_t phase_ps[UB_PHASES];
 } ub_timing;
 
-typedef struct ub_member ub_member;
+/* How a peer finds a rank's window. Only the back end reads it. */
+typedef struct {
+    uint64_t words[8];
+} ub_address;
 
 /* A back end's slow path. */
 typedef struct {
     /* Runs ub_run on all lanes, and returns when they and their stores are done. */
-    void (*launch)(ub_member *member, const ub_call *call, ub_timing *timing);
-    bool (*meet)(ub_member *member);
-    void (*pause)(ub_member *member, int64_t ns);
-} ub_member_ops;
+    void (*launch)(ubep_group *group, const ub_call *call);
+    /* These two are NULL where a group is attached from the start, and is not the caller's to end.
+     * Once map_peer has succeeded for every rank, the back end has attached the group. */
+    bool (*map_peer)(ubep_group *group, int peer, const ub_address *address, ub_error *error);
+    void (*destroy)(ubep_group *group);
+} ub_group_ops;
 
-struct ub_member {
+struct ubep_group {
     ub_rank rank;
-    const ub_member_ops *ops;
-    char *window;
-    bool placed, broken;
-    ub_mapping tables, ledgers;
+    const ub_group_ops *ops;
+    ub_address address;
+    char *windows; /* base + rank * stride + offset; NULL until attached */
+    uint64_t window_stride;
+    uint64_t placement_hash;
+    bool broken;
+    ub_timing timing;               /* of the last launch */
+    _Atomic uint64_t *peer_wait_ns; /* [ranks] */
+    uint8_t *missing;               /* [ranks] */
+    int32_t *spare_slots;           /* [ranks][slots_per_rank], for making a placement */
+    ub_mapping memory;
 };
 
-/* Ranks may be processes: `context` is read-only, but for memory that was mapped UB_SHARED. */
-typedef bool ub_program(ub_member *member, void *context, ub_error *error);
+/* What ub_group_open maps. */
+uint64_t ub_group_bytes(const ub_plan *plan);
 
-/* For programs. */
+/* A group that failed to open may be closed. */
+bool ub_group_open(ubep_group *group, const ub_design *design, int index, const ub_group_ops *ops,
+                   ub_error *error);
+void ub_group_attach(ubep_group *group, char *windows, uint64_t window_stride);
+void ub_group_close(ubep_group *group);
 
-/* slot_expert[ranks][slots_per_rank]. It holds from this rank's next dispatch on. */
-bool ub_member_place(ub_member *member, const int32_t *slot_expert, ub_error *error);
-/* `timing` may be NULL. */
-bool ub_member_call(ub_member *member, const ub_call *call, ub_timing *timing, ub_error *error);
-/* With shape.result_rows: where to write the results for the next combine send. */
-void *ub_member_results(const ub_member *member);
-/* Waits for all ranks, outside the protocol, to give them a common start. */
-bool ub_member_meet(ub_member *member, ub_error *error);
-/* Lets time pass, so that ranks enter a call at different times. */
-void ub_member_pause(ub_member *member, int64_t ns);
+/* slot_expert[ranks][slots_per_rank], or NULL for the experts in order. A bad one changes nothing.
+ */
+bool ub_group_place(ubep_group *group, const int32_t *slot_expert, ub_error *error);
 
-/* For back ends. A member that failed to open may be closed. */
-bool ub_member_open(ub_member *member, const ub_group *group, int index, char *window,
-                    const ub_member_ops *ops, ub_error *error);
-void ub_member_close(ub_member *member);
+/* After a launch: turns the lanes' faults into an error, and breaks the group if it cannot go on.
+ */
+bool ub_group_outcome(ubep_group *group, ub_error *error);
 
 #endif

@@ -10,6 +10,7 @@ static const char usage[] =
     "Dispatch and combine for mixture-of-experts models, simulated or for real.\n"
     "\n"
     "  replay    run a routing trace, or generated routing, under several protocols\n"
+    "  bench     time the library on this host, beside MPI and a local floor\n"
     "  systems   list the simulated systems, or show one's values and their sources\n"
     "\n"
     "'ubep COMMAND --help' lists a command's options; 'ubep --version' says what was built in.\n";
@@ -23,6 +24,8 @@ static bool run(int argc, char **argv, ub_error *error)
     const char *command = argv[1];
     if (strcmp(command, "replay") == 0)
         return ub_replay_command(argc - 1, argv + 1, error);
+    if (strcmp(command, "bench") == 0)
+        return ub_bench_command(argc - 1, argv + 1, error);
     if (strcmp(command, "systems") == 0)
         return ub_systems_command(argc - 1, argv + 1, error);
     if (strcmp(command, "--help") == 0 || strcmp(command, "-h") == 0 ||
@@ -32,8 +35,8 @@ static bool run(int argc, char **argv, ub_error *error)
         printf("ubep %s, %s SimGrid, %s GSL\n", UB_VERSION, UB_HAVE_SIMGRID ? "with" : "without",
                UB_HAVE_GSL ? "with" : "without");
     else
-        return ub_bad_input(error, "unknown command '%s'; the commands are replay and systems",
-                            command);
+        return ub_bad_input(
+            error, "unknown command '%s'; the commands are replay, bench and systems", command);
     return true;
 }
 
@@ -48,5 +51,5 @@ int main(int argc, char **argv)
     fputs("ubep: ", stderr);
     ub_print_text(stderr, error.text);
     fputc('\n', stderr);
-    return (int)error.status;
+    return error.status == UB_BAD_INPUT ? UB_BAD_INPUT : UB_FAILED;
 }

@@ -1,3 +1,4 @@
+/* `ubep replay` and `ubep bench`, which take the same flags. */
 #include <errno.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -7,6 +8,7 @@
 #include "report/report.h"
 
 enum { MOST = 1 << 24, MOST_LANES = 1024, MOST_JOBS = 1024, MOST_SECONDS = 86400 };
+enum { BENCH_ROUNDS = 96 };
 
 typedef struct {
     ub_replay_options replay;
@@ -25,17 +27,19 @@ static bool parse_count_lanes(const char *text, int *count_lanes, ub_error *erro
     return true;
 }
 
-static bool parse(arguments *given, int argc, char **argv, ub_error *error)
+static bool parse(arguments *given, bool is_benchmark, int argc, char **argv, ub_error *error)
 {
     *given = (arguments){.replay = {.machine = {.network = UB_UNSET, .payload = UB_UNSET},
                                     .workload.seed = 1,
                                     .dtype = UB_UNSET,
                                     .switches = UB_NO_SWITCHES,
-                                    .jobs = 1}};
+                                    .jobs = 1,
+                                    .is_benchmark = is_benchmark}};
     ub_replay_options *options = &given->replay;
     ub_machine_options *machine = &options->machine;
     ub_workload_options *work = &options->workload;
     ub_switches *switches = &options->switches;
+    machine->backend = is_benchmark ? UB_BACKEND_HOST : UB_BACKEND_SIM;
     // clang-format off
     const ub_flag flags[] = {
         {.help = "What to send"},
@@ -50,7 +54,7 @@ static bool parse(arguments *given, int argc, char **argv, ub_error *error)
         {"dtype", NULL, "of dispatched rows (bf16); combine is bf16",
          .choice = &options->dtype, .choices = ub_dtype_names},
         {"layers", "LIST", "such as 0,3-5 (all)", .text = &work->layers},
-        {"steps", "N", "batches a layer (one pass over the trace)",
+        {"steps", "N", "batches a layer (one pass over the trace; 96 in a benchmark)",
          .number = &work->steps, .most = MOST},
         {"seed", "N", "for every random draw (1)", .seed = &work->seed},
         {"placement", "KIND|FILE", "contiguous (the default), balanced, or a JSON map",
@@ -59,7 +63,7 @@ static bool parse(arguments *given, int argc, char **argv, ub_error *error)
          .number = &work->slots, .most = MOST},
 
         {.help = "Where"},
-        {"backend", NULL, "simulated (the default), or processes on this host",
+        {"backend", NULL, "simulated (a replay's default), or processes on this host",
          .choice = &machine->backend, .choices = ub_backend_names},
         {"ranks", "N", "ranks (64 simulated, 2 on the host)",
          .number = &machine->ranks, .most = MOST},
@@ -97,7 +101,7 @@ static bool parse(arguments *given, int argc, char **argv, ub_error *error)
 
         {.help = "Output"},
         {"json", NULL, "one JSON object in place of the table", .present = &given->json},
-        {"csv", "FILE", "also write a row for each call, as it finishes", .text = &given->csv},
+        {"csv", "FILE", "also write a row for each call (bench: for each median)", .text = &given->csv},
         {"help", NULL, "this text", .present = &given->help},
     };
     // clang-format on
@@ -105,11 +109,20 @@ static bool parse(arguments *given, int argc, char **argv, ub_error *error)
     if (!ub_flags_parse(flags, count, argc, argv, &work->trace, error))
         return false;
     if (given->help) {
-        puts("usage: ubep replay [TRACE] [options]\n\n"
-             "Runs dispatch and combine on each batch, checks every row and sum, and reports the\n"
-             "times. TRACE is .npy [tokens][layers][topk], or JSONL with a line for each token.");
+        puts(
+            is_benchmark
+                ? "usage: ubep bench [TRACE] [options]\n\n"
+                  "Times dispatch and combine on this host, with fresh routing each round, in\n"
+                  "turn with two references: mpi (MPI_Alltoallv) and floor (local copies only)."
+                : "usage: ubep replay [TRACE] [options]\n\n"
+                  "Runs dispatch and combine on each batch, checks every row and sum, and reports\n"
+                  "the times. TRACE is .npy [tokens][layers][topk], or JSONL, a line a token.");
         ub_flags_print(flags, count);
     }
+    if (is_benchmark && machine->backend == UB_BACKEND_SIM)
+        return ub_bad_input(error, "bench times a real back end; 'ubep replay' simulates");
+    if (is_benchmark && !work->steps && !work->trace)
+        work->steps = BENCH_ROUNDS;
     machine->settings = given->settings.items;
     machine->setting_count = given->settings.count;
     return !given->count_lanes ||
@@ -137,7 +150,8 @@ static bool open_csv(output *out, ub_error *error)
     out->csv = fopen(path, "we");
     if (!out->csv)
         return ub_bad_input(error, "cannot write %s: %s", path, strerror(errno));
-    ub_csv_begin(out->csv);
+    if (!options->is_benchmark)
+        ub_csv_begin(out->csv);
     return true;
 }
 
@@ -146,12 +160,13 @@ static bool show_call(void *context, const ub_protocol_result *protocol,
 {
     output *out = context;
     ub_progress_clear(&out->progress);
-    if (out->csv) {
+    bool streams = !out->given->replay.is_benchmark; /* a benchmark's protocols finish together */
+    if (out->csv && streams) {
         ub_csv_row(out->csv, out->replay, protocol, round);
         if (fflush(out->csv) != 0)
             return ub_failed(error, "cannot write %s: %s", out->given->csv, strerror(errno));
     }
-    if (protocol->verified && !out->given->json) {
+    if (protocol->verified && streams && !out->given->json) {
         ub_table_row(stdout, out->replay, protocol);
         fflush(stdout);
     }
@@ -170,26 +185,29 @@ static bool run(const arguments *given, ub_replay *replay, ub_error *error)
         ub_print_text(stderr, replay->notes.lines[i]);
         fputc('\n', stderr);
     }
+    bool is_benchmark = given->replay.is_benchmark;
     if (!given->json)
-        ub_table_begin(stdout, replay);
+        (is_benchmark ? ub_print_setting : ub_table_begin)(stdout, replay);
     fflush(stdout);
     ub_progress_draw(&out.progress);
     bool ok = ub_replay_run(replay, show_call, &out, error);
     ub_progress_clear(&out.progress);
 
+    if (out.csv && is_benchmark && ok)
+        ub_bench_csv(out.csv, replay);
     if (out.csv && fclose(out.csv) != 0 && ok)
         ok = ub_failed(error, "cannot write %s: %s", given->csv, strerror(errno));
     if (given->json && !ub_json_print(stdout, replay, ok ? NULL : error->text))
         return ub_failed(error, "out of memory");
     if (!given->json && ok)
-        ub_table_end(stdout, replay);
+        (is_benchmark ? ub_bench_table : ub_table_end)(stdout, replay);
     return ok;
 }
 
-bool ub_replay_command(int argc, char **argv, ub_error *error)
+static bool command(bool is_benchmark, int argc, char **argv, ub_error *error)
 {
     arguments given;
-    if (!parse(&given, argc, argv, error))
+    if (!parse(&given, is_benchmark, argc, argv, error))
         return false;
     if (given.help)
         return true;
@@ -197,4 +215,14 @@ bool ub_replay_command(int argc, char **argv, ub_error *error)
     bool ok = ub_replay_open(&replay, &given.replay, error) && run(&given, &replay, error);
     ub_replay_close(&replay);
     return ok;
+}
+
+bool ub_replay_command(int argc, char **argv, ub_error *error)
+{
+    return command(false, argc, argv, error);
+}
+
+bool ub_bench_command(int argc, char **argv, ub_error *error)
+{
+    return command(true, argc, argv, error);
 }

@@ -23,20 +23,25 @@ typedef struct {
     int32_t rank, token;
 } ub_origin;
 
+/* `given` is topk, less one with a shared expert. */
 typedef struct {
     int tokens;
-    const void *rows;     /* [tokens][row_bytes] */
-    const int32_t *ids;   /* [tokens][topk]; -1 is no expert */
-    const float *weights; /* [tokens][topk]; those of a repeated id add up */
+    const void *rows;     /* [tokens][row_bytes], or [tokens][hidden] if they are to be quantised */
+    const void *scales;   /* [tokens][scale_bytes], unless they are */
+    const int32_t *ids;   /* [tokens][given]; -1 is no expert */
+    const float *weights; /* [tokens][given], or NULL for 1; those of a repeated id add up */
+    float shared_weight;
 } ub_tokens;
 
 /* Rows are ordered by slot, source and token in the `expert` layout; else by source and token. */
 typedef struct {
-    uint32_t capacity;     /* in rows */
-    void *rows;            /* [capacity][row_bytes] */
+    uint32_t capacity; /* in rows */
+    void *rows;        /* [capacity][row_bytes] */
+    void *scales;      /* [capacity][scale_bytes] */
+    int32_t *slots;    /* `rank` layout: [capacity][topk] local slots, -1 for other picks */
+    float *weights;    /* `rank` layout: [capacity][topk] */
+    /* These may be NULL. */
     ub_origin *origins;    /* [capacity] */
-    int32_t *slots;        /* `rank` layout: [capacity][topk] local slots, -1 for other picks */
-    float *weights;        /* `rank` layout: [capacity][topk] */
     uint32_t *slot_rows;   /* [slots_per_rank]: the tokens that picked each slot */
     uint32_t *source_rows; /* [ranks]: the rows that each rank sent */
 } ub_arrivals;
@@ -46,31 +51,33 @@ typedef struct {
     int first_step, last_step;
     ub_tokens tokens;     /* dispatch send */
     ub_arrivals arrivals; /* dispatch receive */
-    /* Combine send: a bf16 row for each row that arrived. In the `rank` layout it is already the
+    /* Combine send: a row for each row that arrived. In the `rank` layout it is already the
      * weighted sum over the row's slots. Not read if the results are in the window. */
     const void *results;
-    void *sums; /* combine receive: bf16 [tokens][hidden] */
+    void *sums; /* combine receive: [tokens][hidden] */
 } ub_call;
 
 typedef enum {
     UB_FAULT_NONE,
-    UB_FAULT_BAD_ID,   /* token, id. The pick is skipped and the round goes on */
-    UB_FAULT_TOKENS,   /* tokens. Nothing was done */
-    UB_FAULT_ORDER,    /* step, 1 if for an earlier send. Nothing was done */
-    UB_FAULT_BARRIER,  /* from here on, the rank cannot continue */
-    UB_FAULT_TIMEOUT,  /* peer, step */
-    UB_FAULT_CAPACITY, /* rows, capacity */
+    UB_FAULT_BAD_ID,    /* token, id. The pick is skipped and the round goes on */
+    UB_FAULT_TOKENS,    /* tokens. Nothing was done */
+    UB_FAULT_ORDER,     /* step, 1 if for an earlier send. Nothing was done */
+    UB_FAULT_BARRIER,   /* from here on, the rank cannot continue */
+    UB_FAULT_TIMEOUT,   /* peer, step */
+    UB_FAULT_CAPACITY,  /* rows, capacity */
+    UB_FAULT_FULL_SLOT, /* rows, slot */
 } ub_fault_kind;
 
 typedef struct {
     ub_fault_kind kind;
-    int64_t first, second;
+    int32_t first, second;
 } ub_fault;
 
 /* Each lane has its own, so no launch depends on a number that the caller froze or lanes share. */
 typedef struct {
     uint64_t epochs[UB_STEPS]; /* rounds that have passed each step */
     int tokens[UB_BUFFERS];
+    bool got_rows[UB_BUFFERS];
     ub_fault fault; /* of the last launch */
 } ub_lane_state;
 
@@ -79,8 +86,11 @@ typedef struct {
     int index;
     ub_peer_order order;
     ub_replicas replicas;
-    char *ledgers;         /* [UB_BUFFERS][plan.ledger.bytes] */
-    ub_lane_state *states; /* [lanes], zeroed at first */
+    char *ledgers;           /* [UB_BUFFERS][plan.ledger.bytes] */
+    ub_lane_state *states;   /* [lanes], zeroed at first */
+    int32_t *slot_experts;   /* [slots_per_rank], -1 for none */
+    int32_t own_shared_slot; /* if the rank has the shared expert, its tokens stay with it; or -1 */
+    uint64_t *expert_rows;   /* [experts]: running totals */
 } ub_rank;
 
 #endif

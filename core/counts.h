@@ -98,23 +98,54 @@ typedef struct {
     uint32_t rows;   /* in the whole output */
 } ub_offsets;
 
-/* Also writes each slot's total to `slot_rows`, unless that is NULL. */
-UB_LANE ub_offsets ub_offsets_begin(const ub_round *round, ub_roles roles, uint32_t *slot_rows)
+/* One lane gives the caller the counts, and adds them to the rank's totals. */
+UB_LANE void ub_report_counts(const ub_round *round, const uint32_t *slot_rows,
+                              const ub_arrivals *arrivals)
 {
-    int slots = round->plan->shape.slots_per_rank;
-    const uint32_t *totals = UB_LEDGER(round, uint32_t, totals);
-    ub_offsets offsets = {roles.counters, 0, UB_SCRATCH(round, uint32_t, counts), 0};
-    UB_FOR_THREADS (round->lane, slot, slots) {
-        uint32_t rows = 0;
-        for (int counter = 0; counter < roles.counters; counter++)
-            rows += totals[(size_t)counter * slots + slot];
-        offsets.first[slot] = rows;
-        if (slot_rows)
-            slot_rows[slot] = rows;
+    const ub_rank *rank = round->rank;
+    const ub_shape *shape = &round->plan->shape;
+    for (int slot = 0; slot < shape->slots_per_rank && lane_thread(round->lane) == 0; slot++) {
+        if (arrivals->slot_rows)
+            arrivals->slot_rows[slot] = slot_rows[slot];
+        if (rank->slot_experts[slot] >= 0)
+            rank->expert_rows[rank->slot_experts[slot]] += slot_rows[slot];
     }
-    lane_work(round->lane, (uint32_t)(roles.counters * slots));
-    offsets.rows = lane_scan(round->lane, offsets.first, slots);
-    return offsets;
+    if (arrivals->source_rows)
+        UB_FOR_THREADS (round->lane, source, shape->ranks)
+            arrivals->source_rows[source] = UB_LEDGER(round, uint32_t, source_rows)[source];
+    lane_sync(round->lane);
+}
+
+/* False if a slot has more rows than its capacity. */
+UB_LANE bool ub_offsets_begin(const ub_round *round, ub_roles roles, const ub_arrivals *arrivals,
+                              ub_offsets *offsets)
+{
+    ub_lane *lane = round->lane;
+    const ub_shape *shape = &round->plan->shape;
+    int slots = shape->slots_per_rank;
+    const uint32_t *totals = UB_LEDGER(round, uint32_t, totals);
+    uint32_t *rows = UB_SCRATCH(round, uint32_t, counts);
+    UB_FOR_THREADS (lane, slot, slots) {
+        rows[slot] = 0;
+        for (int counter = 0; counter < roles.counters; counter++)
+            rows[slot] += totals[(size_t)counter * slots + slot];
+    }
+    lane_work(lane, (uint32_t)(roles.counters * slots));
+    lane_sync(lane);
+    if (lane_index(lane) == shape->lanes - 1)
+        ub_report_counts(round, rows, arrivals);
+
+    uint32_t capacity = shape->slot_capacity, alignment = shape->alignment;
+    for (int slot = 0; slot < slots && capacity; slot++)
+        if (rows[slot] > capacity)
+            return ub_give_up(round, UB_FAULT_FULL_SLOT, (int32_t)rows[slot], slot);
+    lane_sync(lane);
+    if (capacity || alignment)
+        UB_FOR_THREADS (lane, slot, slots)
+            rows[slot] = capacity ? capacity : (rows[slot] + alignment - 1) / alignment * alignment;
+    ub_offsets made = {roles.counters, 0, rows, lane_scan(lane, rows, slots)};
+    *offsets = made;
+    return true;
 }
 
 UB_LANE void ub_offsets_seek(const ub_round *round, ub_offsets *offsets, int source)

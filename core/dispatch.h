@@ -18,12 +18,32 @@ UB_LANE void ub_write_label(const ub_round *round, const ub_routes *routes, cons
         if (slot < 0 || slot >= slots)
             continue;
         uint32_t index = plan->switches.dedup ? indices[slot]++ : (uint32_t)row->index;
-        ub_pick served = {(uint32_t)pick, slot, index, ub_weight_of(routes, topk, pick)};
+        ub_pick served = {(uint32_t)pick, slot, index,
+                          ub_weight_of(&plan->shape, routes->tokens, pick)};
         label[count++] = served;
     }
     ub_pick none = {0, UB_NO_SLOT, 0, 0};
     while (count < plan->picks_per_row)
         label[count++] = none;
+}
+
+/* The body of a token's row. Its scales go at the end of `label`. */
+UB_LANE const void *ub_body_of(const ub_round *round, const ub_tokens *tokens, int token,
+                               ub_pick *label)
+{
+    const ub_shape *shape = &round->plan->shape;
+    float *scales = (float *)(label + round->plan->picks_per_row);
+    if (shape->quantise != UB_AS_IT_IS) {
+        const uint16_t *values =
+            (const uint16_t *)tokens->rows + (size_t)token * shape->rows.hidden;
+        lane_quantise(round->lane, ub_plain_row(round, 0), scales, values);
+        return ub_plain_row(round, 0);
+    }
+    ub_size size = {shape->scale_bytes, shape->scale_bytes};
+    if (size.bytes)
+        lane_copy(round->lane, scales, (const char *)tokens->scales + (size_t)token * size.bytes,
+                  size);
+    return (const char *)tokens->rows + (size_t)token * shape->rows.row_bytes;
 }
 
 UB_LANE bool ub_send_slice(ub_round *round, const ub_routes *routes, ub_slice slice)
@@ -59,8 +79,7 @@ UB_LANE bool ub_send_slice(ub_round *round, const ub_routes *routes, ub_slice sl
 
         ub_place place = ub_place_of(round, &plan->dispatch, peer, plan->buffer.rows,
                                      ub_row_cell(round, round->rank->index, position));
-        const char *rows = (const char *)routes->tokens->rows;
-        ub_send_row(round, &place, rows + (size_t)token * plan->dispatch.body.bytes, label);
+        ub_send_row(round, &place, ub_body_of(round, routes->tokens, token, label), label);
     }
     return true;
 }
@@ -144,10 +163,14 @@ UB_LANE bool ub_receive_row(const ub_round *round, const ub_arrivals *arrivals,
     }
     for (int i = 0; i < copies && kept[i].slot != UB_NO_SLOT; i++) {
         ub_origin origin = {row->source, (int32_t)(kept[i].cell / (uint32_t)plan->shape.topk)};
-        if (lane_thread(round->lane) == 0)
+        if (arrivals->origins && lane_thread(round->lane) == 0)
             arrivals->origins[kept[i].index] = origin;
         char *to = (char *)arrivals->rows + (size_t)kept[i].index * format->body.bytes;
         ub_read_row(round, &place, plain, to, 0, format->body);
+        ub_size scales = {plan->shape.scale_bytes, plan->shape.scale_bytes};
+        if (scales.bytes)
+            lane_copy(round->lane, (char *)arrivals->scales + (size_t)kept[i].index * scales.bytes,
+                      label + plan->picks_per_row, scales);
     }
     if (by_rank && lane_thread(round->lane) == 0)
         ub_list_picks(plan, arrivals, kept);
@@ -163,17 +186,17 @@ UB_LANE bool ub_dispatch_receive(ub_round *round, const ub_arrivals *arrivals)
     if (!ub_read_mail(round, roles) || !ub_share_counts(round, roles))
         return false;
 
-    bool reports = lane_index(lane) == plan->shape.lanes - 1;
-    ub_offsets offsets = ub_offsets_begin(round, roles, reports ? arrivals->slot_rows : NULL);
-    if (reports)
-        UB_FOR_THREADS (lane, source, plan->shape.ranks)
-            arrivals->source_rows[source] = UB_LEDGER(round, uint32_t, source_rows)[source];
+    ub_offsets offsets;
     int arrived = ub_rows_from(round, NULL, plan->shape.ranks);
+    if (!ub_offsets_begin(round, roles, arrivals, &offsets))
+        return false;
     uint32_t needed = plan->switches.layout == UB_LAYOUT_RANK ? (uint32_t)arrived : offsets.rows;
     uint32_t room = arrivals->capacity, result_rows = plan->shape.result_rows;
     room = result_rows && result_rows < room ? result_rows : room;
     if (needed > room)
-        return ub_give_up(round, UB_FAULT_CAPACITY, needed, room);
+        return ub_give_up(round, UB_FAULT_CAPACITY, (int32_t)needed, (int32_t)room);
+    if (lane_thread(lane) == 0)
+        round->state->got_rows[round->epoch % UB_BUFFERS] = arrived > 0;
 
     /* All lanes copy equal shares out, each row as soon as it has landed. */
     lane_phase(lane, UB_PHASE_RECEIVE);

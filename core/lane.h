@@ -60,13 +60,14 @@ UB_LANE bool lane_barrier(ub_lane *lane);
  *
  *     lane_wait_begin(lane);
  *     while (!look_at_own_window())
- *         if (!lane_wait(lane, at, bytes))
+ *         if (!lane_wait(lane, peer, at, bytes))
  *             give up, naming the peer;
  *
  * lane_wait returns once [at, at + bytes) may have changed since the look. It is false when the
- * time since lane_wait_begin passes the back end's limit, or another lane has given up. */
+ * time since lane_wait_begin passes the back end's limit, or another lane has given up. A back end
+ * may count the time against `peer`. */
 UB_LANE void lane_wait_begin(ub_lane *lane);
-UB_LANE bool lane_wait(ub_lane *lane, uint64_t at, uint32_t bytes);
+UB_LANE bool lane_wait(ub_lane *lane, int peer, uint64_t at, uint32_t bytes);
 
 /* Plain moves, which only fences order. lane_put sends a row's body and label as one transfer;
  * lane_copy stays in the rank's ordinary memory; lane_clear zeroes part of its own window. */
@@ -81,9 +82,12 @@ UB_LANE void lane_clear(ub_lane *lane, uint64_t at, ub_size size);
 UB_LANE void lane_put_blocks(ub_lane *lane, int peer, uint64_t at, const void *from, ub_size size);
 UB_LANE void lane_get_blocks(ub_lane *lane, void *to, uint64_t at, ub_size size);
 
-/* Sums bf16 rows of `size`: from zero, in fp32, in the order given, each product rounded before it
- * is added; then rounds to the nearest even bf16. */
+/* Sums rows of `size`, of the plan's dtype: from zero, in fp32, in the order given, each product
+ * rounded before it is added; then rounds to the nearest even value. */
 UB_LANE void lane_sum(ub_lane *lane, void *out, const ub_term *terms, int count, ub_size size);
+
+/* Quantises one token as the plan says (backends/numbers.h has the arithmetic). */
+UB_LANE void lane_quantise(ub_lane *lane, void *values, float *scales, const void *token);
 
 /* The sum of each thread's own `value`. */
 UB_LANE uint64_t lane_total(ub_lane *lane, uint64_t value);

@@ -1,5 +1,7 @@
 #include "core/plan.h"
 
+#include "core/call.h"
+
 /* These limits keep every index within 31 bits and every offset within 58. */
 enum { MAX_ROW_BYTES = 1 << 22, MAX_SLOTS = 1 << 24, MAX_LANES = 1024, MAX_ATOMIC_BYTES = 512 };
 
@@ -21,36 +23,30 @@ static uint64_t take(uint64_t *end, uint64_t bytes, uint64_t alignment)
     return at;
 }
 
-static bool check_range(const char *name, int64_t value, int64_t low, int64_t high, ub_error *error)
-{
-    if (value < low || value > high)
-        return ub_bad_input(error, "%s is %lld, and must be from %lld to %lld", name,
-                            (long long)value, (long long)low, (long long)high);
-    return true;
-}
-
 static bool check_rows(ub_rows rows, ub_error *error)
 {
     if (rows.atomic_bytes & (rows.atomic_bytes - 1))
         return ub_bad_input(error, "the atomic width is %u bytes, and must be a power of two",
                             rows.atomic_bytes);
-    return check_range("the size of a row", rows.row_bytes, 1, MAX_ROW_BYTES, error) &&
-           check_range("the hidden size", rows.hidden, 1, MAX_ROW_BYTES / 2, error) &&
-           check_range("the atomic width", rows.atomic_bytes, 8, MAX_ATOMIC_BYTES, error);
+    return ub_check_range("the size of a row", rows.row_bytes, 1, MAX_ROW_BYTES, error) &&
+           ub_check_range("the hidden size", rows.hidden, 1, MAX_ROW_BYTES / 2, error) &&
+           ub_check_range("the atomic width", rows.atomic_bytes, 8, MAX_ATOMIC_BYTES, error);
 }
 
 static bool check_shape(const ub_shape *shape, ub_error *error)
 {
     int64_t slots = (int64_t)shape->ranks * shape->slots_per_rank;
     int64_t tokens = (int64_t)shape->ranks * shape->max_tokens;
-    return check_range("the number of ranks", shape->ranks, 1, MAX_SLOTS, error) &&
-           check_range("the number of lanes", shape->lanes, 1, MAX_LANES, error) &&
-           check_range("top-k", shape->topk, 1, UB_MAX_TOPK, error) &&
-           check_range("the number of experts", shape->experts, 1, MAX_SLOTS, error) &&
-           check_range("the number of slots", slots, shape->experts, MAX_SLOTS, error) &&
-           check_range("the number of tokens over all ranks", tokens, 1, INT32_MAX / shape->topk,
-                       error) &&
-           check_range("the stamp period", shape->stamp_period, 2, UINT32_MAX, error) &&
+    return ub_check_range("the number of ranks", shape->ranks, 1, MAX_SLOTS, error) &&
+           ub_check_range("the number of lanes", shape->lanes, 1, MAX_LANES, error) &&
+           ub_check_range("top-k", shape->topk, 1, UB_MAX_TOPK, error) &&
+           ub_check_range("the number of experts", shape->experts, 1, MAX_SLOTS, error) &&
+           ub_check_range("the number of slots", slots, shape->experts, MAX_SLOTS, error) &&
+           ub_check_range("the number of tokens over all ranks", tokens, 1, INT32_MAX / shape->topk,
+                          error) &&
+           ub_check_range("the stamp period", shape->stamp_period, 2, UINT32_MAX, error) &&
+           ub_check_range("the size of a row's scales", shape->scale_bytes, 0, MAX_ROW_BYTES,
+                          error) &&
            check_rows(shape->rows, error) && check_rows(shape->nominal, error);
 }
 
@@ -120,7 +116,9 @@ static void lay_out_window(ub_plan *plan)
     plan->buffer.offers =
         shape->result_rows ? take_cells(plan, shape->result_rows, plan->combine.body.bytes, false)
                            : take_cells(plan, rows, pull ? plan->combine.wire.bytes : 0, false);
-    plan->window_bytes = UB_BUFFERS * *end;
+    plan->states_at = UB_BUFFERS * *end;
+    plan->window_bytes = round_up(plan->states_at + sizeof(ub_lane_state) * (uint64_t)shape->lanes,
+                                  MAX_ATOMIC_BYTES);
 }
 
 static void lay_out_ledger(ub_plan *plan)
@@ -135,7 +133,8 @@ static void lay_out_ledger(ub_plan *plan)
     plan->ledger.before = take(end, per_slot_bytes, UB_LINE_BYTES);
     plan->ledger.totals = take(end, per_slot_bytes, UB_LINE_BYTES);
     plan->ledger.labels =
-        take(end, ranks * plan->rows_per_peer * plan->dispatch.label.bytes, UB_LINE_BYTES);
+        take(end, ranks * plan->rows_per_peer * sizeof(ub_pick) * (uint64_t)plan->picks_per_row,
+             UB_LINE_BYTES);
     plan->table_bytes = round_up(2 * sizeof(int32_t) * picks, UB_LINE_BYTES);
 }
 
@@ -160,6 +159,28 @@ static void lay_out_scratch(ub_plan *plan)
     plan->scratch.signals = take(end, sizeof(ub_signal) * UB_SIGNAL_BATCH, UB_LINE_BYTES);
 }
 
+static bool size_output(ub_plan *plan, ub_error *error)
+{
+    const ub_shape *shape = &plan->shape;
+    bool by_rank = plan->switches.layout == UB_LAYOUT_RANK;
+    uint64_t slots = (uint64_t)shape->slots_per_rank;
+    if (shape->alignment && shape->slot_capacity)
+        return ub_bad_input(error, "give an alignment or a slot capacity, not both");
+    if (by_rank && (shape->alignment || shape->slot_capacity))
+        return ub_bad_input(error, "an alignment or a slot capacity needs layout 'expert'");
+
+    uint64_t rows = (uint64_t)shape->ranks * plan->rows_per_peer *
+                    (uint64_t)(by_rank ? 1 : plan->picks_per_row);
+    if (shape->alignment)
+        rows = (rows + slots * (shape->alignment - 1)) / shape->alignment * shape->alignment;
+    if (shape->slot_capacity)
+        rows = slots * shape->slot_capacity;
+    plan->max_rows = (uint32_t)rows;
+    if (shape->result_rows > rows)
+        plan->shape.result_rows = plan->max_rows;
+    return ub_check_range("the output's size in rows", (int64_t)rows, 1, INT32_MAX, error);
+}
+
 bool ub_plan_make(ub_plan *plan, const ub_shape *shape, ub_switches switches, const ub_costs *costs,
                   ub_error *error)
 {
@@ -169,14 +190,10 @@ bool ub_plan_make(ub_plan *plan, const ub_shape *shape, ub_switches switches, co
     if (shape->stamp_period == 0)
         plan->shape.stamp_period = UINT32_MAX;
     shape = &plan->shape;
-    ub_setting setting = {shape->lanes, (int)shape->rows.atomic_bytes, shape->slots_per_rank};
+    ub_setting setting = {shape->lanes, (int)shape->rows.atomic_bytes, shape->slots_per_rank,
+                          shape->result_rows != 0};
     if (!check_shape(shape, error) || !ub_switches_check(switches, setting, error))
         return false;
-
-    bool can_say_where = switches.sync == UB_SYNC_FLAG || switches.layout == UB_LAYOUT_RANK;
-    if (shape->result_rows && (switches.combine != UB_COMBINE_PULL || !can_say_where))
-        return ub_bad_input(error, "results in the window need combine 'pull', and either sync "
-                                   "'flag' or layout 'rank'");
 
     /* A repeated id travels once, so a token has at most one pick for each slot. */
     int picks_per_peer = shape->topk < shape->slots_per_rank ? shape->topk : shape->slots_per_rank;
@@ -184,12 +201,15 @@ bool ub_plan_make(ub_plan *plan, const ub_shape *shape, ub_switches switches, co
         switches.dedup && !(shape->result_rows && switches.layout == UB_LAYOUT_EXPERT);
     plan->picks_per_row = switches.dedup ? picks_per_peer : 1;
     plan->rows_per_peer = (uint32_t)(shape->max_tokens * (switches.dedup ? 1 : picks_per_peer));
-    plan->dispatch = make_format(plan, (ub_size){shape->rows.row_bytes, shape->nominal.row_bytes},
-                                 (uint32_t)sizeof(ub_pick) * (uint32_t)plan->picks_per_row);
+    plan->dispatch =
+        make_format(plan, (ub_size){shape->rows.row_bytes, shape->nominal.row_bytes},
+                    (uint32_t)sizeof(ub_pick) * (uint32_t)plan->picks_per_row + shape->scale_bytes);
     plan->combine =
         make_format(plan, (ub_size){2 * shape->rows.hidden, 2 * shape->nominal.hidden}, 0);
     plan->split = ub_split_model_make(costs, plan->dispatch.wire.nominal, shape->slots_per_rank,
                                       shape->max_tokens * shape->topk);
+    if (!size_output(plan, error))
+        return false;
     lay_out_window(plan);
     lay_out_ledger(plan);
     lay_out_scratch(plan);

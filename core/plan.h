@@ -15,9 +15,13 @@ enum {
     UB_LINE_BYTES = 64,
 };
 
+enum { UB_BF16, UB_FP16 };
+enum { UB_AS_IT_IS, UB_TO_FP8, UB_TO_INT8 };
+enum { UB_FP8_GROUP = 128 }; /* channels that share a scale */
+
 typedef struct {
-    uint32_t row_bytes;    /* of a dispatched row, with its scales */
-    uint32_t hidden;       /* a combined row has so many bf16 values */
+    uint32_t row_bytes;    /* of a dispatched row, without `scale_bytes` */
+    uint32_t hidden;       /* a combined row has so many 16-bit values */
     uint32_t atomic_bytes; /* what the back end stores and loads whole */
 } ub_rows;
 
@@ -30,8 +34,17 @@ typedef struct {
     /* Stamps repeat after so many uses of a buffer: at least 2, or 0 for the most. */
     uint32_t stamp_period;
     /* If not 0, the experts write their results straight into the window, which has room for so
-     * many, and combine pulls them from there. */
+     * many (at most max_rows), and combine pulls them from there. */
     uint32_t result_rows;
+
+    int dtype;            /* of results and sums, and of tokens that are quantised */
+    int quantise;         /* in dispatch */
+    uint32_t scale_bytes; /* that travel beside a dispatched row */
+    /* Each token's last pick is the last expert, and is not among the caller's ids. */
+    bool shared_expert;
+    /* In the `expert` layout, either or neither: each slot's rows start at a multiple of
+     * `alignment`, or each slot has room for `slot_capacity`. */
+    uint32_t alignment, slot_capacity;
 } ub_shape;
 
 /* What a move carries, and what it is charged for. They are equal on hardware. */
@@ -49,7 +62,7 @@ typedef struct {
 
 /* A row as it travels (core/wire.h), in a cell of a window. */
 typedef struct {
-    ub_size body, label;
+    ub_size body, label; /* a label is picks_per_row picks, and then the scales */
     uint32_t label_at;   /* from the start of the body */
     ub_size wire;        /* body, label, flags and padding */
     ub_size block;       /* the atomic width */
@@ -109,7 +122,9 @@ typedef struct {
         ub_cells offers;   /* results to be pulled: [position][source], or [output row] in place */
         uint64_t bytes;
     } buffer;
+    uint64_t states_at; /* after the buffers: the lanes' states, where a peer can see who is late */
     uint64_t window_bytes;
+    uint32_t max_rows; /* of a dispatch's output, with padding */
 
     /* Offsets in what a rank keeps of a round, in ordinary memory, from dispatch to combine. */
     struct {

@@ -57,7 +57,7 @@ UB_LANE bool ub_ends_period(const ub_round *round)
 }
 
 /* Records why the lane stops. Always false. */
-UB_LANE bool ub_give_up(const ub_round *round, ub_fault_kind kind, int64_t first, int64_t second)
+UB_LANE bool ub_give_up(const ub_round *round, ub_fault_kind kind, int32_t first, int32_t second)
 {
     ub_fault fault = {kind, first, second};
     if (lane_thread(round->lane) == 0)
@@ -68,7 +68,7 @@ UB_LANE bool ub_give_up(const ub_round *round, ub_fault_kind kind, int64_t first
 /* Sleeps on part of the rank's own window, which `peer` is to write. */
 UB_LANE bool ub_sleep(const ub_round *round, int peer, uint64_t at, uint32_t bytes)
 {
-    return lane_wait(round->lane, at, bytes) ||
+    return lane_wait(round->lane, peer, at, bytes) ||
            ub_give_up(round, UB_FAULT_TIMEOUT, peer, round->step);
 }
 

@@ -37,21 +37,35 @@ typedef struct {
     int32_t *keys;  /* [pick]; UB_NO_ROW unless a row travels for it */
 } ub_routes;
 
+/* A pick's place among the caller's ids and weights, or -1 for that of the shared expert. */
+UB_LANE int ub_given_at(const ub_shape *shape, int pick)
+{
+    if (!shape->shared_expert)
+        return pick;
+    return (pick + 1) % shape->topk == 0 ? -1 : pick - pick / shape->topk;
+}
+
 UB_LANE void ub_route_token(const ub_round *round, const ub_routes *routes, int token)
 {
     const ub_shape *shape = &round->plan->shape;
     const ub_replicas *replicas = &round->rank->replicas;
     bool dedup = round->plan->switches.dedup;
-    int first = token * shape->topk;
+    int first = token * shape->topk, routed = shape->experts - shape->shared_expert;
+    int32_t own_shared_slot = round->rank->own_shared_slot;
+    bool is_padding = true; /* a token that picks nothing skips the shared expert too */
     for (int pick = first; pick < first + shape->topk; pick++) {
-        int32_t id = routes->tokens->ids[pick];
+        int given = ub_given_at(shape, pick);
+        int32_t id = given >= 0 ? routes->tokens->ids[given] : is_padding ? -1 : routed;
         routes->keys[pick] = UB_NO_ROW;
-        if (id < 0 || id >= shape->experts) {
+        if (id < 0 || (given >= 0 && id >= routed)) {
             routes->slots[pick] = id == -1 ? UB_NO_SLOT : UB_BAD_SLOT;
             continue;
         }
+        is_padding = false;
         int copies = replicas->first[id + 1] - replicas->first[id];
         int32_t slot = replicas->slots[replicas->first[id] + (round->rank->index + token) % copies];
+        if (given < 0 && own_shared_slot >= 0)
+            slot = own_shared_slot;
         int local_key = dedup ? 0 : slot % shape->slots_per_rank;
         int32_t key = ub_key(&routes->scheduler, slot / shape->slots_per_rank, local_key);
         bool repeated = false, carried = false;
@@ -65,13 +79,15 @@ UB_LANE void ub_route_token(const ub_round *round, const ub_routes *routes, int 
 }
 
 /* The weight of a pick and of its later repeats. */
-UB_LANE float ub_weight_of(const ub_routes *routes, int topk, int pick)
+UB_LANE float ub_weight_of(const ub_shape *shape, const ub_tokens *tokens, int pick)
 {
-    const ub_tokens *tokens = routes->tokens;
-    float weight = tokens->weights[pick];
-    for (int later = pick + 1, end = (pick / topk + 1) * topk; later < end; later++)
-        if (tokens->ids[later] == tokens->ids[pick])
-            weight += tokens->weights[later];
+    int given = ub_given_at(shape, pick), each = shape->topk - shape->shared_expert;
+    if (given < 0)
+        return tokens->shared_weight;
+    float weight = 0;
+    for (int later = given, end = (given / each + 1) * each; later < end; later++)
+        if (tokens->ids[later] == tokens->ids[given])
+            weight += tokens->weights ? tokens->weights[later] : 1;
     return weight;
 }
 
@@ -85,7 +101,7 @@ UB_LANE void ub_note_sent(const ub_round *round, const ub_routes *routes)
         ub_sent *sent = UB_LEDGER(round, ub_sent, sent) + pick;
         bool returns = (plan->sums_first ? routes->keys : routes->slots)[pick] >= 0;
         sent->peer = returns ? routes->slots[pick] / plan->shape.slots_per_rank : -1;
-        sent->weight = plan->sums_first ? 1 : ub_weight_of(routes, plan->shape.topk, pick);
+        sent->weight = plan->sums_first ? 1 : ub_weight_of(&plan->shape, routes->tokens, pick);
     }
     lane_work(round->lane, (uint32_t)mine.count);
 }
@@ -111,7 +127,8 @@ UB_LANE ub_routes ub_route(const ub_round *round, const ub_tokens *tokens, ub_ro
     if (lane_index(lane) == 0) {
         int bad = lane_find(lane, routes.slots, 0, picks, UB_BAD_SLOT);
         if (bad < picks) /* the round goes on without it, so that peers are not left waiting */
-            ub_give_up(round, UB_FAULT_BAD_ID, bad / plan->shape.topk, tokens->ids[bad]);
+            ub_give_up(round, UB_FAULT_BAD_ID, bad / plan->shape.topk,
+                       tokens->ids[ub_given_at(&plan->shape, bad)]);
     }
     ub_note_sent(round, &routes);
     return routes;

@@ -33,12 +33,19 @@ static bool preset(ub_switches *out, const char *name, ub_switches chosen, ub_se
          * the presets, it makes way for what the user chose. */
         *out = paper;
         out->dedup = setting.slots_per_rank > 1 || chosen.layout == UB_LAYOUT_RANK;
-        if (chosen.combine == UB_COMBINE_PULL)
+        if (chosen.combine == UB_COMBINE_PULL || setting.results_in_window) {
+            out->combine = UB_COMBINE_PULL;
             out->sync = UB_SYNC_FLAG;
+        }
     } else {
         return false;
     }
     return true;
+}
+
+bool ub_switches_any(ub_switches chosen)
+{
+    return memcmp(&chosen, &UB_NO_SWITCHES, sizeof chosen) != 0;
 }
 
 static void lay_over(int *value, int chosen)
@@ -74,6 +81,10 @@ bool ub_switches_check(ub_switches switches, ub_setting setting, ub_error *error
         switches.sync != UB_SYNC_FLAG)
         return ub_bad_input(error, "combine 'pull' needs sync 'barrier' or 'flag', not '%s'",
                             ub_sync_names[switches.sync]);
+    bool can_say_where = switches.sync == UB_SYNC_FLAG || switches.layout == UB_LAYOUT_RANK;
+    if (setting.results_in_window && (switches.combine != UB_COMBINE_PULL || !can_say_where))
+        return ub_bad_input(error, "results in the window need combine 'pull', and either sync "
+                                   "'flag' or layout 'rank'");
     if (switches.layout == UB_LAYOUT_RANK && !switches.dedup)
         return ub_bad_input(error, "layout 'rank' needs dedup 'on'");
     if (switches.count_lanes != 0 && switches.sync == UB_SYNC_BARRIER)

@@ -29,11 +29,14 @@ extern const char *const ub_sync_names[],
 /* What a preset may look at. It is the same on every rank. */
 typedef struct {
     int lanes, atomic_bytes, slots_per_rank;
+    bool results_in_window;
 } ub_setting;
 
 /* The preset `name`, with those switches of `chosen` that are not UB_UNSET laid over it. */
 bool ub_switches_resolve(ub_switches *switches, const char *name, ub_switches chosen,
                          ub_setting setting, ub_error *error);
+
+bool ub_switches_any(ub_switches chosen);
 
 /* Refuses switches that conflict with each other or with the back end. */
 bool ub_switches_check(ub_switches switches, ub_setting setting, ub_error *error);

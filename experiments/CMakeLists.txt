@@ -1,8 +1,9 @@
-add_library(ub_exercise STATIC exercise.c reference.c)
-target_link_libraries(ub_exercise PUBLIC ubep_library m)
+add_library(ub_exercise STATIC
+  exercise.c host_team.c reference.c reference_numbers.c sheet.c sorter.c $<TARGET_OBJECTS:ub_api>)
+target_link_libraries(ub_exercise PUBLIC ub_engine m)
 
 if(UBEP_HAVE_JANSSON)
-  add_library(ub_experiments STATIC batches.c machine.c replay.c)
+  add_library(ub_experiments STATIC batches.c floor.c machine.c mpi_launch.c replay.c)
   target_link_libraries(ub_experiments PUBLIC ub_exercise ub_traces ub_system)
   if(UBEP_HAVE_SIMGRID)
     target_sources(ub_experiments PRIVATE machine_sim.c)
@@ -10,4 +11,15 @@ if(UBEP_HAVE_JANSSON)
   else()
     target_sources(ub_experiments PRIVATE machine_no_sim.c)
   endif()
+
+  set(mpiexec "")
+  if(UBEP_HAVE_MPI)
+    set(mpiexec ${MPIEXEC_EXECUTABLE})
+    add_executable(ubep-mpi-reference mpi_reference.c)
+    target_link_libraries(ubep-mpi-reference PRIVATE ub_exercise MPI::MPI_C)
+    set_target_properties(ubep-mpi-reference PROPERTIES
+      RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+    install(TARGETS ubep-mpi-reference)
+  endif()
+  set_source_files_properties(mpi_launch.c PROPERTIES COMPILE_DEFINITIONS UB_MPIEXEC="${mpiexec}")
 endif()

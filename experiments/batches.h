@@ -3,9 +3,11 @@
 #define UB_EXPERIMENTS_BATCHES_H
 
 #include "experiments/machine.h"
+#include "experiments/sheet.h"
 #include "traces/workload.h"
 
-enum { UB_DISPATCH, UB_COMBINE, UB_OPERATIONS };
+/* What moves the rows. */
+typedef enum { UB_BY_LIBRARY, UB_BY_MPI, UB_BY_FLOOR } ub_mover;
 
 typedef struct {
     double time_us;  /* from a common start until the slowest rank is done */
@@ -23,7 +25,8 @@ typedef struct {
 typedef struct {
     const ub_machine *machine;
     const ub_workload *workload;
-    const ub_plan *plan;
+    const ub_design *design;
+    ub_mover mover;
     int layer, first_step, steps;
     uint64_t seed;
 } ub_batches;

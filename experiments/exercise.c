@@ -9,59 +9,79 @@ ub_reference ub_reference_for(const ub_plan *plan)
         .topk = shape->topk,
         .slots_per_rank = shape->slots_per_rank,
         .row_bytes = shape->rows.row_bytes,
+        .scale_bytes = shape->scale_bytes,
         .hidden = (int)shape->rows.hidden,
         .dedup = plan->switches.dedup,
         .by_rank = plan->switches.layout == UB_LAYOUT_RANK,
+        .fp16 = shape->dtype == UB_FP16,
+        .to_fp8 = shape->quantise == UB_TO_FP8,
+        .to_int8 = shape->quantise == UB_TO_INT8,
+        .shared_expert = shape->shared_expert,
+        .alignment = shape->alignment,
+        .slot_capacity = shape->slot_capacity,
     };
 }
 
-bool ub_exercise_open(ub_exercise *exercise, ub_member *member, ub_error *error)
+bool ub_exercise_open_bare(ub_exercise *exercise, const ub_plan *plan, int rank, ub_error *error)
 {
-    const ub_plan *plan = &member->rank.plan;
     const ub_shape *shape = &plan->shape;
-    bool by_rank = plan->switches.layout == UB_LAYOUT_RANK;
     uint64_t tokens = (uint64_t)shape->max_tokens, topk = (uint64_t)shape->topk;
-    uint64_t capacity = (uint64_t)shape->ranks * plan->rows_per_peer *
-                        (uint64_t)(by_rank ? 1 : plan->picks_per_row);
-    uint64_t listed = by_rank ? capacity * topk : 0;
+    uint64_t capacity = plan->max_rows, half_row_bytes = plan->combine.body.bytes;
+    uint64_t listed = plan->switches.layout == UB_LAYOUT_RANK ? capacity * topk : 0;
 
-    enum { ROWS, WEIGHTS, SUMS, PER_SLOT, PER_SOURCE, OUT, ORIGINS, SLOTS, SHARES, RESULTS, PARTS };
+    enum { ROWS, SCALES, IDS, WEIGHTS, SUMS, PER_SLOT, PER_SOURCE };
+    enum { OUT = PER_SOURCE + 1, OUT_SCALES, ORIGINS, SLOTS, SHARES, RESULTS, PARTS };
     const uint64_t bytes[PARTS] = {
-        [ROWS] = tokens * plan->dispatch.body.bytes,
+        [ROWS] = tokens * (shape->quantise ? half_row_bytes : shape->rows.row_bytes),
+        [SCALES] = tokens * shape->scale_bytes,
+        [IDS] = tokens * topk * sizeof(int32_t),
         [WEIGHTS] = tokens * topk * sizeof(float),
-        [SUMS] = tokens * plan->combine.body.bytes,
+        [SUMS] = tokens * half_row_bytes,
         [PER_SLOT] = (uint64_t)shape->slots_per_rank * sizeof(uint32_t),
         [PER_SOURCE] = (uint64_t)shape->ranks * sizeof(uint32_t),
-        [OUT] = capacity * plan->dispatch.body.bytes,
-        [ORIGINS] = capacity * sizeof(ub_origin),
+        [OUT] = capacity * shape->rows.row_bytes,
+        [OUT_SCALES] = capacity * shape->scale_bytes,
+        [ORIGINS] = capacity * sizeof(ubep_origin),
         [SLOTS] = listed * sizeof(int32_t),
         [SHARES] = listed * sizeof(float),
-        [RESULTS] = capacity * plan->combine.body.bytes,
+        [RESULTS] = capacity * half_row_bytes,
     };
     uint64_t at[PARTS + 1] = {0};
     for (int i = 0; i < PARTS; i++)
         at[i + 1] = at[i] + (bytes[i] + UB_LINE_BYTES - 1) / UB_LINE_BYTES * UB_LINE_BYTES;
-    *exercise = (ub_exercise){.member = member};
+    *exercise = (ub_exercise){.plan = plan, .rank = rank};
     if (!ub_map(&exercise->memory, 1, at[PARTS], UB_PRIVATE, "a rank's inputs and outputs", error))
         return false;
 
     char *base = exercise->memory.base;
-    exercise->rows = base + at[ROWS];
-    exercise->weights = (float *)(base + at[WEIGHTS]);
-    exercise->results = (uint16_t *)(base + at[RESULTS]);
-    exercise->call = (ub_call){
-        .tokens = {.rows = exercise->rows, .weights = exercise->weights},
-        .arrivals = {.capacity = (uint32_t)capacity,
-                     .rows = base + at[OUT],
-                     .origins = (ub_origin *)(base + at[ORIGINS]),
-                     .slots = (int32_t *)(base + at[SLOTS]),
-                     .weights = (float *)(base + at[SHARES]),
-                     .slot_rows = (uint32_t *)(base + at[PER_SLOT]),
-                     .source_rows = (uint32_t *)(base + at[PER_SOURCE])},
-        .results = exercise->results,
-        .sums = base + at[SUMS],
+    ub_inputs in = {base + at[ROWS], base + at[SCALES], (int32_t *)(base + at[IDS]),
+                    (float *)(base + at[WEIGHTS])};
+    exercise->inputs = in;
+    exercise->own_results = (uint16_t *)(base + at[RESULTS]);
+    exercise->tokens =
+        (ubep_tokens){sizeof(ubep_tokens), in.rows, in.scales, in.ids, in.weights, 0, 0};
+    exercise->arrivals = (ubep_arrivals){
+        .size = sizeof(ubep_arrivals),
+        .capacity = capacity,
+        .rows = base + at[OUT],
+        .scales = base + at[OUT_SCALES],
+        .slot_rows = (uint32_t *)(base + at[PER_SLOT]),
+        .source_rows = (uint32_t *)(base + at[PER_SOURCE]),
+        .origins = (ubep_origin *)(base + at[ORIGINS]),
+        .slots = (int32_t *)(base + at[SLOTS]),
+        .weights = (float *)(base + at[SHARES]),
     };
+    exercise->results =
+        (ubep_results){sizeof(ubep_results), shape->result_rows ? NULL : exercise->own_results};
+    exercise->sums = (ubep_sums){sizeof(ubep_sums), base + at[SUMS]};
     return true;
+}
+
+bool ub_exercise_open(ub_exercise *exercise, ubep_group *group, ub_error *error)
+{
+    bool ok = ub_exercise_open_bare(exercise, &group->rank.plan, group->rank.index, error);
+    exercise->group = group;
+    return ok;
 }
 
 void ub_exercise_close(ub_exercise *exercise)
@@ -71,28 +91,43 @@ void ub_exercise_close(ub_exercise *exercise)
 
 void ub_exercise_begin(ub_exercise *exercise, const ub_reference *reference)
 {
-    int rank = exercise->member->rank.index;
     exercise->reference = reference;
-    exercise->call.tokens.tokens = ub_reference_tokens(reference, rank);
-    exercise->call.tokens.ids =
-        reference->ids + (size_t)rank * reference->max_tokens * reference->topk;
-    ub_reference_inputs(reference, rank, exercise->rows, exercise->weights);
+    exercise->tokens.tokens = ub_reference_tokens(reference, exercise->rank);
+    exercise->tokens.shared_weight = ub_reference_shared_weight(reference);
+    ub_reference_inputs(reference, exercise->rank, exercise->inputs);
 }
 
-bool ub_exercise_call(ub_exercise *exercise, int first_step, int last_step, ub_timing *timing,
-                      ub_error *error)
+bool ub_exercise_call(const ub_exercise *e, int first_step, int last_step, ub_error *error)
 {
-    exercise->call.first_step = first_step;
-    exercise->call.last_step = last_step;
-    return ub_member_call(exercise->member, &exercise->call, timing, error);
+    ubep_error cause;
+    ubep_status status;
+    if (first_step == UB_DISPATCH_SEND)
+        status = last_step == first_step
+                     ? ubep_dispatch_send(e->group, &e->tokens, &cause)
+                     : ubep_dispatch(e->group, &e->tokens, &e->arrivals, &cause);
+    else if (first_step == UB_DISPATCH_RECEIVE)
+        status = ubep_dispatch_receive(e->group, &e->arrivals, &cause);
+    else if (first_step == UB_COMBINE_SEND)
+        status = last_step == first_step ? ubep_combine_send(e->group, &e->results, &cause)
+                                         : ubep_combine(e->group, &e->results, &e->sums, &cause);
+    else
+        status = ubep_combine_receive(e->group, &e->sums, &cause);
+    return ub_api_ok(status, &cause, error);
+}
+
+bool ub_exercise_place(const ub_exercise *exercise, const int32_t *slot_expert, ub_error *error)
+{
+    ubep_error cause;
+    return ub_api_ok(ubep_set_placement(exercise->group, slot_expert, &cause), &cause, error);
 }
 
 static ub_received received_by(const ub_exercise *exercise)
 {
-    const ub_arrivals *arrivals = &exercise->call.arrivals;
+    const ubep_arrivals *arrivals = &exercise->arrivals;
     return (ub_received){
         .capacity = arrivals->capacity,
         .rows = arrivals->rows,
+        .scales = arrivals->scales,
         .origins = (const int32_t *)arrivals->origins,
         .slots = arrivals->slots,
         .weights = arrivals->weights,
@@ -104,20 +139,22 @@ static ub_received received_by(const ub_exercise *exercise)
 bool ub_exercise_check_rows(const ub_exercise *exercise, ub_error *error)
 {
     ub_received received = received_by(exercise);
-    return ub_check_dispatch(exercise->reference, exercise->member->rank.index, &received, error);
+    return ub_check_dispatch(exercise->reference, exercise->rank, &received, error);
 }
 
-void ub_exercise_run_experts(const ub_exercise *exercise)
+bool ub_exercise_run_experts(ub_exercise *exercise, ub_error *error)
 {
-    const ub_member *member = exercise->member;
+    void *results = exercise->own_results;
+    ubep_error cause;
+    if (exercise->plan->shape.result_rows &&
+        !ub_api_ok(ubep_result_buffer(exercise->group, &results, &cause), &cause, error))
+        return false;
     ub_received received = received_by(exercise);
-    ub_reference_experts(exercise->reference, member->rank.index, &received,
-                         member->rank.plan.shape.result_rows ? ub_member_results(member)
-                                                             : exercise->results);
+    ub_reference_experts(exercise->reference, exercise->rank, &received, results);
+    return true;
 }
 
 bool ub_exercise_check_sums(const ub_exercise *exercise, ub_error *error)
 {
-    return ub_check_combine(exercise->reference, exercise->member->rank.index, exercise->call.sums,
-                            error);
+    return ub_check_combine(exercise->reference, exercise->rank, exercise->sums.rows, error);
 }

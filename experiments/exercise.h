@@ -2,16 +2,20 @@
 #ifndef UB_EXPERIMENTS_EXERCISE_H
 #define UB_EXPERIMENTS_EXERCISE_H
 
-#include "backends/group.h"
+#include "backends/team.h"
 #include "experiments/reference.h"
 
 typedef struct {
-    ub_member *member;
+    ubep_group *group; /* NULL if a baseline moves the rows */
+    const ub_plan *plan;
+    int rank;
     const ub_reference *reference;
-    ub_call call;
-    char *rows;
-    float *weights;
-    uint16_t *results;
+    ubep_tokens tokens;
+    ubep_arrivals arrivals;
+    ubep_results results;
+    ubep_sums sums;
+    ub_inputs inputs;
+    uint16_t *own_results; /* unless they go in the window */
     ub_mapping memory;
 } ub_exercise;
 
@@ -19,19 +23,21 @@ typedef struct {
 ub_reference ub_reference_for(const ub_plan *plan);
 
 /* The outputs have room for the worst case, and cost memory only for the rows that come. */
-bool ub_exercise_open(ub_exercise *exercise, ub_member *member, ub_error *error);
+bool ub_exercise_open(ub_exercise *exercise, ubep_group *group, ub_error *error);
+bool ub_exercise_open_bare(ub_exercise *exercise, const ub_plan *plan, int rank, ub_error *error);
 void ub_exercise_close(ub_exercise *exercise);
 
 /* Makes the inputs of a new round. `reference` must last until the round's final check. */
 void ub_exercise_begin(ub_exercise *exercise, const ub_reference *reference);
 
-bool ub_exercise_call(ub_exercise *exercise, int first_step, int last_step, ub_timing *timing,
-                      ub_error *error);
+/* One step, or a send and its receive, through the public API. */
+bool ub_exercise_call(const ub_exercise *exercise, int first_step, int last_step, ub_error *error);
+bool ub_exercise_place(const ub_exercise *exercise, const int32_t *slot_expert, ub_error *error);
 
 /* After dispatch. */
 bool ub_exercise_check_rows(const ub_exercise *exercise, ub_error *error);
 /* After that check, when this round is the next to be combined. */
-void ub_exercise_run_experts(const ub_exercise *exercise);
+bool ub_exercise_run_experts(ub_exercise *exercise, ub_error *error);
 /* After combine. */
 bool ub_exercise_check_sums(const ub_exercise *exercise, ub_error *error);
 

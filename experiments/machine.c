@@ -1,5 +1,7 @@
 #include "experiments/machine.h"
 
+#include "experiments/host_team.h"
+
 const char *const ub_backend_names[] = {"sim", "host", "cuda", NULL};
 const char *const ub_network_names[] = {"port", "flow", NULL};
 const char *const ub_payload_names[] = {"tagged", "full", NULL};
@@ -12,10 +14,11 @@ enum {
     PROCESS_BYTES = 1 << 20,
 };
 
-static bool run(const ub_machine *machine, const ub_group *group, ub_program *program,
+static bool run(const ub_machine *machine, const ub_design *design, ub_program *program,
                 void *context, ub_error *error)
 {
-    return ub_host_run(&machine->host, group, program, context, error);
+    (void)machine;
+    return ub_host_run(&design->config, true, program, context, error);
 }
 
 static double memory_bytes(const ub_machine *machine, const ub_plan *plan)
@@ -46,8 +49,9 @@ static bool open_host(ub_machine *machine, const ub_machine_options *options, ub
         .ranks = ranks,
         .lanes = lanes,
         .atomic_bytes = vector->atomic_bytes,
-        .costs = ub_host_costs,
-        .host = {vector, options->timeout_s ? options->timeout_s : DEFAULT_TIMEOUT_S},
+        .topology = UBEP_INIT(ubep_topology),
+        .vector = vector,
+        .timeout_ms = 1000 * (options->timeout_s ? options->timeout_s : DEFAULT_TIMEOUT_S),
     };
 
     if (!options->ranks)

@@ -2,7 +2,8 @@
 #ifndef UB_EXPERIMENTS_MACHINE_H
 #define UB_EXPERIMENTS_MACHINE_H
 
-#include "backends/host/host.h"
+#include "backends/cpu/vector.h"
+#include "backends/team.h"
 #include "simmodel/network.h"
 #include "support/notes.h"
 
@@ -27,7 +28,7 @@ typedef struct {
 typedef struct ub_machine ub_machine;
 
 typedef struct {
-    bool (*run)(const ub_machine *machine, const ub_group *group, ub_program *program,
+    bool (*run)(const ub_machine *machine, const ub_design *design, ub_program *program,
                 void *context, ub_error *error);
     /* What the back end itself needs, beyond windows, ledgers and the caller's buffers. */
     double (*memory_bytes)(const ub_machine *machine, const ub_plan *plan);
@@ -41,13 +42,13 @@ struct ub_machine {
     const ub_machine_ops *ops;
     int backend, payload;
     int ranks, lanes, atomic_bytes;
-    ub_costs costs;
-    uint8_t *hop_classes; /* [from][to], or NULL */
+    ubep_topology topology; /* its hop classes are the machine's to free */
 
     ub_system system; /* simulated only, as are the next two */
     ub_network_model network;
     ub_fabric *fabric;
-    ub_host_options host;
+    const ub_vector *vector; /* on the host only, as is the next */
+    int timeout_ms;
 };
 
 /* A machine that failed to open may be closed. */

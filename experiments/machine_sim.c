@@ -6,11 +6,11 @@
 enum { DEFAULT_RANKS = 64 };
 static const char default_system[] = "cm384";
 
-static bool run(const ub_machine *machine, const ub_group *group, ub_program *program,
+static bool run(const ub_machine *machine, const ub_design *design, ub_program *program,
                 void *context, ub_error *error)
 {
     ub_sim_options options = {&machine->system, machine->fabric, machine->network};
-    return ub_sim_run(&options, group, program, context, error);
+    return ub_sim_run(&options, design, program, context, error);
 }
 
 static double memory_bytes(const ub_machine *machine, const ub_plan *plan)
@@ -27,7 +27,7 @@ static bool floor_ns(const ub_machine *machine, const uint64_t *bytes, double *f
 static void close_sim(ub_machine *machine)
 {
     ub_fabric_destroy(machine->fabric);
-    free(machine->hop_classes);
+    free((void *)machine->topology.hop_classes);
 }
 
 bool ub_machine_open_sim(ub_machine *machine, const ub_machine_options *options, ub_notes *notes,
@@ -59,11 +59,10 @@ bool ub_machine_open_sim(ub_machine *machine, const ub_machine_options *options,
     machine->ranks = ranks;
     machine->lanes = system->lanes;
     machine->atomic_bytes = system->atomic_bytes;
-    machine->costs = ub_sim_costs(system, ranks);
-    machine->hop_classes = malloc((size_t)ranks * (size_t)ranks);
-    if (!machine->hop_classes)
+    uint8_t *hop_classes = malloc((size_t)ranks * (size_t)ranks);
+    if (!hop_classes)
         return ub_failed(error, "out of memory");
-    ub_sim_hop_classes(system, ranks, machine->hop_classes);
+    machine->topology = ub_sim_topology(system, ranks, hop_classes);
     machine->fabric = ub_fabric_create(system, ranks, error);
     return machine->fabric != NULL;
 }

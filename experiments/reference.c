@@ -5,7 +5,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { MAX_PICKS = 64, CHANNELS_PER_WORD = 4, INPUT = -1, WEIGHTS = -2 };
+#include "experiments/reference_numbers.h"
+
+enum { MAX_PICKS = 64, CHANNELS_PER_WORD = 4, INPUT = -1, WEIGHTS = -2, SCALES = -3 };
 
 /* The finaliser of MurmurHash3 (Appleby, public domain). */
 static uint64_t scramble(uint64_t x)
@@ -15,7 +17,7 @@ static uint64_t scramble(uint64_t x)
     return x ^ x >> 33;
 }
 
-/* Word i of a stream is scramble(stream + i). `what` is an expert, INPUT or WEIGHTS. */
+/* Word i of a stream is scramble(stream + i). `what` is an expert, INPUT, WEIGHTS or SCALES. */
 static uint64_t stream_of(const ub_reference *reference, int rank, int token, int what)
 {
     uint64_t stream = scramble(reference->seed + 1) ^ ((uint64_t)rank << 32 | (uint32_t)token);
@@ -32,8 +34,18 @@ int ub_reference_tokens(const ub_reference *reference, int rank)
     return reference->tokens ? reference->tokens[rank] : reference->max_tokens;
 }
 
-static uint64_t input_word(const ub_reference *reference, uint64_t stream, size_t index)
+/* Four channels, each of either sign and a magnitude in [1, 2). */
+static uint64_t normal_word(uint64_t stream, size_t index, bool fp16)
 {
+    uint64_t word = scramble(stream + index);
+    return fp16 ? (word & 0x83ff83ff83ff83ffu) | 0x3c003c003c003c00u
+                : (word & 0x807f807f807f807fu) | 0x3f803f803f803f80u;
+}
+
+static inline uint64_t input_word(const ub_reference *reference, uint64_t stream, size_t index)
+{
+    if (reference->only_normal_numbers)
+        return normal_word(stream, index, reference->fp16);
     uint64_t word = scramble(stream + index), size = (uint64_t)reference->alphabet_size;
     if (size == 0)
         return word;
@@ -41,37 +53,100 @@ static uint64_t input_word(const ub_reference *reference, uint64_t stream, size_
            reference->alphabet[(uint32_t)word % size];
 }
 
+float ub_reference_shared_weight(const ub_reference *reference)
+{
+    return 0.75f / (float)reference->topk;
+}
+
 /* Within a factor of two of each other, so that no pick can hide in the rounding of a sum. */
 static float weight_of(const ub_reference *reference, int rank, int token, int k)
 {
+    if (reference->shared_expert && k == reference->topk - 1)
+        return ub_reference_shared_weight(reference);
     uint64_t bits = scramble(stream_of(reference, rank, token, WEIGHTS) + (uint64_t)k) >> 44;
     return (1 + (float)bits / (1 << 20)) / (float)(2 * reference->topk);
 }
 
-void ub_reference_inputs(const ub_reference *reference, int rank, char *rows, float *weights)
+static void write_stream(const ub_reference *reference, uint64_t stream, char *out, size_t bytes)
 {
-    size_t bytes = reference->row_bytes;
-    for (int token = 0; token < ub_reference_tokens(reference, rank); token++, rows += bytes) {
-        uint64_t stream = stream_of(reference, rank, token, INPUT);
-        for (size_t at = 0; at < bytes; at += 8) {
-            uint64_t word = input_word(reference, stream, at / 8);
-            memcpy(rows + at, &word, bytes - at < 8 ? bytes - at : 8);
+    for (size_t i = 0; i < bytes / 8; i++)
+        memcpy(out + 8 * i, &(uint64_t){input_word(reference, stream, i)}, 8);
+    memcpy(out + bytes / 8 * 8, &(uint64_t){input_word(reference, stream, bytes / 8)}, bytes % 8);
+}
+
+static bool is_stream(const ub_reference *reference, uint64_t stream, const char *got, size_t bytes)
+{
+    uint64_t word, differences = 0;
+    for (size_t i = 0; i < bytes / 8; i++) {
+        memcpy(&word, got + 8 * i, 8);
+        differences |= word ^ input_word(reference, stream, i);
+    }
+    word = input_word(reference, stream, bytes / 8);
+    return differences == 0 && memcmp(got + bytes / 8 * 8, &word, bytes % 8) == 0;
+}
+
+static bool quantises(const ub_reference *reference)
+{
+    return reference->to_fp8 || reference->to_int8;
+}
+
+void ub_reference_inputs(const ub_reference *reference, int rank, ub_inputs in)
+{
+    size_t bytes = quantises(reference) ? 2 * (size_t)reference->hidden : reference->row_bytes;
+    for (int token = 0; token < ub_reference_tokens(reference, rank); token++) {
+        write_stream(reference, stream_of(reference, rank, token, INPUT), in.rows + token * bytes,
+                     bytes);
+        write_stream(reference, stream_of(reference, rank, token, SCALES),
+                     in.scales + token * reference->scale_bytes, reference->scale_bytes);
+        for (int k = 0; k < reference->topk - reference->shared_expert; k++) {
+            *in.ids++ = reference->ids[first_pick(reference, rank, token) + k];
+            *in.weights++ = weight_of(reference, rank, token, k);
         }
-        for (int k = 0; k < reference->topk; k++)
-            *weights++ = weight_of(reference, rank, token, k);
     }
 }
 
-static bool is_input(const ub_reference *reference, int rank, int token, const char *row)
+static bool is_quantised(const ub_reference *reference, uint64_t stream, const char *row,
+                         const char *scales)
 {
-    uint64_t stream = stream_of(reference, rank, token, INPUT), word, differences = 0;
-    size_t words = reference->row_bytes / 8;
-    for (size_t i = 0; i < words; i++) {
-        memcpy(&word, row + 8 * i, 8);
-        differences |= word ^ input_word(reference, stream, i);
+    int hidden = reference->hidden, group = reference->to_fp8 ? 128 : hidden;
+    uint16_t *channels = calloc(2 * (size_t)hidden, sizeof *channels);
+    if (!channels)
+        return false;
+    uint8_t *expected = (uint8_t *)(channels + hidden);
+    write_stream(reference, stream, (char *)channels, 2 * (size_t)hidden);
+    bool same = true;
+    for (int first = 0; first < hidden; first += group, scales += sizeof(float)) {
+        float got;
+        memcpy(&got, scales, sizeof got);
+        same &= got == ub_plain_quantise(channels + first,
+                                         hidden - first < group ? hidden - first : group,
+                                         reference->fp16, reference->to_fp8, expected + first);
     }
-    word = input_word(reference, stream, words);
-    return differences == 0 && memcmp(row + 8 * words, &word, reference->row_bytes % 8) == 0;
+    same &= memcmp(row, expected, (size_t)hidden) == 0;
+    free(channels);
+    return same;
+}
+
+static bool is_input(const ub_reference *reference, int rank, int token,
+                     const ub_received *received, size_t row)
+{
+    uint64_t stream = stream_of(reference, rank, token, INPUT);
+    const char *values = received->rows + row * reference->row_bytes;
+    const char *scales = received->scales + row * reference->scale_bytes;
+    if (quantises(reference))
+        return is_quantised(reference, stream, values, scales);
+    return is_stream(reference, stream, values, reference->row_bytes) &&
+           is_stream(reference, stream_of(reference, rank, token, SCALES), scales,
+                     reference->scale_bytes);
+}
+
+/* Where the next slot's rows start, if this one's start at `first`. */
+static size_t after_slot(const ub_reference *reference, size_t first, size_t rows)
+{
+    size_t end = first + (reference->slot_capacity ? reference->slot_capacity : rows);
+    while (reference->alignment && end % reference->alignment != 0)
+        end++;
+    return end;
 }
 
 /* The first k at which a token picks `expert`, or -1. */
@@ -168,7 +243,7 @@ static bool check_row(const inspection *look, size_t row, int slot, bool starts_
     if (!starts_group && (origin[-2] > source || (origin[-2] == source && origin[-1] >= token)))
         return ub_failed(look->error, "misplaced: token %d of rank %d is out of order", token,
                          source);
-    if (!is_input(reference, source, token, look->received->rows + row * reference->row_bytes))
+    if (!is_input(reference, source, token, look->received, row))
         return ub_failed(look->error, "its bytes are not those of token %d of rank %d", token,
                          source);
     return true;
@@ -186,15 +261,16 @@ static bool inspect(const inspection *look)
 {
     const ub_reference *reference = look->reference;
     const ub_received *received = look->received;
-    size_t row = 0;
+    size_t first = 0;
     for (int group = 0; group < (reference->by_rank ? 1 : reference->slots_per_rank); group++) {
         size_t rows =
             reference->by_rank ? rows_by_rank(reference, received) : received->slot_rows[group];
-        for (size_t i = 0; i < rows; i++, row++)
-            if (!check_row(look, row, reference->by_rank ? -1 : group, i == 0)) {
+        for (size_t row = first; row < first + rows; row++)
+            if (!check_row(look, row, reference->by_rank ? -1 : group, row == first)) {
                 ub_error_prefix(look->error, "row %zu", row);
                 return false;
             }
+        first = after_slot(reference, first, rows);
     }
     for (int slot = 0; slot < reference->slots_per_rank; slot++)
         if (look->slot_rows[slot] != received->slot_rows[slot])
@@ -224,29 +300,6 @@ bool ub_check_dispatch(const ub_reference *reference, int rank, const ub_receive
 
 /* ---- combine ---- */
 
-/* Four bf16 channels, each of either sign and a magnitude in [1, 2). */
-static uint64_t result_word(uint64_t stream, int index)
-{
-    return (scramble(stream + (uint64_t)index) & 0x807f807f807f807fu) | 0x3f803f803f803f80u;
-}
-
-static float from_bf16(uint16_t half)
-{
-    uint32_t bits = (uint32_t)half << 16;
-    float value;
-    memcpy(&value, &bits, sizeof value);
-    return value;
-}
-
-/* To the nearest, for finite values. */
-static uint16_t to_bf16(double value)
-{
-    float single = (float)value;
-    uint32_t bits;
-    memcpy(&bits, &single, sizeof bits);
-    return (uint16_t)((bits + 0x8000u) >> 16);
-}
-
 typedef struct {
     int count;
     uint64_t streams[MAX_PICKS];
@@ -263,13 +316,13 @@ typedef struct {
     double sums[CHANNELS_PER_WORD], magnitudes[CHANNELS_PER_WORD];
 } mixed_word;
 
-static mixed_word mix_word(const mixture *mix, int index)
+static inline mixed_word mix_word(const mixture *mix, int index, bool fp16)
 {
     mixed_word mixed = {{0}, {0}};
     for (int i = 0; i < mix->count; i++) {
-        uint64_t word = result_word(mix->streams[i], index);
+        uint64_t word = normal_word(mix->streams[i], (size_t)index, fp16);
         for (int c = 0; c < CHANNELS_PER_WORD; c++) {
-            double term = mix->weights[i] * from_bf16((uint16_t)(word >> 16 * c));
+            double term = mix->weights[i] * ub_plain_from_half((uint16_t)(word >> 16 * c), fp16);
             mixed.sums[c] += term;
             mixed.magnitudes[c] += fabs(term);
         }
@@ -277,21 +330,12 @@ static mixed_word mix_word(const mixture *mix, int index)
     return mixed;
 }
 
-static void write_result(uint64_t stream, int hidden, uint16_t *row)
+static void write_mixture(const ub_reference *reference, const mixture *mix, uint16_t *row)
 {
-    int words = hidden / CHANNELS_PER_WORD;
-    for (int i = 0; i < words; i++)
-        memcpy(row + (size_t)i * CHANNELS_PER_WORD, &(uint64_t){result_word(stream, i)}, 8);
-    memcpy(row + (size_t)words * CHANNELS_PER_WORD, &(uint64_t){result_word(stream, words)},
-           hidden % CHANNELS_PER_WORD * sizeof *row);
-}
-
-static void write_mixture(const mixture *mix, int hidden, uint16_t *row)
-{
-    for (int first = 0; first < hidden; first += CHANNELS_PER_WORD) {
-        mixed_word mixed = mix_word(mix, first / CHANNELS_PER_WORD);
-        for (int c = 0; c < CHANNELS_PER_WORD && first + c < hidden; c++)
-            row[first + c] = to_bf16(mixed.sums[c]);
+    for (int first = 0; first < reference->hidden; first += CHANNELS_PER_WORD) {
+        mixed_word mixed = mix_word(mix, first / CHANNELS_PER_WORD, reference->fp16);
+        for (int c = 0; c < CHANNELS_PER_WORD && first + c < reference->hidden; c++)
+            row[first + c] = ub_plain_to_half(mixed.sums[c], reference->fp16);
     }
 }
 
@@ -300,14 +344,17 @@ void ub_reference_experts(const ub_reference *reference, int rank, const ub_rece
 {
     const int32_t *origin = received->origins;
     if (!reference->by_rank) {
-        for (int slot = 0; slot < reference->slots_per_rank; slot++)
-            for (uint32_t i = 0; i < received->slot_rows[slot]; i++) {
-                int expert = expert_in(reference, rank, slot);
-                write_result(stream_of(reference, origin[0], origin[1], expert), reference->hidden,
-                             results);
-                origin += 2;
-                results += reference->hidden;
-            }
+        ub_reference normal = *reference;
+        normal.only_normal_numbers = true;
+        size_t first = 0, hidden = (size_t)reference->hidden;
+        for (int slot = 0; slot < reference->slots_per_rank; slot++) {
+            int expert = expert_in(reference, rank, slot);
+            for (size_t row = first; row < first + received->slot_rows[slot]; row++)
+                write_stream(&normal,
+                             stream_of(reference, origin[2 * row], origin[2 * row + 1], expert),
+                             (char *)(results + row * hidden), 2 * hidden);
+            first = after_slot(reference, first, received->slot_rows[slot]);
+        }
         return;
     }
     for (size_t row = 0, rows = rows_by_rank(reference, received); row < rows; row++, origin += 2) {
@@ -319,7 +366,7 @@ void ub_reference_experts(const ub_reference *reference, int rank, const ub_rece
                 add_expert(&mix, stream_of(reference, origin[0], origin[1], expert),
                            received->weights[pick]);
             }
-        write_mixture(&mix, reference->hidden, results + row * reference->hidden);
+        write_mixture(reference, &mix, results + row * reference->hidden);
     }
 }
 
@@ -341,14 +388,14 @@ static bool check_token(const ub_reference *reference, int rank, int token, cons
                    weight_of(reference, rank, token, k));
     }
 
-    const double bf16_rounding = 0x1p-8, fp32_roundings = 0x1p-15;
-    double of_terms = fp32_roundings + (reference->dedup ? bf16_rounding : 0);
+    const double rounding = reference->fp16 ? 0x1p-11 : 0x1p-8, fp32_roundings = 0x1p-15;
+    double of_terms = fp32_roundings + (reference->dedup ? rounding : 0);
     for (int channel = 0; channel < reference->hidden; channel += CHANNELS_PER_WORD) {
-        mixed_word mixed = mix_word(&mix, channel / CHANNELS_PER_WORD);
+        mixed_word mixed = mix_word(&mix, channel / CHANNELS_PER_WORD, reference->fp16);
         for (int c = 0; c < CHANNELS_PER_WORD && channel + c < reference->hidden; c++) {
-            double got = from_bf16(sum[channel + c]), exact = mixed.sums[c];
-            if (!(fabs(got - exact) <=
-                  bf16_rounding * fabs(exact) + of_terms * mixed.magnitudes[c]))
+            double got = ub_plain_from_half(sum[channel + c], reference->fp16),
+                   exact = mixed.sums[c];
+            if (!(fabs(got - exact) <= rounding * fabs(exact) + of_terms * mixed.magnitudes[c]))
                 return ub_failed(error,
                                  "combine gave rank %d a wrong sum: token %d, channel %d is %g, "
                                  "not %g",

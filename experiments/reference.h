@@ -13,12 +13,15 @@
 
 typedef struct {
     int ranks, max_tokens, topk, slots_per_rank;
-    const int *tokens;          /* [ranks]; NULL if all have max_tokens */
-    const int32_t *ids;         /* [ranks][max_tokens][topk] */
-    const int32_t *slot_expert; /* [ranks][slots_per_rank] */
-    size_t row_bytes;
+    const int *tokens;             /* [ranks]; NULL if all have max_tokens */
+    const int32_t *ids;            /* [ranks][max_tokens][topk] */
+    const int32_t *slot_expert;    /* [ranks][slots_per_rank] */
+    size_t row_bytes, scale_bytes; /* as delivered */
     int hidden;
-    bool dedup, by_rank;
+    bool dedup, by_rank, fp16, to_fp8, to_int8;
+    bool shared_expert; /* each token's last pick is that expert, and the library is not told */
+    size_t alignment, slot_capacity;
+    bool only_normal_numbers; /* rows hold no zero, subnormal, infinity or NaN */
     uint64_t seed;
     /* If there are any, rows are made of these words and not of random ones. */
     const uint32_t *alphabet;
@@ -31,7 +34,7 @@ typedef struct {
 /* What dispatch gave one rank. */
 typedef struct {
     size_t capacity;
-    const char *rows;
+    const char *rows, *scales;
     const int32_t *origins; /* [row][2]: rank, token */
     const int32_t *slots;   /* by rank: [row][topk] */
     const float *weights;   /* by rank: [row][topk] */
@@ -39,19 +42,28 @@ typedef struct {
 } ub_received;
 
 int ub_reference_tokens(const ub_reference *reference, int rank);
-void ub_reference_inputs(const ub_reference *reference, int rank, char *rows, float *weights);
+float ub_reference_shared_weight(const ub_reference *reference);
+
+/* What one rank gives to dispatch. */
+typedef struct {
+    char *rows, *scales;
+    int32_t *ids;
+    float *weights;
+} ub_inputs;
+
+void ub_reference_inputs(const ub_reference *reference, int rank, ub_inputs inputs);
 
 /* Checks each row's place, order and bytes, and both sets of counts. */
 bool ub_check_dispatch(const ub_reference *reference, int rank, const ub_received *received,
                        ub_error *error);
 
-/* Plays the experts on rows that have passed the check: results[row][hidden], in bf16. */
+/* Plays the experts on rows that have passed the check: results[row][hidden]. */
 void ub_reference_experts(const ub_reference *reference, int rank, const ub_received *received,
                           uint16_t *results);
 
 /* Checks that each of the rank's picks arrived somewhere, and each channel of each sum. A sum may
- * be off by its rounding to bf16 (2^-8 of it) and, with dedup, by that of its parts (2^-8 of the
- * sum of the terms' magnitudes). */
+ * be off by its own rounding (2^-8 of it, or 2^-11 in fp16) and, with dedup, by that of its parts
+ * (as much of the sum of the terms' magnitudes). */
 bool ub_check_combine(const ub_reference *reference, int rank, const uint16_t *sums,
                       ub_error *error);
 

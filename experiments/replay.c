@@ -5,6 +5,9 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "api/api.h"
+#include "backends/host/host.h"
+#include "experiments/baselines.h"
 #include "support/pool.h"
 
 const char *const ub_dtype_names[] = {"bf16", "fp8", "int8", "nvfp4", NULL};
@@ -34,23 +37,44 @@ static uint32_t row_bytes(int dtype, uint32_t hidden)
     }
 }
 
-static ub_shape shape_of(const ub_replay *replay)
+static ubep_config config_of(const ub_replay *replay)
 {
     const ub_workload *workload = &replay->workload;
-    uint32_t hidden = (uint32_t)workload->hidden;
-    ub_rows full = {row_bytes(replay->dtype, hidden), hidden,
-                    (uint32_t)replay->machine.atomic_bytes};
-    ub_rows tags = {TAG_BYTES, TAG_CHANNELS, smaller(full.atomic_bytes, TAG_BLOCK_BYTES)};
-    return (ub_shape){
+    const ub_machine *machine = &replay->machine;
+    ubep_config config = {
+        .size = sizeof config,
+        .topology = &machine->topology,
+        .vector = machine->vector ? machine->vector->name : NULL,
         .ranks = workload->ranks,
-        .lanes = replay->machine.lanes,
+        .lanes = machine->lanes,
+        .timeout_ms = machine->timeout_ms,
         .max_tokens = workload->tokens,
+        .hidden = workload->hidden,
         .topk = workload->topk,
         .experts = workload->experts,
         .slots_per_rank = workload->slots_per_rank,
-        .rows = replay->machine.payload == UB_PAYLOAD_TAGGED ? tags : full,
-        .nominal = full,
     };
+    if (replay->dtype != UB_DTYPE_BF16) {
+        config.payload = UBEP_PAYLOAD_OPAQUE;
+        config.row_bytes = (int32_t)row_bytes(replay->dtype, (uint32_t)workload->hidden);
+    }
+    return config;
+}
+
+static bool design(const ub_machine *machine, ub_design *made, ubep_config config, ub_error *error)
+{
+    const ub_rows tags = {TAG_BYTES, TAG_CHANNELS,
+                          smaller((uint32_t)machine->atomic_bytes, TAG_BLOCK_BYTES)};
+    if (!ub_design_make(made, &config, machine->atomic_bytes, &ub_host_costs,
+                        machine->payload == UB_PAYLOAD_TAGGED ? &tags : NULL, error))
+        return false;
+    /* As in the one-sided libraries, whose experts write to where their results are pulled from. */
+    const ub_switches *switches = &made->plan.switches;
+    if (switches->combine != UB_COMBINE_PULL || switches->layout != UB_LAYOUT_RANK)
+        return true;
+    config.result_rows = UBEP_WORST_CASE;
+    return ub_design_make(made, &config, machine->atomic_bytes, &ub_host_costs,
+                          machine->payload == UB_PAYLOAD_TAGGED ? &tags : NULL, error);
 }
 
 static bool add_protocol(ub_replay *replay, const char *name, ub_error *error)
@@ -58,27 +82,48 @@ static bool add_protocol(ub_replay *replay, const char *name, ub_error *error)
     if (replay->protocol_count == UB_MAX_PROTOCOLS)
         return ub_bad_input(error, "--protocol names more than %d protocols", UB_MAX_PROTOCOLS);
     ub_protocol_result *protocol = replay->protocols + replay->protocol_count;
-    ub_shape shape = shape_of(replay);
-    ub_setting setting = {shape.lanes, replay->machine.atomic_bytes, shape.slots_per_rank};
-    ub_switches switches;
-    if (!ub_switches_resolve(&switches, name, replay->options.switches, setting, error))
-        return false;
-    /* As in the one-sided libraries, whose experts write to where their results are pulled from. */
-    if (switches.combine == UB_COMBINE_PULL && switches.layout == UB_LAYOUT_RANK)
-        shape.result_rows = (uint32_t)shape.ranks * (uint32_t)shape.max_tokens;
-    if (!ub_plan_make(&protocol->plan, &shape, switches, &replay->machine.costs, error))
+    ubep_config config = config_of(replay);
+    if (replay->options.is_benchmark && strcmp(name, "mpi") == 0)
+        protocol->mover = UB_BY_MPI;
+    if (replay->options.is_benchmark && strcmp(name, "floor") == 0)
+        protocol->mover = UB_BY_FLOOR;
+    /* A reference's output is that of `bsp`: a row for each pick, grouped by expert. */
+    config.protocol = protocol->mover == UB_BY_LIBRARY ? name : "bsp";
+    if (protocol->mover == UB_BY_LIBRARY)
+        ub_config_choose(&config, replay->options.switches);
+    if ((protocol->mover == UB_BY_MPI && !ub_mpi_is_there(error)) ||
+        !design(&replay->machine, &protocol->design, config, error))
         return false;
     snprintf(protocol->name, sizeof protocol->name, "%.15s", name);
+    if (protocol->mover == UB_BY_LIBRARY)
+        protocol->design.config.protocol = protocol->name;
     replay->protocol_count++;
     return true;
+}
+
+const ub_protocol_result *ub_replay_find(const ub_replay *replay, ub_mover mover)
+{
+    for (int i = 0; i < replay->protocol_count; i++)
+        if (replay->protocols[i].mover == mover)
+            return replay->protocols + i;
+    return NULL;
+}
+
+static bool add_references(ub_replay *replay, ub_error *error)
+{
+    ub_error absence;
+    if (!ub_mpi_is_there(&absence))
+        ub_note(&replay->notes, "Left out mpi: %s.", absence.text);
+    else if (!ub_replay_find(replay, UB_BY_MPI) && !add_protocol(replay, "mpi", error))
+        return false;
+    return ub_replay_find(replay, UB_BY_FLOOR) || add_protocol(replay, "floor", error);
 }
 
 static bool add_protocols(ub_replay *replay, ub_error *error)
 {
     const char *list = replay->options.protocols;
     if (!list) {
-        bool chose = memcmp(&replay->options.switches, &UB_NO_SWITCHES, sizeof(ub_switches)) != 0;
-        list = chose ? "auto" : "bsp,ubep,auto";
+        list = ub_switches_any(replay->options.switches) ? "auto" : "bsp,ubep,auto";
         ub_note(&replay->notes, "No --protocol: assumed %s.", list);
     }
     for (;; list++) {
@@ -89,7 +134,7 @@ static bool add_protocols(ub_replay *replay, ub_error *error)
             return false;
         list += length;
         if (!*list)
-            return true;
+            return !replay->options.is_benchmark || add_references(replay, error);
     }
 }
 
@@ -110,19 +155,24 @@ typedef struct {
     ub_batches batches;
 } task_plan;
 
-/* Tasks go by protocol, then layer, then step. */
-static task_plan plan_task(const ub_replay *replay, int task)
+static int tasks_per_protocol(const ub_replay *replay)
+{
+    return replay->workload.layer_count * tasks_per_layer(replay);
+}
+
+/* The `turn`th task of a protocol. Turns go by layer, then step. */
+static task_plan plan_turn(const ub_replay *replay, int protocol, int turn)
 {
     const ub_workload *workload = &replay->workload;
     int per_layer = tasks_per_layer(replay), most = steps_per_task(replay);
-    int protocol = task / per_layer / workload->layer_count;
-    int layer = task / per_layer % workload->layer_count, step = task % per_layer * most;
+    int layer = turn / per_layer, step = turn % per_layer * most;
     return (task_plan){
         .protocol = protocol,
         .first_call = protocol * replay->calls + layer * workload->steps + step,
         .batches = {.machine = &replay->machine,
                     .workload = workload,
-                    .plan = &replay->protocols[protocol].plan,
+                    .design = &replay->protocols[protocol].design,
+                    .mover = replay->protocols[protocol].mover,
                     .layer = workload->layers[layer],
                     .first_step = step,
                     .steps = workload->steps - step < most ? workload->steps - step : most,
@@ -130,13 +180,21 @@ static task_plan plan_task(const ub_replay *replay, int task)
     };
 }
 
+/* A replay finishes one protocol at a time. In a benchmark they take turns, so that the machine's
+ * moods fall on all alike. */
+static task_plan plan_task(const ub_replay *replay, int task)
+{
+    int protocols = replay->protocol_count, turns = tasks_per_protocol(replay);
+    return replay->options.is_benchmark ? plan_turn(replay, task % protocols, task / protocols)
+                                        : plan_turn(replay, task / turns, task % turns);
+}
+
 static bool fit_in_memory(ub_replay *replay, ub_error *error)
 {
     const double gib = 1 << 30;
     double needed = 0, available = ub_available_bytes();
     for (int i = 0; i < replay->protocol_count; i++) {
-        task_plan first =
-            plan_task(replay, i * replay->workload.layer_count * tasks_per_layer(replay));
+        task_plan first = plan_turn(replay, i, 0);
         needed = fmax(needed, ub_batches_memory_bytes(&first.batches));
     }
     double results = (double)replay->calls * replay->protocol_count * sizeof(ub_round_result);
@@ -198,21 +256,29 @@ static int by_value(const void *a, const void *b)
     return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
 }
 
+/* Returns the call's time. */
+static double add_share(ub_summary *summary, const ub_measure *measure, double share)
+{
+    summary->mean += share * measure->time_us;
+    summary->floor_us += share * measure->floor_us;
+    for (int phase = 0; phase < UB_PHASES; phase++)
+        summary->phase_us[phase] += share * measure->phase_us[phase];
+    return measure->time_us;
+}
+
 static bool summarise(ub_protocol_result *protocol, const ub_round_result *rounds, ub_error *error)
 {
     size_t count = (size_t)protocol->calls;
     double *times = malloc(count * sizeof *times), share = 1 / (double)count;
     if (!times)
         return ub_failed(error, "out of memory");
-    for (int operation = 0; operation < UB_OPERATIONS; operation++) {
+    for (int operation = 0; operation <= UB_OPERATIONS; operation++) {
         ub_summary *summary = protocol->operations + operation;
         for (size_t i = 0; i < count; i++) {
-            const ub_measure *measure = rounds[i].operations + operation;
-            times[i] = measure->time_us;
-            summary->mean += share * measure->time_us;
-            summary->floor_us += share * measure->floor_us;
-            for (int phase = 0; phase < UB_PHASES; phase++)
-                summary->phase_us[phase] += share * measure->phase_us[phase];
+            times[i] = 0;
+            for (int part = 0; part < UB_OPERATIONS; part++)
+                if (operation == part || operation == UB_OPERATIONS)
+                    times[i] += add_share(summary, rounds[i].operations + part, share);
         }
         qsort(times, count, sizeof *times, by_value);
         summary->p50 = times[(count - 1) / 2];
@@ -265,22 +331,15 @@ bool ub_replay_run(ub_replay *replay, ub_replay_observer *observer, void *contex
                 sizeof(ub_round_result), UB_SHARED, "the results", error))
         return false;
     replay_run run = {replay, (ub_round_result *)results.base, observer, context};
-    int tasks = replay->protocol_count * replay->workload.layer_count * tasks_per_layer(replay);
+    int tasks = replay->protocol_count * tasks_per_protocol(replay);
     ub_pool pool = {"replay job", tasks, replay->jobs, run_task, report_task, &run, 0};
     bool ok = ub_pool_run(&pool, error);
     ub_unmap(&results);
     return ok;
 }
 
-static double mean_us(const ub_protocol_result *protocol, int operation)
-{
-    const ub_summary *operations = protocol->operations;
-    return operation < UB_OPERATIONS ? operations[operation].mean
-                                     : operations[UB_DISPATCH].mean + operations[UB_COMBINE].mean;
-}
-
 double ub_replay_gain(const ub_replay *replay, const ub_protocol_result *protocol, int operation)
 {
-    double time_us = mean_us(protocol, operation);
-    return time_us > 0 ? mean_us(replay->protocols, operation) / time_us - 1 : 0;
+    double time_us = protocol->operations[operation].mean;
+    return time_us > 0 ? replay->protocols->operations[operation].mean / time_us - 1 : 0;
 }

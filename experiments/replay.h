@@ -1,4 +1,5 @@
-/* Replays a workload under each of several protocols. */
+/* Replays a workload under each of several protocols. A benchmark is a replay on a real back end,
+ * in which the protocols take turns with the references. */
 #ifndef UB_EXPERIMENTS_REPLAY_H
 #define UB_EXPERIMENTS_REPLAY_H
 
@@ -15,6 +16,7 @@ typedef struct {
     const char *protocols;        /* names between commas, or NULL */
     ub_switches switches;
     int jobs;
+    bool is_benchmark;
 } ub_replay_options;
 
 typedef struct {
@@ -24,10 +26,11 @@ typedef struct {
 
 typedef struct {
     char name[16];
-    ub_plan plan;
-    int calls;     /* finished and checked so far */
-    bool verified; /* all calls are */
-    ub_summary operations[UB_OPERATIONS];
+    ub_design design;
+    ub_mover mover;
+    int calls;                                /* finished and checked so far */
+    bool verified;                            /* all calls are */
+    ub_summary operations[UB_OPERATIONS + 1]; /* the last is of a dispatch and its combine */
 } ub_protocol_result;
 
 typedef struct {
@@ -50,6 +53,9 @@ typedef bool ub_replay_observer(void *context, const ub_protocol_result *protoco
 bool ub_replay_open(ub_replay *replay, const ub_replay_options *options, ub_error *error);
 bool ub_replay_run(ub_replay *replay, ub_replay_observer *observer, void *context, ub_error *error);
 void ub_replay_close(ub_replay *replay);
+
+/* The first that `mover` runs, or NULL. */
+const ub_protocol_result *ub_replay_find(const ub_replay *replay, ub_mover mover);
 
 /* The first protocol's mean time / this one's - 1, as the UBEP paper has it. An `operation` of
  * UB_OPERATIONS stands for both together. */

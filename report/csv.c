@@ -5,7 +5,7 @@
 enum { CSV_SCHEMA = 1 };
 
 /* Quoted, and with an apostrophe before whatever a spreadsheet would take for a formula. */
-static void print_cell(FILE *out, const char *text)
+void ub_csv_cell(FILE *out, const char *text)
 {
     fputs(*text && strchr("=+-@\t\r", *text) ? ",\"'" : ",\"", out);
     for (; *text; text++) {
@@ -52,9 +52,9 @@ static void print_setup(FILE *out, const ub_replay *replay, const ub_plan *plan)
         snprintf(settings + used, sizeof settings - used, "%s%s", i ? " " : "",
                  machine->settings[i]);
     }
-    print_cell(out, settings);
-    print_cell(out, work->trace ? work->trace : work->routing ? work->routing : "uniform");
-    print_cell(out, work->placement ? work->placement : "contiguous");
+    ub_csv_cell(out, settings);
+    ub_csv_cell(out, ub_routing_of(work));
+    ub_csv_cell(out, work->placement ? work->placement : "contiguous");
 }
 
 void ub_csv_row(FILE *out, const ub_replay *replay, const ub_protocol_result *protocol,
@@ -63,8 +63,8 @@ void ub_csv_row(FILE *out, const ub_replay *replay, const ub_protocol_result *pr
     const ub_machine *machine = &replay->machine;
     const ub_workload *workload = &replay->workload;
     fprintf(out, "%d,%s,%s", CSV_SCHEMA, protocol->name, ub_backend_names[machine->backend]);
-    print_cell(out, machine->system.name);
-    print_cell(out, ub_basis_of(machine));
+    ub_csv_cell(out, machine->system.name);
+    ub_csv_cell(out, ub_basis_of(machine));
     /* A call that fails its check ends the replay, and has no row. */
     fprintf(out, ",%d,%d,%d,%d,%d,%s,%d,%d,true", workload->ranks, workload->tokens,
             workload->hidden, workload->topk, workload->experts, ub_dtype_names[replay->dtype],
@@ -78,6 +78,6 @@ void ub_csv_row(FILE *out, const ub_replay *replay, const ub_protocol_result *pr
         for (int phase = 0; phase < UB_PHASES; phase++)
             fprintf(out, ",%.6f", measure->phase_us[phase]);
     }
-    print_setup(out, replay, &protocol->plan);
+    print_setup(out, replay, &protocol->design.plan);
     fputc('\n', out);
 }

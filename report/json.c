@@ -65,13 +65,16 @@ static json_t *result_json(const ub_replay *replay, const ub_protocol_result *pr
 {
     const ub_summary *dispatch = protocol->operations + UB_DISPATCH;
     const ub_summary *combine = protocol->operations + UB_COMBINE;
-    json_t *result = json_pack("{ss so si sb}", "protocol", protocol->name, "switches",
-                               switches_json(&protocol->plan.switches), "calls", protocol->calls,
-                               "verified", protocol->verified);
+    bool is_ours = protocol->mover == UB_BY_LIBRARY;
+    json_t *result =
+        json_pack("{ss so si sb}", "protocol", protocol->name, "switches",
+                  is_ours ? switches_json(&protocol->design.plan.switches) : json_null(), "calls",
+                  protocol->calls, "verified", protocol->verified);
     if (!protocol->verified)
         return result;
     json_object_set_new(result, "dispatch_us", times_json(dispatch));
     json_object_set_new(result, "combine_us", times_json(combine));
+    json_object_set_new(result, "round_trip_us", times_json(protocol->operations + UB_OPERATIONS));
     json_object_set_new(result, "floor_us",
                         replay->machine.ops->floor_ns
                             ? json_pack("{so so}", "dispatch", number(dispatch->floor_us),
@@ -82,9 +85,10 @@ static json_t *result_json(const ub_replay *replay, const ub_protocol_result *pr
                                   number(ub_replay_gain(replay, protocol, UB_DISPATCH)), "combine",
                                   number(ub_replay_gain(replay, protocol, UB_COMBINE)), "total",
                                   number(ub_replay_gain(replay, protocol, UB_OPERATIONS))));
-    json_object_set_new(
-        result, "phase_us",
-        json_pack("{so so}", "dispatch", phases_json(dispatch), "combine", phases_json(combine)));
+    if (is_ours)
+        json_object_set_new(result, "phase_us",
+                            json_pack("{so so}", "dispatch", phases_json(dispatch), "combine",
+                                      phases_json(combine)));
     return result;
 }
 
@@ -93,7 +97,7 @@ static json_t *machine_json(const ub_replay *replay)
     const ub_machine *machine = &replay->machine;
     const ub_machine_options *options = &replay->options.machine;
     if (machine->backend != UB_BACKEND_SIM)
-        return json_pack("{ss}", "vector", machine->host.vector->name);
+        return json_pack("{ss}", "vector", machine->vector->name);
     return json_pack("{so sb sb so ss}", "system", text(machine->system.name), "calibrated",
                      machine->system.calibrated, "extrapolated", machine->system.extrapolated,
                      "set", text_list(options->settings, options->setting_count), "network",

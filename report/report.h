@@ -11,19 +11,29 @@ extern const char *const ub_operation_names[UB_OPERATIONS], *const ub_phase_name
 /* "measured", or "simulated" and how far to trust it. */
 const char *ub_basis_of(const ub_machine *machine);
 
+/* The trace, or the kind of generated routing. */
+const char *ub_routing_of(const ub_workload_options *options);
+
 /* "auto", or the number. */
 void ub_spell_count_lanes(int count_lanes, char text[16]);
 
 /* Prints text that may come from a user's file, without letting it drive the terminal. */
 void ub_print_text(FILE *out, const char *text);
 
+void ub_print_setting(FILE *out, const ub_replay *replay);
 void ub_table_begin(FILE *out, const ub_replay *replay);
 void ub_table_row(FILE *out, const ub_replay *replay, const ub_protocol_result *protocol);
 void ub_table_end(FILE *out, const ub_replay *replay);
 
+/* A comma and a cell that stays text in a spreadsheet. */
+void ub_csv_cell(FILE *out, const char *text);
 void ub_csv_begin(FILE *out);
 void ub_csv_row(FILE *out, const ub_replay *replay, const ub_protocol_result *protocol,
                 const ub_round_result *round);
+
+/* The same for `ubep bench`. Its CSV has the columns of published all-to-all measurements. */
+void ub_bench_table(FILE *out, const ub_replay *replay);
+void ub_bench_csv(FILE *out, const ub_replay *replay);
 
 /* `failure` is why the replay stopped early, or NULL. False when out of memory. */
 bool ub_json_print(FILE *out, const ub_replay *replay, const char *failure);

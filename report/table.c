@@ -10,7 +10,7 @@ static const char *plural(int count)
 static void print_machine(FILE *out, const ub_machine *machine, const ub_machine_options *options)
 {
     if (machine->backend != UB_BACKEND_SIM) {
-        fprintf(out, "Measured on this host (%s, %d lane%s a rank).\n", machine->host.vector->name,
+        fprintf(out, "Measured on this host (%s, %d lane%s a rank).\n", machine->vector->name,
                 machine->lanes, plural(machine->lanes));
         return;
     }
@@ -29,7 +29,7 @@ static void print_machine(FILE *out, const ub_machine *machine, const ub_machine
         fputs("Extrapolated: its fabric is assumed too.\n", out);
 }
 
-void ub_table_begin(FILE *out, const ub_replay *replay)
+void ub_print_setting(FILE *out, const ub_replay *replay)
 {
     const ub_workload *workload = &replay->workload;
     print_machine(out, &replay->machine, &replay->options.machine);
@@ -38,6 +38,11 @@ void ub_table_begin(FILE *out, const ub_replay *replay)
             workload->experts, workload->hidden, ub_dtype_names[replay->dtype]);
     fprintf(out, "%d layer%s x %d step%s.\n\n", workload->layer_count,
             plural(workload->layer_count), workload->steps, plural(workload->steps));
+}
+
+void ub_table_begin(FILE *out, const ub_replay *replay)
+{
+    ub_print_setting(out, replay);
     fputs("          ------ dispatch, us ------  ------ combine, us -------\n"
           "protocol      mean      p99    floor      mean      p99    floor  total us     gain  "
           "check\n",
@@ -88,7 +93,7 @@ static void print_switches(FILE *out, const ub_replay *replay)
     fputc('\n', out);
     fprintf(out, line, "switches", "sync", "schedule", "count-lanes", "dedup", "layout", "combine");
     for (int i = 0; i < replay->protocol_count; i++) {
-        const ub_switches *switches = &replay->protocols[i].plan.switches;
+        const ub_switches *switches = &replay->protocols[i].design.plan.switches;
         char count_lanes[16];
         ub_spell_count_lanes(switches->count_lanes, count_lanes);
         fprintf(out, line, replay->protocols[i].name, ub_sync_names[switches->sync],

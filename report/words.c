@@ -15,6 +15,11 @@ const char *ub_basis_of(const ub_machine *machine)
                                 : "simulated, uncalibrated";
 }
 
+const char *ub_routing_of(const ub_workload_options *options)
+{
+    return options->trace ? options->trace : options->routing ? options->routing : "uniform";
+}
+
 void ub_spell_count_lanes(int count_lanes, char text[16])
 {
     snprintf(text, 16, count_lanes == UB_COUNT_LANES_AUTO ? "auto" : "%d", count_lanes);

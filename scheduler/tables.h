@@ -25,8 +25,12 @@ typedef struct {
     int32_t *slots; /* rank * slots_per_rank + local slot */
 } ub_replicas;
 
-/* Fills the arrays that `replicas` points to. slot_expert[slot] is -1 for an empty slot. */
-bool ub_replicas_fill(const ub_replicas *replicas, const int32_t *slot_expert, int slots,
-                      int experts, ub_error *error);
+/* Every expert needs a slot; -1 marks an empty one. `scratch` has room for `experts`. */
+bool ub_placement_check(const int32_t *slot_expert, int slots, int experts, int32_t *scratch,
+                        ub_error *error);
+
+/* Fills the arrays that `replicas` points to, from a placement that passes the check. */
+void ub_replicas_fill(const ub_replicas *replicas, const int32_t *slot_expert, int slots,
+                      int experts);
 
 #endif

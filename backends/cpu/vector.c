@@ -5,6 +5,9 @@
 #include <stdatomic.h>
 #include <string.h>
 
+#define UB_LANE static inline
+#include "backends/numbers.h"
+
 typedef uint32_t words __attribute__((vector_size(WIDTH)));
 typedef float floats __attribute__((vector_size(WIDTH)));
 typedef words loose_words __attribute__((aligned(1), may_alias));
@@ -66,13 +69,66 @@ static inline void sum_vector(char *out, const void *const *rows, const float *w
     memcpy(out + at, &pairs, bytes);
 }
 
-static void sum(void *out, const void *const *rows, const float *weights, int count, size_t bytes)
+static void sum_fp16(uint16_t *out, const void *const *rows, const float *weights, int count,
+                     size_t channels)
 {
+    enum { PIECE = 256 };
+    for (size_t first = 0; first < channels; first += PIECE) {
+        size_t n = channels - first < PIECE ? channels - first : PIECE;
+        float sums[PIECE] = {0};
+        for (int i = 0; i < count; i++)
+            for (size_t c = 0; c < n; c++)
+                sums[c] += ub_widen(((const uint16_t *)rows[i])[first + c], UB_FP16) * weights[i];
+        for (size_t c = 0; c < n; c++)
+            out[first + c] = ub_narrow(sums[c], UB_FP16);
+    }
+}
+
+static void sum(void *out, const void *const *rows, const float *weights, int count, size_t bytes,
+                int dtype)
+{
+    if (dtype == UB_FP16) {
+        sum_fp16(out, rows, weights, count, bytes / 2);
+        return;
+    }
     size_t at = 0;
     for (; at + WIDTH <= bytes; at += WIDTH)
         sum_vector(out, rows, weights, count, at, WIDTH);
     if (at < bytes)
         sum_vector(out, rows, weights, count, at, bytes - at);
+}
+
+static inline __attribute__((always_inline)) void quantise_as(uint8_t *restrict values,
+                                                              float *scales, const uint16_t *token,
+                                                              int hidden, int dtype, int kind)
+{
+    int group = ub_scale_group(kind, hidden);
+    for (int first = 0; first < hidden; first += group) {
+        int end = hidden - first < group ? hidden : first + group;
+        uint32_t largest = 0;
+        for (int c = first; c < end; c++) {
+            uint32_t magnitude = ub_finite_magnitude(ub_widen(token[c], dtype));
+            largest = magnitude > largest ? magnitude : largest;
+        }
+        ub_scale scale = ub_scale_for(largest, kind);
+        *scales++ = scale.scale;
+        for (int c = first; c < end; c++)
+            values[c] = ub_quantised(ub_widen(token[c], dtype) * scale.inverse, kind);
+    }
+}
+
+/* Each pair of types gets loops of its own. */
+static void quantise(void *values, float *scales, const void *token, const ub_shape *shape)
+{
+    int hidden = (int)shape->rows.hidden;
+    if (shape->dtype == UB_BF16 && shape->quantise == UB_TO_FP8)
+        quantise_as(values, scales, token, hidden, UB_BF16, UB_TO_FP8);
+    else if (shape->dtype == UB_BF16)
+        quantise_as(values, scales, token, hidden, UB_BF16, UB_TO_INT8);
+    else if (shape->quantise == UB_TO_FP8)
+        quantise_as(values, scales, token, hidden, UB_FP16, UB_TO_FP8);
+    else
+        quantise_as(values, scales, token, hidden, UB_FP16, UB_TO_INT8);
 }
 
 static inline int count(const int32_t *values, int n, int32_t low, int32_t high)
@@ -134,9 +190,11 @@ static void histogram(const int32_t *values, int n, int32_t low, int bins, uint3
     }
 }
 
-#define TEXT(name) #name
-#define DEFINE(name)                                                                               \
-    const ub_vector ub_vector_##name = {TEXT(name), sizeof(block), copy, copy_blocks, sum,         \
-                                        count,      least,         find, histogram}
-#define EXPAND(name) DEFINE(name)
-EXPAND(VARIANT);
+#define QUOTE(name) #name
+#define TEXT(name) QUOTE(name)
+#define PASTE(name) ub_vector_##name
+#define SYMBOL(name) PASTE(name)
+
+const ub_vector SYMBOL(VARIANT) = {
+    TEXT(VARIANT), sizeof(block), copy, copy_blocks, sum, quantise, count, least, find, histogram,
+};

@@ -144,7 +144,7 @@ UB_LANE void lane_wait_begin(ub_lane *lane)
     lane->waiting_since_ns = 0;
 }
 
-UB_LANE bool lane_wait(ub_lane *lane, uint64_t, uint32_t)
+UB_LANE bool lane_wait(ub_lane *lane, int, uint64_t, uint32_t)
 {
     uint64_t now_ns = cuda_now_ns(), *gave_up = &lane->home.shared->gave_up;
     if (lane->waiting_since_ns == 0)
@@ -163,7 +163,7 @@ UB_LANE bool lane_barrier(ub_lane *lane)
     uint64_t all_here = (ticket / lanes + 1) * lanes;
     lane_wait_begin(lane);
     while (__any_sync(WHOLE_WARP, wide_load((const uint64_t *)arrivals) < all_here))
-        if (!lane_wait(lane, 0, 0))
+        if (!lane_wait(lane, 0, 0, 0))
             return false;
     cuda_fence();
     return true;

@@ -15,7 +15,7 @@
 #ifndef UB_BACKENDS_CUDA_WIDE_STEPS_H
 #define UB_BACKENDS_CUDA_WIDE_STEPS_H
 
-#include <string.h>
+#include "backends/numbers.h"
 
 typedef struct __attribute__((aligned(16), may_alias)) {
     uint32_t words[4];
@@ -51,21 +51,39 @@ UB_LANE void lane_get(ub_lane *lane, void *to, uint64_t at, ub_size size)
 
 UB_LANE void lane_sum(ub_lane *lane, void *out, const ub_term *terms, int count, ub_size size)
 {
+    int dtype = lane_rank(lane)->plan.shape.dtype;
     lane_sync(lane);
     UB_FOR_THREADS (lane, channel, (int)(size.bytes / 2)) {
-        float sum = 0, value;
-        uint32_t bits;
+        float sum = 0;
         for (int i = 0; i < count; i++) {
             const void *row =
                 terms[i].row ? terms[i].row : wide_address(lane, terms[i].peer, terms[i].at);
-            bits = (uint32_t)((const uint16_t *)row)[channel] << 16;
-            memcpy(&value, &bits, sizeof value);
-            sum += value * terms[i].weight;
+            sum += ub_widen(((const uint16_t *)row)[channel], dtype) * terms[i].weight;
         }
-        memcpy(&bits, &sum, sizeof bits);
-        bool is_nan = (bits & 0x7fffffffu) > 0x7f800000u;
-        ((uint16_t *)out)[channel] =
-            is_nan ? 0x7fc0 : (uint16_t)((bits + 0x7fffu + (bits >> 16 & 1)) >> 16);
+        ((uint16_t *)out)[channel] = ub_narrow(sum, dtype);
+    }
+    lane_sync(lane);
+}
+
+UB_LANE void lane_quantise(ub_lane *lane, void *values, float *scales, const void *token)
+{
+    const ub_shape *shape = &lane_rank(lane)->plan.shape;
+    int hidden = (int)shape->rows.hidden, group = ub_scale_group(shape->quantise, hidden);
+    lane_sync(lane);
+    for (int first = 0; first < hidden; first += group) {
+        const uint16_t *in = (const uint16_t *)token + first;
+        int channels = hidden - first < group ? hidden - first : group;
+        uint32_t largest = 0;
+        UB_FOR_THREADS (lane, c, channels) {
+            uint32_t magnitude = ub_finite_magnitude(ub_widen(in[c], shape->dtype));
+            largest = magnitude > largest ? magnitude : largest;
+        }
+        ub_scale scale = ub_scale_for(~wide_least(lane, ~largest), shape->quantise);
+        if (lane_thread(lane) == 0)
+            scales[first / group] = scale.scale;
+        UB_FOR_THREADS (lane, c, channels)
+            ((uint8_t *)values)[first + c] =
+                ub_quantised(ub_widen(in[c], shape->dtype) * scale.inverse, shape->quantise);
     }
     lane_sync(lane);
 }

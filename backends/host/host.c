@@ -1,63 +1,163 @@
+/* A window is a file in memory that has no name, so it goes with the last process that maps it,
+ * however that ends. A peer opens it through /proc, which the kernel allows the same user only. */
 #include "backends/host/host.h"
 
-#include "backends/host/rank.h"
-#include "support/pool.h"
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
 
-enum { PAGE_BYTES = 4096 };
+#include "backends/host/lanes.h"
+
+enum { LARGEST_PAGE_BYTES = 64 << 10, DEFAULT_TIMEOUT_MS = 60000 };
+enum { PROCESS, DESCRIPTOR, DEVICE, INODE, BOOT }; /* the words of an address */
 
 const ub_costs ub_host_costs = {
     .lane_gb_per_s = 10, .latency_ns = 100, .poll_ns = 50, .entry_ns = 0.1};
 
 typedef struct {
-    const ub_host_options *options;
-    const ub_group *group;
-    ub_program *program;
-    void *context;
-    ub_mapping windows, gate;
-    uint64_t window_stride;
-    int64_t origin_ns;
-} host_run;
+    ubep_group group;
+    ub_host_lanes lanes;
+    int descriptor;
+    ub_mapping self, windows;
+} host_group;
 
-static bool be_rank(void *context, int rank, ub_error *error)
+static uint64_t window_stride(const ub_plan *plan)
 {
-    const host_run *run = context;
-    const ub_shape *shape = &run->group->plan.shape;
-    ub_host_seat seat = {
-        .rank = rank,
-        .windows = run->windows.base,
-        .window_stride = run->window_stride,
-        .gate = (ub_gate *)run->gate.base,
-        .patience = {.timeout_ns = (int64_t)(run->options->timeout_s * 1e9),
-                     .crowded = (int64_t)shape->ranks * shape->lanes > ub_core_count()},
-        .origin_ns = run->origin_ns,
-        .vector = run->options->vector,
-    };
-    return ub_host_rank_run(&seat, run->group, run->program, run->context, error);
+    return (plan->window_bytes + LARGEST_PAGE_BYTES - 1) / LARGEST_PAGE_BYTES * LARGEST_PAGE_BYTES;
 }
 
-bool ub_host_run(const ub_host_options *options, const ub_group *group, ub_program *program,
-                 void *context, ub_error *error)
+uint64_t ub_host_bytes(const ub_plan *plan)
 {
-    const ub_shape *shape = &group->plan.shape;
-    if (shape->rows.atomic_bytes > (uint32_t)options->vector->atomic_bytes)
-        return ub_bad_input(error, "the plan needs atomic stores of %u bytes, but '%s' has %d",
-                            shape->rows.atomic_bytes, options->vector->name,
-                            options->vector->atomic_bytes);
-    host_run run = {
-        .options = options,
-        .group = group,
-        .program = program,
-        .context = context,
-        .window_stride = (group->plan.window_bytes + PAGE_BYTES - 1) / PAGE_BYTES * PAGE_BYTES,
-        .origin_ns = ub_now_ns(),
-    };
-    ub_pool ranks = {"rank", shape->ranks, shape->ranks, be_rank, NULL, &run, 0};
-    /* The memory has no name: no other process can open it, and it goes with the last rank. */
-    bool ok = ub_map(&run.windows, (uint64_t)shape->ranks, run.window_stride, UB_SHARED,
-                     "the windows", error) &&
-              ub_map(&run.gate, 1, sizeof(ub_gate), UB_SHARED, "the group", error) &&
-              ub_pool_run(&ranks, error);
-    ub_unmap(&run.windows);
-    ub_unmap(&run.gate);
-    return ok;
+    return sizeof(host_group) + ub_host_lanes_bytes(plan);
+}
+
+/* Tells one running kernel from another; 0 if it cannot be read. */
+static uint64_t boot_of_this_machine(void)
+{
+    uint64_t id = 0;
+    int file = open("/proc/sys/kernel/random/boot_id", O_RDONLY | O_CLOEXEC);
+    if (file < 0)
+        return 0;
+    bool whole = read(file, &id, sizeof id) == sizeof id;
+    close(file);
+    return whole ? id : 0;
+}
+
+static bool make_window(host_group *host, ub_error *error)
+{
+    uint64_t bytes = window_stride(&host->group.rank.plan);
+    struct stat status;
+    host->descriptor = memfd_create("ubep-window", MFD_CLOEXEC | MFD_ALLOW_SEALING);
+    /* Sealed, so that no peer's mapping can lose its pages. */
+    if (host->descriptor < 0 || fchmod(host->descriptor, S_IRUSR | S_IWUSR) != 0 ||
+        ftruncate(host->descriptor, (off_t)bytes) != 0 ||
+        fcntl(host->descriptor, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) != 0 ||
+        fstat(host->descriptor, &status) != 0)
+        return ub_failed(error, "cannot make a window of %llu bytes: %s", (unsigned long long)bytes,
+                         strerror(errno));
+    host->group.address = (ub_address){{
+        [PROCESS] = (uint64_t)getpid(),
+        [DESCRIPTOR] = (uint64_t)host->descriptor,
+        [DEVICE] = status.st_dev,
+        [INODE] = status.st_ino,
+        [BOOT] = boot_of_this_machine(),
+    }};
+    return true;
+}
+
+static bool is_window(const struct stat *status, const ub_address *address)
+{
+    return status->st_dev == address->words[DEVICE] && status->st_ino == address->words[INODE];
+}
+
+/* Its number may belong to another file by now, which must not even be opened. */
+static int open_window(const ub_address *address)
+{
+    char path[64];
+    snprintf(path, sizeof path, "/proc/%d/fd/%d", (int)address->words[PROCESS],
+             (int)address->words[DESCRIPTOR]);
+    struct stat status;
+    if (stat(path, &status) != 0)
+        return -1;
+    int file = is_window(&status, address) ? open(path, O_RDWR | O_CLOEXEC | O_NONBLOCK) : -1;
+    if (file >= 0 && fstat(file, &status) == 0 && is_window(&status, address))
+        return file;
+    if (file >= 0)
+        close(file);
+    if (!is_window(&status, address))
+        errno = ENOENT;
+    return -1;
+}
+
+static bool map_peer(ubep_group *group, int peer, const ub_address *address, ub_error *error)
+{
+    host_group *host = (host_group *)group;
+    uint64_t stride = window_stride(&group->rank.plan);
+    if (address->words[BOOT] != group->address.words[BOOT])
+        return ub_bad_input(error,
+                            "rank %d is on another machine, which the host back end cannot "
+                            "reach",
+                            peer);
+    int file = open_window(address);
+    if (file < 0)
+        return ub_failed(error,
+                         "cannot open the window of rank %d (%s); its group must still exist, in a "
+                         "process of the same user and PID namespace",
+                         peer, strerror(errno));
+    void *mapped = mmap(host->windows.base + (uint64_t)peer * stride, stride,
+                        PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED | MAP_NORESERVE, file, 0);
+    int cause = errno;
+    close(file);
+    if (mapped == MAP_FAILED)
+        return ub_failed(error, "cannot map the window of rank %d: %s", peer, strerror(cause));
+    if (peer == group->rank.plan.shape.ranks - 1)
+        ub_group_attach(group, host->windows.base, stride);
+    return true;
+}
+
+static void launch(ubep_group *group, const ub_call *call)
+{
+    ub_host_lanes_launch(&((host_group *)group)->lanes, call);
+}
+
+static void destroy(ubep_group *group)
+{
+    host_group *host = (host_group *)group;
+    ub_mapping self = host->self;
+    ub_host_lanes_stop(&host->lanes);
+    ub_unmap(&host->windows);
+    if (host->descriptor >= 0)
+        close(host->descriptor);
+    ub_group_close(group);
+    ub_unmap(&self);
+}
+
+ubep_group *ub_host_create(const ub_design *design, const ub_vector *vector, ub_error *error)
+{
+    static const ub_group_ops ops = {launch, map_peer, destroy};
+    const ubep_config *config = &design->config;
+    const ub_shape *shape = &design->plan.shape;
+    ub_mapping self;
+    if (!ub_map(&self, 1, sizeof(host_group), UB_PRIVATE, "a group", error))
+        return NULL;
+    host_group *host = (host_group *)self.base;
+    host->self = self;
+    host->descriptor = -1;
+    host->lanes.group = &host->group;
+    host->lanes.vector = vector;
+    host->lanes.patience.timeout_ns =
+        (int64_t)(config->timeout_ms ? config->timeout_ms : DEFAULT_TIMEOUT_MS) * 1000000;
+    host->lanes.patience.crowded = (int64_t)shape->ranks * shape->lanes > ub_core_count();
+
+    if (ub_group_open(&host->group, design, config->rank, &ops, error) &&
+        ub_map(&host->windows, (uint64_t)shape->ranks, window_stride(&design->plan), UB_PRIVATE,
+               "the windows", error) &&
+        make_window(host, error) && ub_host_lanes_start(&host->lanes, error))
+        return &host->group;
+    destroy(&host->group);
+    return NULL;
 }

@@ -22,6 +22,7 @@ struct ub_lane {
     ub_patience *patience;
     ub_gate *gate;
     int64_t waiting_since_ns;
+    _Atomic uint64_t *peer_wait_ns;
 
     ub_phase phase;
     int64_t phase_since_ns, phase_ns[UB_PHASES];
@@ -90,13 +91,16 @@ UB_LANE void lane_wait_begin(ub_lane *lane)
     lane->waiting_since_ns = 0;
 }
 
-UB_LANE bool lane_wait(ub_lane *lane, uint64_t at, uint32_t bytes)
+UB_LANE bool lane_wait(ub_lane *lane, int peer, uint64_t at, uint32_t bytes)
 {
     (void)at, (void)bytes;
     if (lane->waiting_since_ns == 0)
         host_book(lane, lane->phase);
+    int64_t from_ns = lane->phase_since_ns;
     bool goes_on = ub_pause(lane->patience, &lane->waiting_since_ns);
     host_book(lane, UB_PHASE_WAIT);
+    atomic_fetch_add_explicit(lane->peer_wait_ns + peer, (uint64_t)(lane->phase_since_ns - from_ns),
+                              memory_order_relaxed);
     return goes_on;
 }
 
@@ -142,7 +146,12 @@ UB_LANE void lane_sum(ub_lane *lane, void *out, const ub_term *terms, int count,
         rows[i] = terms[i].row ? terms[i].row : host_address(lane, terms[i].peer, terms[i].at);
         weights[i] = terms[i].weight;
     }
-    lane->vector->sum(out, rows, weights, count, size.bytes);
+    lane->vector->sum(out, rows, weights, count, size.bytes, lane->rank->plan.shape.dtype);
+}
+
+UB_LANE void lane_quantise(ub_lane *lane, void *values, float *scales, const void *token)
+{
+    lane->vector->quantise(values, scales, token, &lane->rank->plan.shape);
 }
 
 UB_LANE int lane_count(ub_lane *lane, const int32_t *values, int n, int32_t low, int32_t high)

@@ -7,6 +7,12 @@
 #include <stdint.h>
 
 int64_t ub_now_ns(void);
+/* A time from ub_now_ns in picoseconds. It wraps, so only differences mean anything. */
+static inline uint64_t ub_clock_ps(int64_t ns)
+{
+    return (uint64_t)ns * 1000;
+}
+
 void ub_sleep_ns(int64_t ns);
 
 typedef struct {

@@ -3,6 +3,7 @@
 #ifndef UB_BACKENDS_SIM_LANE_H
 #define UB_BACKENDS_SIM_LANE_H
 
+#include <stdatomic.h>
 #include <string.h>
 
 #include "backends/sim/world.h"
@@ -142,7 +143,7 @@ UB_LANE void lane_wait_begin(ub_lane *lane)
     lane->looked_from_ps = lane->task.now_ps;
 }
 
-UB_LANE bool lane_wait(ub_lane *lane, uint64_t at, uint32_t bytes)
+UB_LANE bool lane_wait(ub_lane *lane, int peer, uint64_t at, uint32_t bytes)
 {
     if (lane->world->stuck)
         return false;
@@ -151,6 +152,10 @@ UB_LANE bool lane_wait(ub_lane *lane, uint64_t at, uint32_t bytes)
     lane->owed_lane_bytes = lane->owed_memory_bytes = 0;
     lane->home->watches[lane->home->watch_count++] = (sim_watch){at, at + bytes, lane};
     sim_sleep(lane, SIM_WATCHES, UB_PHASE_WAIT);
+    _Atomic uint64_t *waited_ns =
+        lane->home->group.peer_wait_ns + peer; /* no other thread has it */
+    atomic_init(waited_ns,
+                *waited_ns + (uint64_t)(lane->task.now_ps - lane->looked_from_ps) / 1000);
     lane->looked_from_ps = lane->task.now_ps;
     return !lane->world->stuck;
 }
@@ -224,7 +229,14 @@ UB_LANE void lane_sum(ub_lane *lane, void *out, const ub_term *terms, int count,
     if (loads)
         sim_drain(lane, UB_PHASE_WAIT);
     sim_touch(lane, out, size.nominal);
-    lane->world->vector->sum(out, rows, weights, count, size.bytes);
+    lane->world->vector->sum(out, rows, weights, count, size.bytes, lane->rank->plan.shape.dtype);
+}
+
+UB_LANE void lane_quantise(ub_lane *lane, void *values, float *scales, const void *token)
+{
+    const ub_plan *plan = &lane->rank->plan;
+    sim_touch(lane, token, plan->combine.body.nominal);
+    lane->world->vector->quantise(values, scales, token, &plan->shape);
 }
 
 UB_LANE void lane_work(ub_lane *lane, uint32_t entries)

@@ -21,21 +21,21 @@ typedef struct {
     ub_error *error;
 } sim_run;
 
-ub_costs ub_sim_costs(const ub_system *system, int ranks)
-{
-    double latency_ns = 0;
-    for (int peer = 1; peer < ranks; peer++)
-        latency_ns += system->tiers[ub_system_hop_class(system, 0, peer) - 1].latency_ns / ranks;
-    const ub_system_costs *costs = &system->costs;
-    return (ub_costs){costs->lane_gb_per_s, latency_ns, costs->in_flight, costs->poll_ns,
-                      costs->entry_ns};
-}
-
-void ub_sim_hop_classes(const ub_system *system, int ranks, uint8_t *hop_classes)
+ubep_topology ub_sim_topology(const ub_system *system, int ranks, uint8_t *hop_classes)
 {
     for (int from = 0; from < ranks; from++)
         for (int to = 0; to < ranks; to++)
-            *hop_classes++ = (uint8_t)ub_system_hop_class(system, from, to);
+            hop_classes[(size_t)from * ranks + to] = (uint8_t)ub_system_hop_class(system, from, to);
+    const ub_system_costs *costs = &system->costs;
+    ubep_topology topology = {.size = sizeof topology,
+                              .hop_classes = hop_classes,
+                              .lane_gb_per_s = costs->lane_gb_per_s,
+                              .poll_ns = costs->poll_ns,
+                              .entry_ns = costs->entry_ns,
+                              .in_flight = costs->in_flight};
+    for (int peer = 1; peer < ranks; peer++)
+        topology.latency_ns += system->tiers[hop_classes[peer] - 1].latency_ns / ranks;
+    return topology;
 }
 
 double ub_sim_memory_bytes(const ub_system *system, const ub_plan *plan)
@@ -51,25 +51,26 @@ double ub_sim_memory_bytes(const ub_system *system, const ub_plan *plan)
            in_flight * (transfer_bytes + plan->combine.wire.bytes) + ranks * ranks * transfer_bytes;
 }
 
-static void launch(ub_member *member, const ub_call *call, ub_timing *timing)
+static void launch(ubep_group *group, const ub_call *call)
 {
-    sim_rank *rank = (sim_rank *)member;
+    sim_rank *rank = (sim_rank *)group;
+    ub_timing *timing = &group->timing;
     sim_world *world = rank->world;
     rank->call = call;
     rank->running = world->lanes_per_rank;
     rank->last = NULL;
     rank->table_filled = false;
-    timing->start_ps = world->now_ps;
+    timing->start_ps = (uint64_t)world->now_ps;
     for (int lane = 0; lane < world->lanes_per_rank; lane++)
         sim_wake_lane(rank->lanes + lane, world->now_ps);
     sim_suspend(world, &rank->task, SIM_IDLE);
-    timing->end_ps = world->now_ps;
+    timing->end_ps = (uint64_t)world->now_ps;
     memcpy(timing->phase_ps, rank->last->phase_ps, sizeof timing->phase_ps);
 }
 
-static bool meet(ub_member *member)
+static bool meet(ub_player *player)
 {
-    sim_rank *rank = (sim_rank *)member;
+    sim_rank *rank = (sim_rank *)player->group;
     sim_world *world = rank->world;
     sim_run *run = (sim_run *)world;
     if (world->stuck)
@@ -86,9 +87,9 @@ static bool meet(ub_member *member)
     return true;
 }
 
-static void pause_for(ub_member *member, int64_t ns)
+static void pause_for(ub_player *player, int64_t ns)
 {
-    sim_rank *rank = (sim_rank *)member;
+    sim_rank *rank = (sim_rank *)player->group;
     sim_wake_program(rank, rank->world->now_ps + 1000 * ns);
     sim_suspend(rank->world, &rank->task, SIM_RUNS);
 }
@@ -98,7 +99,7 @@ static void program_main(void *argument)
     sim_rank *rank = argument;
     sim_run *run = (sim_run *)rank->world;
     ub_error error;
-    if (!run->program(&rank->member, run->context, &error) && !run->failed) {
+    if (!run->program(&rank->player, run->context, &error) && !run->failed) {
         run->failed = true;
         *run->error = error;
     }
@@ -137,9 +138,9 @@ static bool map_memory(sim_run *run, const ub_plan *plan, ub_error *error)
     return true;
 }
 
-static bool open_rank(sim_run *run, const ub_group *group, int index, ub_error *error)
+static bool open_rank(sim_run *run, const ub_design *design, int index, ub_error *error)
 {
-    static const ub_member_ops ops = {launch, meet, pause_for};
+    static const ub_group_ops ops = {.launch = launch};
     sim_world *world = &run->world;
     uint64_t ranks = (uint64_t)world->rank_count, lanes = ranks * (uint64_t)world->lanes_per_rank;
     uint64_t first_lane = (uint64_t)index * (uint64_t)world->lanes_per_rank;
@@ -157,13 +158,17 @@ static bool open_rank(sim_run *run, const ub_group *group, int index, ub_error *
         struct ub_lane *lane = rank->lanes + i;
         lane->world = world;
         lane->home = rank;
-        lane->rank = &rank->member.rank;
+        lane->rank = &rank->group.rank;
         lane->index = i;
         lane->scratch = part(run, SCRATCH, first_lane + (uint64_t)i, lanes);
         ub_fiber_make(&lane->task.fiber, part(run, LANE_STACKS, first_lane + (uint64_t)i, lanes),
                       LANE_STACK_BYTES, sim_lane_main, lane);
     }
-    return ub_member_open(&rank->member, group, index, rank->window, &ops, error);
+    rank->player = (ub_player){&rank->group, index, meet, pause_for};
+    if (!ub_group_open(&rank->group, design, index, &ops, error))
+        return false;
+    ub_group_attach(&rank->group, run->memory[WINDOWS].base, design->plan.window_bytes);
+    return true;
 }
 
 /* Nothing can happen any more, so every wait gives up. */
@@ -189,11 +194,11 @@ static bool stacks_are_intact(const ub_mapping *stacks, uint64_t bytes_each)
     return true;
 }
 
-static bool simulate(sim_run *run, const ub_group *group, ub_error *error)
+static bool simulate(sim_run *run, const ub_design *design, ub_error *error)
 {
     sim_world *world = &run->world;
     for (int index = 0; index < world->rank_count; index++)
-        if (!open_rank(run, group, index, error))
+        if (!open_rank(run, design, index, error))
             return false;
     sim_run_events(world);
     if (run->finished < world->rank_count) {
@@ -208,7 +213,7 @@ static bool simulate(sim_run *run, const ub_group *group, ub_error *error)
     return !run->failed;
 }
 
-bool ub_sim_run(const ub_sim_options *options, const ub_group *group, ub_program *program,
+bool ub_sim_run(const ub_sim_options *options, const ub_design *design, ub_program *program,
                 void *context, ub_error *error)
 {
     const ub_system_costs *costs = &options->system->costs;
@@ -219,8 +224,8 @@ bool ub_sim_run(const ub_sim_options *options, const ub_group *group, ub_program
                   .barrier_ps = sim_ps(costs->barrier_ns),
                   .vector = ub_vector_choose(NULL, error),
                   .network = ub_network_create(options->fabric, options->network, error),
-                  .rank_count = group->plan.shape.ranks,
-                  .lanes_per_rank = group->plan.shape.lanes},
+                  .rank_count = design->plan.shape.ranks,
+                  .lanes_per_rank = design->plan.shape.lanes},
         .program = program,
         .context = context,
         .error = error,
@@ -228,10 +233,10 @@ bool ub_sim_run(const ub_sim_options *options, const ub_group *group, ub_program
     sim_world *world = &run.world;
     if (!world->network)
         return false;
-    bool ok = map_memory(&run, &group->plan, error) && simulate(&run, group, error);
+    bool ok = map_memory(&run, &design->plan, error) && simulate(&run, design, error);
 
     for (int index = 0; world->ranks && index < world->rank_count; index++)
-        ub_member_close(&world->ranks[index].member);
+        ub_group_close(&world->ranks[index].group);
     for (int i = LANE_STACKS; i <= PROGRAM_STACKS; i++)
         ub_fiber_retire_stacks(run.memory[i].base, run.memory[i].bytes);
     for (int i = 0; i < MAPPINGS; i++)

@@ -2,7 +2,7 @@
 #ifndef UB_BACKENDS_SIM_SIM_H
 #define UB_BACKENDS_SIM_SIM_H
 
-#include "backends/group.h"
+#include "backends/team.h"
 #include "simmodel/network.h"
 
 typedef struct {
@@ -11,16 +11,15 @@ typedef struct {
     ub_network_model network; /* `flow` works once a process */
 } ub_sim_options;
 
-/* What the scheduler is told of the first `ranks` ranks of a system. */
-ub_costs ub_sim_costs(const ub_system *system, int ranks);
-void ub_sim_hop_classes(const ub_system *system, int ranks, uint8_t *hop_classes);
+/* What the library is told of a system's first `ranks` ranks. Fills hop_classes[ranks][ranks]. */
+ubep_topology ub_sim_topology(const ub_system *system, int ranks, uint8_t *hop_classes);
 
-/* The memory that the simulator itself needs, beyond the windows and the members. */
+/* The memory that the simulator itself needs, beyond the windows and the groups. */
 double ub_sim_memory_bytes(const ub_system *system, const ub_plan *plan);
 
 /* Runs `program` for each rank, from time 0, and reports the first failure. A wait gives up when
  * nothing is left that could end it. */
-bool ub_sim_run(const ub_sim_options *options, const ub_group *group, ub_program *program,
+bool ub_sim_run(const ub_sim_options *options, const ub_design *design, ub_program *program,
                 void *context, ub_error *error);
 
 #endif

@@ -51,7 +51,8 @@ typedef struct {
 } sim_watch;
 
 struct sim_rank {
-    ub_member member;
+    ubep_group group;
+    ub_player player;
     sim_task task; /* runs the program */
     sim_world *world;
     struct ub_lane *lanes;

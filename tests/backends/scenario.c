@@ -3,6 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "api/api.h"
+#include "backends/host/host.h"
 #include "tests/backends/subject.h"
 #include "tests/dice.h"
 
@@ -24,11 +26,24 @@ static void draw_placement(uint64_t *dice, const ub_shape *shape, int32_t *slot_
     }
 }
 
+/* The reference is told of the shared expert as of any other. */
+static void add_shared_picks(const ub_shape *shape, int32_t *ids)
+{
+    for (int first = 0; shape->shared_expert && first + shape->topk <= MOST_PICKS;
+         first += shape->topk) {
+        int32_t *last = ids + first + shape->topk - 1;
+        *last = -1;
+        for (const int32_t *id = ids + first; id < last; id++)
+            *last = *id >= 0 ? shape->experts - 1 : *last;
+    }
+}
+
 static void draw_round(uint64_t *dice, const ub_plan *plan, scenario_round *round)
 {
     const ub_shape *shape = &plan->shape;
     draw_placement(dice, shape, round->slot_expert);
-    int choices = roll(dice, 5) ? shape->experts : 1, skipped = roll(dice, 3) ? 1 : 7;
+    int choices = roll(dice, 5) ? shape->experts - shape->shared_expert : 1,
+        skipped = roll(dice, 3) ? 1 : 7;
     bool sparse = roll(dice, 3) == 0; /* so that cells lie idle, and ranks owe each other nothing */
     for (int rank = 0; rank < shape->ranks; rank++)
         round->tokens[rank] = roll(dice, 8) < (sparse ? 7 : 1) ? 0
@@ -36,6 +51,7 @@ static void draw_round(uint64_t *dice, const ub_plan *plan, scenario_round *roun
                                                                : roll(dice, shape->max_tokens + 1);
     for (int pick = 0; pick < MOST_PICKS; pick++)
         round->ids[pick] = roll(dice, 10) < skipped ? -1 : roll(dice, choices);
+    add_shared_picks(shape, round->ids);
 
     ub_reference *reference = &round->reference;
     *reference = ub_reference_for(plan);
@@ -63,47 +79,99 @@ ub_switches combination(int number)
     };
 }
 
-static int either(int fixed, int drawn)
-{
-    return fixed ? fixed : drawn;
-}
-
-scenario *scenario_draw(int seed, ub_switches switches, ub_shape fixed)
+ubep_config scenario_config(int seed, ub_switches switches)
 {
     uint64_t dice = 0x9e3779b97f4a7c15u * (uint64_t)(seed + 1);
-    ub_shape shape = {0};
-    shape.ranks = either(fixed.ranks, 1 + roll(&dice, MOST_RANKS));
-    shape.lanes = either(fixed.lanes, 1 + roll(&dice, 5));
-    shape.max_tokens = either(fixed.max_tokens, 1 + roll(&dice, MOST_TOKENS));
-    shape.topk = either(fixed.topk, 1 + roll(&dice, MOST_TOPK));
-    shape.slots_per_rank = either(fixed.slots_per_rank, 1 + roll(&dice, MOST_SLOTS));
-    shape.experts = either(fixed.experts, 1 + roll(&dice, shape.ranks * shape.slots_per_rank));
-    shape.rows.row_bytes = 1 + (uint32_t)roll(&dice, roll(&dice, 4) ? 200 : 1200);
-    shape.rows.hidden = 1 + (uint32_t)roll(&dice, roll(&dice, 4) ? 100 : 600);
-    shape.rows.atomic_bytes = subject_atomic_bytes(seed);
-    shape.stamp_period = roll(&dice, 4) ? 2 : 0;
-
+    ubep_config config = UBEP_INIT(ubep_config);
+    ub_config_choose(&config, switches);
+    config.ranks = 1 + roll(&dice, MOST_RANKS);
+    config.lanes = 1 + roll(&dice, 5);
+    config.max_tokens = 1 + roll(&dice, MOST_TOKENS);
+    config.topk = 1 + roll(&dice, 6);
+    config.slots_per_rank = 1 + roll(&dice, 4);
+    int slots = config.ranks * config.slots_per_rank;
+    config.shared_expert = slots > 1 && roll(&dice, 4) == 0;
+    config.experts = 1 + roll(&dice, slots - config.shared_expert);
+    config.hidden = 1 + roll(&dice, roll(&dice, 4) ? 100 : 600);
+    config.dtype = roll(&dice, 2);
+    config.payload = roll(&dice, 4);
+    if (config.payload == UBEP_PAYLOAD_OPAQUE) {
+        config.row_bytes = 1 + roll(&dice, roll(&dice, 4) ? 200 : 1200);
+        config.scale_bytes = roll(&dice, 2) * roll(&dice, 70);
+    }
+    int padding = switches.layout == UB_LAYOUT_EXPERT ? roll(&dice, 3) : 0;
+    config.alignment = padding == 1 ? 1 + roll(&dice, 8) : 0;
+    config.slot_capacity = padding == 2 ? config.ranks * config.max_tokens + roll(&dice, 3) : 0;
+    config.stamp_period = roll(&dice, 4) ? 2 : 0;
     if (switches.combine == UB_COMBINE_PULL && roll(&dice, 2) &&
         (switches.sync == UB_SYNC_FLAG || switches.layout == UB_LAYOUT_RANK))
-        shape.result_rows = MOST_PICKS;
+        config.result_rows = UBEP_WORST_CASE;
+    return config;
+}
 
-    const ub_costs costs = {10, 500, 2, 100, 0.1};
-    ub_plan plan;
+static bool is_due(const int *passed, int step)
+{
+    if (step == UB_DISPATCH_SEND)
+        return passed[step] < ROUNDS && passed[step] < passed[UB_COMBINE_RECEIVE] + 2;
+    return passed[step] < passed[step - 1];
+}
+
+static void draw_calls(uint64_t *dice, scenario *drawn)
+{
+    for (int passed[UB_STEPS] = {0}; passed[UB_COMBINE_RECEIVE] < ROUNDS;) {
+        int first = roll(dice, UB_STEPS), round = passed[first];
+        if (!is_due(passed, first))
+            continue;
+        bool is_only_send = first % 2 == 0 && passed[first + 1] == round;
+        int last = first + (is_only_send && roll(dice, 2));
+        bool places = first == UB_DISPATCH_SEND && is_only_send;
+        if (first == UB_DISPATCH_SEND && !places)
+            memcpy(drawn->rounds[round].slot_expert, drawn->rounds[round - 1].slot_expert,
+                   sizeof drawn->rounds->slot_expert);
+        drawn->calls[drawn->call_count++] = (scenario_call){round, first, last, places};
+        for (int step = first; step <= last; step++)
+            passed[step]++;
+    }
+}
+
+scenario *scenario_make(int seed, ubep_config config)
+{
+    uint64_t dice = 0xc2b2ae3d27d4eb4fu * (uint64_t)(seed + 1);
     ub_mapping memory;
     ub_error error;
-    if (!ub_plan_make(&plan, &shape, switches, &costs, &error))
-        return NULL;
     if (!ub_map(&memory, 1, sizeof(scenario), UB_SHARED, "a scenario", &error))
         abort();
     scenario *drawn = (scenario *)memory.base;
     drawn->seed = seed;
     drawn->memory = memory;
-    drawn->group = (ub_group){plan, drawn->hop_classes};
-    for (int i = 0; i < shape.ranks * shape.ranks; i++)
+    for (int i = 0; i < MOST_RANKS * MOST_RANKS; i++)
         drawn->hop_classes[i] = (uint8_t)roll(&dice, 4);
+    drawn->topology =
+        (ubep_topology){sizeof(ubep_topology), drawn->hop_classes, 10, 500, 100, 0.1, 2};
+    config.topology = &drawn->topology;
+    int atomic_bytes = subject_variant(seed, &config);
+    if (!ub_design_make(&drawn->design, &config, atomic_bytes, &ub_host_costs, NULL, &error)) {
+        scenario_free(drawn);
+        return NULL;
+    }
     for (int round = 0; round < ROUNDS; round++)
-        draw_round(&dice, &plan, drawn->rounds + round);
+        draw_round(&dice, &drawn->design.plan, drawn->rounds + round);
+    draw_calls(&dice, drawn);
     return drawn;
+}
+
+void scenario_tidy(scenario *drawn)
+{
+    const ub_shape *shape = &drawn->design.plan.shape;
+    for (scenario_round *round = drawn->rounds; round < drawn->rounds + ROUNDS; round++) {
+        for (int rank = 0; rank < shape->ranks; rank++)
+            round->tokens[rank] = shape->max_tokens;
+        for (int slot = 0; slot < shape->ranks * shape->slots_per_rank; slot++)
+            round->slot_expert[slot] = slot % shape->experts;
+        for (int pick = 0; pick < MOST_PICKS; pick++)
+            round->ids[pick] = (pick + (int)(round - drawn->rounds)) % shape->experts;
+        round->reference.alphabet_size = 0;
+    }
 }
 
 void scenario_free(scenario *drawn)
@@ -117,68 +185,89 @@ typedef struct {
     int pace;
 } performance;
 
-static bool is_due(const int *passed, int step)
+/* A rank needs no buffers for tokens that it does not have, or for rows that cannot come. */
+static ub_exercise without_unused_buffers(const ub_exercise *exercise)
 {
-    if (step == UB_DISPATCH_SEND)
-        return passed[step] < ROUNDS && passed[step] < passed[UB_COMBINE_RECEIVE] + 2;
-    return passed[step] < passed[step - 1];
+    const ub_reference *reference = exercise->reference;
+    ub_exercise bare = *exercise;
+    if (exercise->tokens.tokens == 0) {
+        bare.tokens = UBEP_INIT(ubep_tokens);
+        bare.sums = UBEP_INIT(ubep_sums);
+    }
+    bool has_experts = reference->slot_capacity != 0; /* padding needs room all the same */
+    for (int slot = 0; slot < reference->slots_per_rank; slot++)
+        has_experts |=
+            reference->slot_expert[exercise->rank * reference->slots_per_rank + slot] >= 0;
+    if (!has_experts) {
+        bare.arrivals = (ubep_arrivals){.size = sizeof bare.arrivals,
+                                        .slot_rows = exercise->arrivals.slot_rows,
+                                        .source_rows = exercise->arrivals.source_rows};
+        bare.results = UBEP_INIT(ubep_results);
+    }
+    return bare;
 }
 
-static bool take_steps(scenario *drawn, ub_exercise *exercise, int round, int first, int last,
-                       ub_error *error)
+static bool make_call(scenario *drawn, ub_exercise *exercise, scenario_call call, ub_error *error)
 {
-    const ub_reference *reference = &drawn->rounds[round].reference;
-    if (first == UB_DISPATCH_SEND) {
+    const ub_reference *reference = &drawn->rounds[call.round].reference;
+    if (call.first_step == UB_DISPATCH_SEND)
         ub_exercise_begin(exercise, reference);
-        if (!ub_member_place(exercise->member, reference->slot_expert, error))
-            return false;
-    }
-    if (first == UB_COMBINE_SEND)
-        ub_exercise_run_experts(exercise);
-    /* A rank with no tokens need not have any buffers for them. */
-    ub_exercise bare = *exercise;
-    int tokens = exercise->call.tokens.tokens;
-    if (tokens == 0) {
-        bare.call.tokens = (ub_tokens){0};
-        bare.call.sums = NULL;
-    }
-    if (!ub_exercise_call(&bare, first, last, NULL, error))
+    if ((call.places && !ub_exercise_place(exercise, reference->slot_expert, error)) ||
+        (call.first_step == UB_COMBINE_SEND && !ub_exercise_run_experts(exercise, error)))
         return false;
-    if (last == UB_DISPATCH_RECEIVE)
+    ub_exercise bare = without_unused_buffers(exercise);
+    if (!ub_exercise_call(&bare, call.first_step, call.last_step, error))
+        return false;
+    if (call.last_step == UB_DISPATCH_RECEIVE)
         return ub_exercise_check_rows(exercise, error);
-    if (last != UB_COMBINE_RECEIVE)
+    if (call.last_step != UB_COMBINE_RECEIVE)
         return true;
-    uint64_t *digest = drawn->digests + exercise->member->rank.index;
-    for (int i = 0; i < tokens * reference->hidden; i++)
-        *digest = *digest * 1000003 + ((const uint16_t *)exercise->call.sums)[i];
+    uint64_t *digest = drawn->digests + exercise->rank;
+    for (int i = 0; i < exercise->tokens.tokens * reference->hidden; i++)
+        *digest = *digest * 1000003 + ((const uint16_t *)exercise->sums.rows)[i];
     return ub_exercise_check_sums(exercise, error);
 }
 
-static bool program(ub_member *member, void *context, ub_error *error)
+static bool check_load_counters(const scenario *drawn, const ub_player *player, ub_error *error)
+{
+    uint64_t rows[MOST_RANKS * MOST_SLOTS] = {0};
+    ubep_counters counters = {.size = sizeof counters, .expert_rows = rows};
+    ubep_error cause;
+    if (!ub_api_ok(ubep_read_counters(player->group, &counters, &cause), &cause, error))
+        return false;
+    for (const scenario_round *round = drawn->rounds; round < drawn->rounds + ROUNDS; round++)
+        for (int pick = 0; pick < MOST_PICKS; pick++) {
+            int slot = round->deliveries[pick] - 1;
+            if (slot >= 0 && slot / drawn->design.plan.shape.slots_per_rank == player->rank)
+                rows[round->slot_expert[slot]]--;
+        }
+    for (int expert = 0; expert < MOST_RANKS * MOST_SLOTS; expert++)
+        if (rows[expert] != 0)
+            return ub_failed(error, "seed %d: the load of expert %d is miscounted", drawn->seed,
+                             expert);
+    return true;
+}
+
+static bool program(ub_player *player, void *context, ub_error *error)
 {
     const performance *show = context;
-    uint64_t order = (uint64_t)show->drawn->seed; /* the same on every rank */
-    uint64_t pace = order * 977 + (uint64_t)(show->pace * MOST_RANKS + member->rank.index);
+    scenario *drawn = show->drawn;
+    uint64_t pace =
+        (uint64_t)drawn->seed * 977 + (uint64_t)(show->pace * MOST_RANKS + player->rank);
     ub_exercise exercises[2] = {{0}};
-    bool ok = ub_exercise_open(exercises, member, error) &&
-              ub_exercise_open(exercises + 1, member, error);
-    for (int passed[UB_STEPS] = {0}; ok && passed[UB_COMBINE_RECEIVE] < ROUNDS;) {
-        int first = roll(&order, UB_STEPS), round = passed[first];
-        if (!is_due(passed, first))
-            continue;
-        bool with_receive = first % 2 == 0 && passed[first + 1] == round && roll(&order, 2);
+    bool ok = ub_exercise_open(exercises, player->group, error) &&
+              ub_exercise_open(exercises + 1, player->group, error);
+    for (int i = 0; ok && i < drawn->call_count; i++) {
+        scenario_call call = drawn->calls[i];
         if (roll(&pace, 6) == 0)
-            ub_member_pause(member, roll(&pace, 400000));
-        ok = take_steps(show->drawn, exercises + round % 2, round, first, first + with_receive,
-                        error);
+            player->pause(player, roll(&pace, 400000));
+        ok = make_call(drawn, exercises + call.round % 2, call, error);
         if (!ok)
-            ub_error_prefix(error, "seed %d, round %d", show->drawn->seed, round);
-        for (int step = first; step <= first + with_receive; step++)
-            passed[step]++;
+            ub_error_prefix(error, "seed %d, round %d", drawn->seed, call.round);
     }
     ub_exercise_close(exercises);
     ub_exercise_close(exercises + 1);
-    return ok;
+    return ok && check_load_counters(drawn, player, error);
 }
 
 bool scenario_run(scenario *drawn, int pace, ub_error *error)
@@ -187,5 +276,5 @@ bool scenario_run(scenario *drawn, int pace, ub_error *error)
     for (int round = 0; round < ROUNDS; round++)
         memset(drawn->rounds[round].deliveries, 0, sizeof drawn->rounds[round].deliveries);
     performance show = {drawn, pace};
-    return subject_run(drawn->seed, false, &drawn->group, program, &show, error);
+    return subject_run(drawn->seed, &drawn->design, program, &show, error);
 }

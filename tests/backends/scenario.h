@@ -4,7 +4,8 @@
 
 #include "experiments/exercise.h"
 
-enum { ROUNDS = 12, MOST_RANKS = 6, MOST_TOKENS = 12, MOST_TOPK = 6, MOST_SLOTS = 4 };
+/* An odd number of rounds, which wraps a stamp period of 2 three times. */
+enum { ROUNDS = 13, MOST_RANKS = 6, MOST_TOKENS = 12, MOST_SLOTS = 16, MOST_TOPK = 16 };
 enum { MOST_PICKS = MOST_RANKS * MOST_TOKENS * MOST_TOPK };
 
 typedef struct {
@@ -14,13 +15,22 @@ typedef struct {
     ub_reference reference;
 } scenario_round;
 
+typedef struct {
+    int round, first_step, last_step;
+    bool places; /* it sets the round's placement first */
+} scenario_call;
+
 /* Lives in shared memory. */
 typedef struct {
     int seed;
-    ub_group group;
+    ub_design design;
+    ubep_topology topology;
     uint8_t hop_classes[MOST_RANKS * MOST_RANKS];
     scenario_round rounds[ROUNDS];
-    uint64_t digests[MOST_RANKS]; /* of all the sums that each rank got */
+    scenario_call calls[ROUNDS * UB_STEPS]; /* with two rounds in flight, in a drawn order */
+    int call_count;
+    uint64_t digests[MOST_RANKS];    /* of all the sums that each rank got */
+    ubep_handle handles[MOST_RANKS]; /* for tests to pass around */
     ub_mapping memory;
 } scenario;
 
@@ -30,12 +40,17 @@ enum { COMBINATIONS = SYNCS * SCHEDULES * SPLITS * LAYOUTS * COMBINES };
 /* Every setting of the switches has a number, whether it is allowed or not. */
 ub_switches combination(int number);
 
-/* Fields of `fixed` that are not zero replace those drawn. NULL if the switches are refused. */
-scenario *scenario_draw(int seed, ub_switches switches, ub_shape fixed);
+/* A group of any shape and features, with the given switches. */
+ubep_config scenario_config(int seed, ub_switches switches);
+
+/* Draws the rounds. NULL if the back end's variant for this seed refuses the config. */
+scenario *scenario_make(int seed, ubep_config config);
 void scenario_free(scenario *drawn);
 
-/* Runs and checks all rounds, with two in flight, in a drawn order of steps. Ranks pause at random,
- * and differently for each `pace`. */
+/* Makes every round regular: all tokens, the experts in order, and distinct picks. */
+void scenario_tidy(scenario *drawn);
+
+/* Runs and checks all rounds. Ranks pause at random, and differently for each `pace`. */
 bool scenario_run(scenario *drawn, int pace, ub_error *error);
 
 #endif

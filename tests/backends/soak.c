@@ -17,7 +17,7 @@ int main(int argc, char **argv)
     uint64_t dice = 1;
     for (int seed = 0, done = 0; done < runs; seed++) {
         scenario *drawn =
-            scenario_draw(seed, combination(roll(&dice, COMBINATIONS)), (ub_shape){0});
+            scenario_make(seed, scenario_config(seed, combination(roll(&dice, COMBINATIONS))));
         if (!drawn)
             continue;
         if (!scenario_run(drawn, 0, &error)) {

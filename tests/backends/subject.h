@@ -2,13 +2,14 @@
 #ifndef UB_TESTS_BACKENDS_SUBJECT_H
 #define UB_TESTS_BACKENDS_SUBJECT_H
 
-#include "backends/group.h"
+#include "backends/team.h"
 
-/* A back end comes in variants, such as atomic widths or instruction sets. */
-uint32_t subject_atomic_bytes(int variant);
+/* A back end comes in variants, such as atomic widths or instruction sets. Returns the variant's
+ * atomic width, and may choose it in `config`. */
+int subject_variant(int variant, ubep_config *config);
 
-/* `will_hang` says that a wait is meant to time out, so its limit may be short. */
-bool subject_run(int variant, bool will_hang, const ub_group *group, ub_program *program,
-                 void *context, ub_error *error);
+/* A config with a timeout says that a wait is meant to fail. */
+bool subject_run(int variant, const ub_design *design, ub_program *program, void *context,
+                 ub_error *error);
 
 #endif

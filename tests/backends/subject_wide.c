@@ -19,7 +19,8 @@ typedef struct {
 } task;
 
 typedef struct {
-    ub_member member;
+    ubep_group group;
+    ub_player player;
     task task;
     const ub_call *call;
     int running, barrier_arrivals;
@@ -90,7 +91,7 @@ UB_LANE int lane_width(const ub_lane *lane)
 
 UB_LANE const ub_rank *lane_rank(const ub_lane *lane)
 {
-    return &lane->shared->home->member.rank;
+    return &lane->shared->home->group.rank;
 }
 
 UB_LANE void lane_sync(ub_lane *lane)
@@ -206,9 +207,9 @@ UB_LANE void lane_wait_begin(ub_lane *lane)
     (void)lane;
 }
 
-UB_LANE bool lane_wait(ub_lane *lane, uint64_t at, uint32_t bytes)
+UB_LANE bool lane_wait(ub_lane *lane, int peer, uint64_t at, uint32_t bytes)
 {
-    (void)at, (void)bytes;
+    (void)peer, (void)at, (void)bytes;
     world.fruitless_waits += lane->thread == 0;
     return lane_total(lane, world.fruitless_waits > FRUITLESS_WAITS) == 0;
 }
@@ -219,7 +220,7 @@ UB_LANE bool lane_barrier(ub_lane *lane)
     lane_sync(lane);
     int ticket = (int)lane_total(lane, lane->thread == 0 ? (uint64_t)(*arrivals)++ : 0);
     while (lane_total(lane, *arrivals < (ticket / world.lanes + 1) * world.lanes))
-        if (!lane_wait(lane, 0, 0))
+        if (!lane_wait(lane, 0, 0, 0))
             return false;
     return true;
 }
@@ -247,38 +248,37 @@ static void thread_main(void *argument)
     }
 }
 
-static void launch(ub_member *member, const ub_call *call, ub_timing *timing)
+static void launch(ubep_group *group, const ub_call *call)
 {
-    wide_rank *rank = (wide_rank *)member;
+    wide_rank *rank = (wide_rank *)group;
     int threads = world.lanes * world.width;
-    *timing = (ub_timing){0};
     rank->call = call;
     rank->running = threads;
     for (int i = 0; i < threads; i++)
-        wake(&world.threads[member->rank.index * threads + i].task);
+        wake(&world.threads[group->rank.index * threads + i].task);
     park(&rank->task);
 }
 
-static bool meet(ub_member *member)
+static bool meet(ub_player *player)
 {
     if (++world.met % world.rank_count == 0)
         for (int rank = 0; rank < world.rank_count; rank++)
             wake(&world.ranks[rank].task);
-    park(&((wide_rank *)member)->task);
+    park(&((wide_rank *)player->group)->task);
     return true;
 }
 
-static void pause_for(ub_member *member, int64_t ns)
+static void pause_for(ub_player *player, int64_t ns)
 {
     for (int64_t turns = ns < 1000000 ? ns / 500 : 2000; turns > 0; turns--)
-        yield(&((wide_rank *)member)->task);
+        yield(&((wide_rank *)player->group)->task);
 }
 
 static void rank_main(void *argument)
 {
     wide_rank *rank = argument;
     ub_error error;
-    if (!world.program(&rank->member, world.context, &error) && !world.failed) {
+    if (!world.program(&rank->player, world.context, &error) && !world.failed) {
         world.failed = true;
         *world.error = error;
     }
@@ -286,20 +286,22 @@ static void rank_main(void *argument)
     park(&rank->task);
 }
 
-uint32_t subject_atomic_bytes(int variant)
+int subject_variant(int variant, ubep_config *config)
 {
+    (void)config;
     return variant % 2 ? 16 : 8;
 }
 
-static bool run_tasks(const ub_group *group, wide_lane *lanes, char *scratch, char *stacks)
+static bool run_tasks(const ub_design *design, wide_lane *lanes, char *scratch, char *stacks)
 {
-    static const ub_member_ops ops = {launch, meet, pause_for};
-    const ub_plan *plan = &group->plan;
+    static const ub_group_ops ops = {.launch = launch};
+    const ub_plan *plan = &design->plan;
     for (int index = 0; index < world.rank_count; index++, stacks += STACK_BYTES) {
         wide_rank *rank = world.ranks + index;
-        char *window = world.windows.base + index * plan->window_bytes;
-        if (!ub_member_open(&rank->member, group, index, window, &ops, world.error))
+        if (!ub_group_open(&rank->group, design, index, &ops, world.error))
             return false;
+        ub_group_attach(&rank->group, world.windows.base, plan->window_bytes);
+        rank->player = (ub_player){&rank->group, index, meet, pause_for};
         ub_fiber_make(&rank->task.fiber, stacks, STACK_BYTES, rank_main, rank);
         wake(&rank->task);
     }
@@ -322,13 +324,13 @@ static bool run_tasks(const ub_group *group, wide_lane *lanes, char *scratch, ch
     return !world.failed;
 }
 
-bool subject_run(int variant, bool will_hang, const ub_group *group, ub_program *program,
-                 void *context, ub_error *error)
+bool subject_run(int variant, const ub_design *design, ub_program *program, void *context,
+                 ub_error *error)
 {
     static const int widths[] = {2, 3, 4, 5, MAX_WIDTH};
-    const ub_plan *plan = &group->plan;
+    const ub_plan *plan = &design->plan;
     memset(&world, 0, sizeof world);
-    world.width = will_hang ? 2 : widths[variant % 5];
+    world.width = design->config.timeout_ms ? 2 : widths[variant % 5];
     world.lanes = plan->shape.lanes;
     world.rank_count = plan->shape.ranks;
     world.dice = (uint64_t)variant;
@@ -349,10 +351,10 @@ bool subject_run(int variant, bool will_hang, const ub_group *group, ub_program 
               ub_map(&scratch, lanes, plan->scratch.bytes + plan->table_bytes, UB_PRIVATE,
                      "scratch", error) &&
               ub_map(&stacks, tasks, STACK_BYTES, UB_PRIVATE, "stacks", error) &&
-              run_tasks(group, shared, scratch.base, stacks.base);
+              run_tasks(design, shared, scratch.base, stacks.base);
 
     for (size_t rank = 0; rank < ranks; rank++)
-        ub_member_close(&world.ranks[rank].member);
+        ub_group_close(&world.ranks[rank].group);
     ub_unmap(&world.windows);
     ub_unmap(&scratch);
     ub_fiber_retire_stacks(stacks.base, stacks.bytes);

@@ -2,6 +2,7 @@
 #include <math.h>
 
 #include "backends/cpu/vector.h"
+#include "experiments/reference_numbers.h"
 #include "tests/dice.h"
 #include "tests/testing.h"
 
@@ -26,13 +27,6 @@ static int variants(const ub_vector **found)
     return count;
 }
 
-static float widen(uint16_t half)
-{
-    float value;
-    memcpy(&value, &(uint32_t){(uint32_t)half << 16}, sizeof value);
-    return value;
-}
-
 /* The nearer neighbour, or the even one. */
 static uint16_t narrow(float value)
 {
@@ -50,6 +44,7 @@ static void check_sum(const ub_vector *vector, uint64_t *dice, int channels)
     const void *pointers[ROWS];
     float weights[ROWS];
     int count = roll(dice, ROWS + 1);
+    bool fp16 = roll(dice, 2);
     bool any_bits = roll(dice, 2); /* NaN, infinities and subnormals too */
     for (int i = 0; i < ROWS; i++) {
         for (int c = 0; c <= MOST; c++)
@@ -58,13 +53,13 @@ static void check_sum(const ub_vector *vector, uint64_t *dice, int channels)
         weights[i] = roll(dice, 2) ? 1 : (float)roll(dice, 2000) / 999 - 1;
     }
     out[1 + channels] = 0xabcd;
-    vector->sum(out + 1, pointers, weights, count, 2 * (size_t)channels);
+    vector->sum(out + 1, pointers, weights, count, 2 * (size_t)channels, fp16 ? UB_FP16 : UB_BF16);
     assert_int_equal(out[1 + channels], 0xabcd);
     for (int c = 1; c <= channels; c++) {
         float sum = 0;
         for (int i = 0; i < count; i++)
-            sum += widen(rows[i][c]) * weights[i];
-        assert_int_equal(out[c], narrow(sum));
+            sum += (float)ub_plain_from_half(rows[i][c], fp16) * weights[i];
+        assert_int_equal(out[c], fp16 ? ub_plain_to_fp16(sum) : narrow(sum));
     }
 }
 
@@ -115,6 +110,36 @@ static void every_variant_agrees_with_plain_loops(void **state)
         }
 }
 
+/* Every 16-bit value, in groups that lie together and in groups that lie far apart. */
+static void check_quantiser(const ub_vector *vector, ub_shape shape, int stride)
+{
+    enum { GROUP = UB_FP8_GROUP };
+    shape.rows.hidden = GROUP;
+    for (int first = 0; first < 1 << 16; first += GROUP) {
+        uint16_t token[GROUP];
+        uint8_t got[GROUP], expected[GROUP];
+        float scale;
+        for (int c = 0; c < GROUP; c++)
+            token[c] = (uint16_t)((first + c) * stride);
+        vector->quantise(got, &scale, token, &shape);
+        assert_true(scale == ub_plain_quantise(token, GROUP, shape.dtype == UB_FP16,
+                                               shape.quantise == UB_TO_FP8, expected));
+        assert_memory_equal(got, expected, GROUP);
+    }
+}
+
+static void every_value_quantises_as_plain_arithmetic_says(void **state)
+{
+    (void)state;
+    const ub_vector *found[4];
+    int count = variants(found);
+    for (int i = 0; i < count * 4; i++) {
+        ub_shape shape = {.dtype = i % 2, .quantise = i / 2 % 2 ? UB_TO_FP8 : UB_TO_INT8};
+        for (int stride = 1; stride < 1000; stride = 4 * stride + 1)
+            check_quantiser(found[i / 4], shape, stride);
+    }
+}
+
 static void an_unknown_variant_is_refused(void **state)
 {
     (void)state;
@@ -127,6 +152,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_variant_agrees_with_plain_loops),
+        cmocka_unit_test(every_value_quantises_as_plain_arithmetic_says),
         cmocka_unit_test(an_unknown_variant_is_refused),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

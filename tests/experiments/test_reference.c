@@ -1,6 +1,8 @@
 /* The check must fail when the core's real output is spoiled in any one way. */
+#include "api/api.h"
 #include "backends/host/host.h"
 #include "experiments/exercise.h"
+#include "experiments/host_team.h"
 #include "tests/testing.h"
 
 enum { RANKS = 2, TOKENS = 6, TOPK = 8, SLOTS = 9, EXPERTS = 16, HIDDEN = 16, ROW_BYTES = 37 };
@@ -39,7 +41,7 @@ static void swap(void *first, size_t bytes)
     }
 }
 
-static uint32_t row_count(const ub_arrivals *out, bool by_rank)
+static uint32_t row_count(const ubep_arrivals *out, bool by_rank)
 {
     uint32_t rows = 0;
     for (int i = 0; i < (by_rank ? RANKS : SLOTS); i++)
@@ -48,7 +50,7 @@ static uint32_t row_count(const ub_arrivals *out, bool by_rank)
 }
 
 /* Takes the last row out, or repeats it, and keeps the counts in step so that they hide it. */
-static void change_last_row(const ub_arrivals *out, bool by_rank, int change)
+static void change_last_row(const ubep_arrivals *out, bool by_rank, int change)
 {
     size_t last = row_count(out, by_rank) - 1;
     memcpy((char *)out->rows + (last + 1) * ROW_BYTES, (char *)out->rows + last * ROW_BYTES,
@@ -65,7 +67,7 @@ static void change_last_row(const ub_arrivals *out, bool by_rank, int change)
     out->source_rows[out->origins[last].rank] += (uint32_t)change;
 }
 
-static void spoil_rows(damage harm, const ub_arrivals *out, bool by_rank)
+static void spoil_rows(damage harm, const ubep_arrivals *out, bool by_rank)
 {
     if (harm == DROP_ROW || harm == DOUBLE_ROW)
         change_last_row(out, by_rank, harm == DROP_ROW ? -1 : 1);
@@ -93,41 +95,47 @@ static void spoil_results(damage harm, uint16_t *results)
         swap(results, HIDDEN * sizeof *results);
 }
 
-static bool program(ub_member *member, void *context, ub_error *error)
+static bool program(ub_player *player, void *context, ub_error *error)
 {
     const trial *test = context;
-    damage harm = member->rank.index == 1 ? test->harm : NOTHING;
+    damage harm = player->rank == 1 ? test->harm : NOTHING;
     ub_exercise round;
-    if (!ub_exercise_open(&round, member, error) ||
-        !ub_member_place(member, test->slot_expert, error))
+    if (!ub_exercise_open(&round, player->group, error) ||
+        !ub_exercise_place(&round, test->slot_expert, error))
         return false;
     ub_exercise_begin(&round, &test->reference);
-    if (!ub_exercise_call(&round, UB_DISPATCH_SEND, UB_DISPATCH_RECEIVE, NULL, error))
+    if (!ub_exercise_call(&round, UB_DISPATCH_SEND, UB_DISPATCH_RECEIVE, error))
         return false;
-    spoil_rows(harm, &round.call.arrivals, test->reference.by_rank);
-    if (!ub_exercise_check_rows(&round, error))
+    spoil_rows(harm, &round.arrivals, test->reference.by_rank);
+    if (!ub_exercise_check_rows(&round, error) || !ub_exercise_run_experts(&round, error))
         return false;
-    ub_exercise_run_experts(&round);
-    spoil_results(harm, round.results);
-    if (!ub_exercise_call(&round, UB_COMBINE_SEND, UB_COMBINE_RECEIVE, NULL, error))
+    spoil_results(harm, round.own_results);
+    if (!ub_exercise_call(&round, UB_COMBINE_SEND, UB_COMBINE_RECEIVE, error))
         return false;
     if (harm == NAN_SUM)
-        ((uint16_t *)round.call.sums)[TOKENS * HIDDEN - 1] = 0x7fc0;
+        ((uint16_t *)round.sums.rows)[TOKENS * HIDDEN - 1] = 0x7fc0;
     return ub_exercise_check_sums(&round, error);
 }
 
 /* `words` must be in the error, whatever the layout; NULL if there must be none. */
 static void try_damage(damage harm, const char *words)
 {
-    static const ub_switches layouts[] = {
-        {.dedup = false}, {.dedup = true}, {.dedup = true, .layout = UB_LAYOUT_RANK}};
-    const ub_shape shape = {RANKS, 1, TOKENS, TOPK, EXPERTS, SLOTS, {ROW_BYTES, HIDDEN, 8},
-                            {0},   0, 0};
+    ubep_config config = {.size = sizeof config,
+                          .ranks = RANKS,
+                          .max_tokens = TOKENS,
+                          .hidden = HIDDEN,
+                          .topk = TOPK,
+                          .experts = EXPERTS,
+                          .slots_per_rank = SLOTS,
+                          .payload = UBEP_PAYLOAD_OPAQUE,
+                          .row_bytes = ROW_BYTES};
     for (int layout = 0; layout < 3; layout++) {
         ub_error error = {0};
-        ub_group group = {0};
+        ub_design design;
         ub_mapping memory;
-        assert_true(ub_plan_make(&group.plan, &shape, layouts[layout], &ub_host_costs, &error));
+        config.dedup = layout ? UBEP_DEDUP_ON : UBEP_DEDUP_OFF;
+        config.layout = layout == 2 ? UBEP_LAYOUT_RANK : UBEP_LAYOUT_EXPERT;
+        assert_true(ub_design_make(&design, &config, 8, &ub_host_costs, NULL, &error));
         assert_true(ub_map(&memory, 1, sizeof(trial), UB_SHARED, "a trial", &error));
         trial *test = (trial *)memory.base;
         test->harm = harm;
@@ -140,13 +148,12 @@ static void try_damage(damage harm, const char *words)
             test->ids[pick] = 2 * (pick % TOPK) + pick / TOPK % 2;
         for (int pick = PICKS - 2 * TOPK; pick < PICKS; pick++)
             test->ids[pick] = pick % TOPK + 1;
-        test->reference = ub_reference_for(&group.plan);
+        test->reference = ub_reference_for(&design.plan);
         test->reference.ids = test->ids;
         test->reference.slot_expert = test->slot_expert;
         test->reference.deliveries = test->deliveries;
 
-        ub_host_options options = {ub_vector_choose(NULL, &error), 120};
-        assert_int_equal(ub_host_run(&options, &group, program, test, &error), words == NULL);
+        assert_int_equal(ub_host_run(&config, true, program, test, &error), words == NULL);
         if (words) {
             assert_contains(error.text, words);
             assert_int_equal(error.status, UB_FAILED);

@@ -1,1 +1,1 @@
-ubep_test(scheduler SOURCES test_scheduler.c LIBRARIES ubep_library)
+ubep_test(scheduler SOURCES test_scheduler.c LIBRARIES ub_engine)

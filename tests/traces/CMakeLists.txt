@@ -1,4 +1,4 @@
-ubep_test(placement SOURCES test_placement.c LIBRARIES ubep_library)
+ubep_test(placement SOURCES test_placement.c LIBRARIES ub_engine)
 
 if(NOT TARGET ub_traces OR NOT UBEP_HAVE_CMOCKA)
   return()

@@ -1,0 +1,27 @@
+/* What the files behind include/ubep/ubep.h share. */
+#ifndef UB_API_API_H
+#define UB_API_API_H
+
+#include "backends/group.h"
+
+/* Copies a caller's struct, which may be of an older or a newer version, into ours. Fields that it
+ * lacks are zero; fields that we lack must be. Its first `oldest_size` bytes must be there. */
+bool ub_read_struct(void *ours, size_t size, size_t oldest_size, const void *theirs,
+                    const char *type, ub_error *error);
+
+/* Every struct is still in its first version. */
+#define UB_READ(type, ours, theirs, error)                                                         \
+    ub_read_struct((ours), sizeof(type), sizeof(type), (theirs), #type, (error))
+
+/* Hands an outcome to the caller. */
+ubep_status ub_answer(bool ok, const ub_error *cause, ubep_error *error);
+
+/* Checks a config, and plans it for a back end of the given atomic width and default costs. A
+ * simulator that moves short rows in place of the config's gives them as `tags`; else NULL. */
+bool ub_design_make(ub_design *design, const ubep_config *config, int atomic_bytes,
+                    const ub_costs *costs, const ub_rows *tags, ub_error *error);
+
+/* Sets the switches of `config` to those of `chosen` that are not UB_UNSET. */
+void ub_config_choose(ubep_config *config, ub_switches chosen);
+
+#endif

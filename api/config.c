@@ -1,0 +1,147 @@
+/* From a caller's config to a plan. */
+#include <math.h>
+
+#include "api/api.h"
+
+enum { MOST = 1 << 24 };
+
+static bool check_fields(const ubep_config *c, ub_error *error)
+{
+    bool opaque = c->payload == UBEP_PAYLOAD_OPAQUE;
+    const struct {
+        const char *name;
+        int64_t value, least, most;
+    } fields[] = {
+        {"backend", c->backend, 0, UBEP_BACKEND_HOST},
+        {"ranks", c->ranks, 1, MOST},
+        {"rank", c->rank, 0, (int64_t)c->ranks - 1},
+        {"lanes", c->lanes, 0, MOST},
+        {"timeout_ms", c->timeout_ms, 0, INT32_MAX},
+        {"max_tokens", c->max_tokens, 1, INT32_MAX},
+        {"hidden", c->hidden, 1, MOST},
+        {"shared_expert", c->shared_expert, 0, 1},
+        {"topk", c->topk, 1, (int64_t)UB_MAX_TOPK - c->shared_expert},
+        {"experts", c->experts, 1, MOST},
+        {"slots_per_rank", c->slots_per_rank, 0, MOST},
+        {"dtype", c->dtype, 0, UBEP_FP16},
+        {"payload", c->payload, 0, UBEP_PAYLOAD_OPAQUE},
+        {opaque ? "row_bytes" : "row_bytes, as the payload is not opaque,", c->row_bytes, opaque,
+         opaque ? MOST : 0},
+        {opaque ? "scale_bytes" : "scale_bytes, as the payload is not opaque,", c->scale_bytes, 0,
+         opaque ? MOST : 0},
+        {"layout", c->layout, 0, UBEP_LAYOUT_RANK},
+        {"alignment", c->alignment, 0, MOST},
+        {"slot_capacity", c->slot_capacity, 0, INT32_MAX},
+        {"result_rows", c->result_rows, UBEP_WORST_CASE, INT32_MAX},
+        {"sync", c->sync, 0, UBEP_SYNC_SENTINEL},
+        {"schedule", c->schedule, 0, UBEP_SCHEDULE_HIERARCHICAL},
+        {"count_lanes", c->count_lanes, UBEP_COUNT_LANES_AUTO, MOST},
+        {"dedup", c->dedup, 0, UBEP_DEDUP_ON},
+        {"combine", c->combine, 0, UBEP_COMBINE_PULL},
+        {"stamp_period", c->stamp_period, 0, INT32_MAX},
+        {"reserved", c->reserved, 0, 0},
+    };
+    for (size_t i = 0; i < sizeof fields / sizeof *fields; i++)
+        if (!ub_check_range(fields[i].name, fields[i].value, fields[i].least, fields[i].most,
+                            error))
+            return false;
+    return true;
+}
+
+/* The public values are ours plus one, so that zero is UB_UNSET. Count lanes swap 0 and -1. */
+static int swap_none_and_unset(int count_lanes)
+{
+    return count_lanes == 0 ? -1 : count_lanes == -1 ? 0 : count_lanes;
+}
+
+void ub_config_choose(ubep_config *config, ub_switches chosen)
+{
+    config->sync = chosen.sync + 1;
+    config->schedule = chosen.schedule + 1;
+    config->count_lanes = swap_none_and_unset(chosen.count_lanes);
+    config->dedup = chosen.dedup + 1;
+    config->layout = chosen.layout + 1;
+    config->combine = chosen.combine + 1;
+}
+
+static ub_switches chosen_in(const ubep_config *c)
+{
+    return (ub_switches){c->sync - 1,  c->schedule - 1, swap_none_and_unset(c->count_lanes),
+                         c->dedup - 1, c->layout - 1,   c->combine - 1};
+}
+
+static ub_shape shape_of(const ubep_config *c, int atomic_bytes)
+{
+    uint32_t hidden = (uint32_t)c->hidden, groups = (hidden + UB_FP8_GROUP - 1) / UB_FP8_GROUP;
+    const struct {
+        int quantise;
+        uint32_t row_bytes, scale_bytes;
+    } payloads[] = {
+        [UBEP_PAYLOAD_PLAIN] = {UB_AS_IT_IS, 2 * hidden, 0},
+        [UBEP_PAYLOAD_FP8] = {UB_TO_FP8, hidden, groups * (uint32_t)sizeof(float)},
+        [UBEP_PAYLOAD_INT8] = {UB_TO_INT8, hidden, sizeof(float)},
+        [UBEP_PAYLOAD_OPAQUE] = {UB_AS_IT_IS, (uint32_t)c->row_bytes, (uint32_t)c->scale_bytes},
+    };
+    int experts = c->experts + c->shared_expert;
+    return (ub_shape){
+        .ranks = c->ranks,
+        .lanes = c->lanes ? c->lanes : 1,
+        .max_tokens = c->max_tokens,
+        .topk = c->topk + c->shared_expert,
+        .experts = experts,
+        /* By default every rank has a copy of the shared expert. */
+        .slots_per_rank = c->slots_per_rank
+                              ? c->slots_per_rank
+                              : (c->experts + c->ranks - 1) / c->ranks + c->shared_expert,
+        .rows = {payloads[c->payload].row_bytes, hidden, (uint32_t)atomic_bytes},
+        .stamp_period = (uint32_t)c->stamp_period,
+        .result_rows = (uint32_t)c->result_rows, /* UBEP_WORST_CASE is more than any plan keeps */
+        .dtype = c->dtype == UBEP_FP16 ? UB_FP16 : UB_BF16,
+        .quantise = payloads[c->payload].quantise,
+        .scale_bytes = payloads[c->payload].scale_bytes,
+        .shared_expert = c->shared_expert,
+        .alignment = (uint32_t)c->alignment,
+        .slot_capacity = (uint32_t)c->slot_capacity,
+    };
+}
+
+static bool read_topology(ub_design *design, ub_costs *costs, ub_error *error)
+{
+    ubep_topology given;
+    if (!design->config.topology)
+        return true;
+    if (!UB_READ(ubep_topology, &given, design->config.topology, error) ||
+        !ub_check_range("in_flight", given.in_flight, 0, INT32_MAX, error))
+        return false;
+    const double figures[] = {given.lane_gb_per_s, given.latency_ns, given.poll_ns, given.entry_ns};
+    for (size_t i = 0; i < sizeof figures / sizeof *figures; i++)
+        if (!isfinite(figures[i]) || figures[i] < 0)
+            return ub_bad_input(error,
+                                "a topology's costs must be finite and not negative, but one "
+                                "is %g",
+                                figures[i]);
+    design->hop_classes = given.hop_classes;
+    if (given.lane_gb_per_s > 0)
+        *costs = (ub_costs){given.lane_gb_per_s, given.latency_ns, (int)given.in_flight,
+                            given.poll_ns, given.entry_ns};
+    return true;
+}
+
+bool ub_design_make(ub_design *design, const ubep_config *config, int atomic_bytes,
+                    const ub_costs *costs, const ub_rows *tags, ub_error *error)
+{
+    *design = (ub_design){.config = *config};
+    ub_costs known = *costs;
+    if (!check_fields(config, error) || !read_topology(design, &known, error))
+        return false;
+    ub_shape shape = shape_of(config, atomic_bytes);
+    ub_setting setting = {shape.lanes, atomic_bytes, shape.slots_per_rank, shape.result_rows != 0};
+    if (tags) {
+        shape.nominal = shape.rows;
+        shape.rows = *tags;
+    }
+    ub_switches switches;
+    return ub_switches_resolve(&switches, config->protocol ? config->protocol : "auto",
+                               chosen_in(config), setting, error) &&
+           ub_plan_make(&design->plan, &shape, switches, &known, error);
+}

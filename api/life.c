@@ -1,0 +1,206 @@
+/* Sizing, making, connecting and ending a group. */
+#include <string.h>
+
+#include "api/api.h"
+#include "backends/host/host.h"
+
+/* The first word of a handle. Its last byte changes with the handle's or the window's layout. */
+static const uint64_t handle_magic = 0x7562657000000001u;
+
+static bool design_for_host(ub_design *design, const ub_vector **vector, const ubep_config *given,
+                            ub_error *error)
+{
+    ubep_config config;
+    if (!UB_READ(ubep_config, &config, given, error))
+        return false;
+    *vector = ub_vector_choose(config.vector, error);
+    return *vector &&
+           ub_design_make(design, &config, (*vector)->atomic_bytes, &ub_host_costs, NULL, error);
+}
+
+static bool get_sizes(const ubep_config *config, ubep_sizes *sizes, ub_error *error)
+{
+    ub_design design;
+    const ub_vector *vector;
+    ubep_sizes ours;
+    /* Only its size is read: the rest may hold an earlier answer. */
+    if (!sizes || sizes->size < sizeof ours)
+        return ub_bad_input(error, "start the ubep_sizes with UBEP_INIT(ubep_sizes)");
+    if (!design_for_host(&design, &vector, config, error))
+        return false;
+    const ub_plan *plan = &design.plan;
+    ubep_config resolved;
+    ub_config_choose(&resolved, plan->switches);
+    ours = (ubep_sizes){
+        .size = sizes->size,
+        .window_bytes = plan->window_bytes,
+        .private_bytes = ub_group_bytes(plan) + ub_host_bytes(plan),
+        .max_rows = plan->max_rows,
+        .row_bytes = (int32_t)plan->shape.rows.row_bytes,
+        .scale_bytes = (int32_t)plan->shape.scale_bytes,
+        .slots_per_rank = plan->shape.slots_per_rank,
+        .picks = plan->shape.topk,
+        .sync = resolved.sync,
+        .schedule = resolved.schedule,
+        .count_lanes = resolved.count_lanes,
+        .dedup = resolved.dedup,
+        .layout = resolved.layout,
+        .combine = resolved.combine,
+    };
+    *sizes = ours;
+    return true;
+}
+
+ubep_status ubep_get_sizes(const ubep_config *config, ubep_sizes *sizes, ubep_error *error)
+{
+    ub_error cause;
+    return ub_answer(get_sizes(config, sizes, &cause), &cause, error);
+}
+
+static bool create(const ubep_config *config, ubep_group **group, ub_error *error)
+{
+    if (!group)
+        return ub_bad_input(error, "the place for the group is NULL");
+    ub_design design;
+    const ub_vector *vector;
+    *group = NULL;
+    if (!design_for_host(&design, &vector, config, error))
+        return false;
+    *group = ub_host_create(&design, vector, error);
+    return *group != NULL;
+}
+
+ubep_status ubep_create(const ubep_config *config, ubep_group **group, ubep_error *error)
+{
+    ub_error cause;
+    return ub_answer(create(config, group, &cause), &cause, error);
+}
+
+void ubep_destroy(ubep_group *group)
+{
+    if (group && group->ops->destroy)
+        group->ops->destroy(group);
+}
+
+/* ---- handles ---- */
+
+enum { AGREED = 23 };
+
+typedef struct {
+    const char *name;
+    int64_t value;
+} field;
+
+/* What ranks must agree on, each cause before what follows from it. */
+static void list_agreed(const ub_plan *plan, field fields[AGREED])
+{
+    const ub_shape *shape = &plan->shape;
+    ubep_config chosen;
+    ub_config_choose(&chosen, plan->switches);
+    const field all[AGREED] = {
+        {"ranks", shape->ranks},
+        {"lanes", shape->lanes},
+        {"max_tokens", shape->max_tokens},
+        {"hidden", shape->rows.hidden},
+        {"shared_expert", shape->shared_expert},
+        {"topk", shape->topk - shape->shared_expert},
+        {"experts", shape->experts - shape->shared_expert},
+        {"slots_per_rank", shape->slots_per_rank},
+        {"dtype", shape->dtype},
+        {"payload", shape->quantise},
+        {"row_bytes", shape->rows.row_bytes},
+        {"scale_bytes", shape->scale_bytes},
+        {"layout", chosen.layout},
+        {"alignment", shape->alignment},
+        {"slot_capacity", shape->slot_capacity},
+        {"result_rows", shape->result_rows},
+        {"vector (its atomic bytes)", shape->rows.atomic_bytes},
+        {"protocol or sync", chosen.sync},
+        {"protocol or schedule", chosen.schedule},
+        {"protocol or count_lanes", chosen.count_lanes},
+        {"protocol or dedup", chosen.dedup},
+        {"protocol or combine", chosen.combine},
+        {"stamp_period", shape->stamp_period & INT32_MAX},
+    };
+    memcpy(fields, all, sizeof all);
+}
+
+typedef struct {
+    uint64_t magic, placement_hash;
+    ub_address address;
+    int32_t rank, agreed[AGREED];
+} handle;
+
+_Static_assert(sizeof(handle) <= sizeof(ubep_handle), "a handle must fit its public type");
+
+static handle handle_of(const ubep_group *group)
+{
+    handle made = {handle_magic, group->placement_hash, group->address, group->rank.index, {0}};
+    field fields[AGREED];
+    list_agreed(&group->rank.plan, fields);
+    for (int i = 0; i < AGREED; i++)
+        made.agreed[i] = (int32_t)fields[i].value;
+    return made;
+}
+
+ubep_status ubep_export(const ubep_group *group, ubep_handle *out, ubep_error *error)
+{
+    ub_error cause;
+    if (!group || !out)
+        return ub_answer(ub_bad_input(&cause, "the group or the handle is NULL"), &cause, error);
+    handle made = handle_of(group);
+    *out = (ubep_handle){{0}};
+    memcpy(out->bytes, &made, sizeof made);
+    return UBEP_OK;
+}
+
+static bool check_handle(const ubep_group *group, int peer, const handle *theirs, ub_error *error)
+{
+    int self = group->rank.index;
+    if (theirs->magic != handle_magic)
+        return ub_bad_input(error, "handle %d is not from ubep_export of ubep %s", peer,
+                            UB_VERSION);
+    field fields[AGREED];
+    list_agreed(&group->rank.plan, fields);
+    for (int i = 0; i < AGREED; i++)
+        if (theirs->agreed[i] != fields[i].value)
+            return ub_bad_input(error, "ranks differ in %s: rank %d has %lld and rank %d has %d",
+                                fields[i].name, self, (long long)fields[i].value, theirs->rank,
+                                theirs->agreed[i]);
+    if (theirs->rank != peer)
+        return ub_bad_input(error,
+                            "handle %d is that of rank %d; each rank needs its own number, "
+                            "and handles go in that order",
+                            peer, theirs->rank);
+    if (theirs->placement_hash != group->placement_hash)
+        return ub_bad_input(error, "ranks differ in placement: rank %d and rank %d", self, peer);
+    if (peer == self && memcmp(&theirs->address, &group->address, sizeof group->address) != 0)
+        return ub_bad_input(error, "handle %d is not this group's own", peer);
+    return true;
+}
+
+static bool connect_all(ubep_group *group, const ubep_handle *handles, ub_error *error)
+{
+    if (!group || !handles)
+        return ub_bad_input(error, "the group or the handles are NULL");
+    handle theirs;
+    for (int peer = 0; peer < group->rank.plan.shape.ranks; peer++) {
+        memcpy(&theirs, handles[peer].bytes, sizeof theirs);
+        if (!check_handle(group, peer, &theirs, error))
+            return false;
+    }
+    if (group->windows)
+        return ub_bad_input(error, "rank %d is connected already", group->rank.index);
+    for (int peer = 0; peer < group->rank.plan.shape.ranks; peer++) {
+        memcpy(&theirs, handles[peer].bytes, sizeof theirs);
+        if (!group->ops->map_peer(group, peer, &theirs.address, error))
+            return false;
+    }
+    return true;
+}
+
+ubep_status ubep_connect(ubep_group *group, const ubep_handle *handles, ubep_error *error)
+{
+    ub_error cause;
+    return ub_answer(connect_all(group, handles, &cause), &cause, error);
+}

@@ -1,0 +1,227 @@
+/* The calls on a connected group. They are the same on every back end. */
+#include <string.h>
+
+#include "api/api.h"
+
+static bool is_usable(const ubep_group *group, ub_error *error)
+{
+    if (!group)
+        return ub_bad_input(error, "the group is NULL");
+    if (group->broken)
+        return ub_error_is(error, UB_BROKEN, "rank %d failed in an earlier call; make a new group",
+                           group->rank.index);
+    return group->windows || ub_bad_input(error, "rank %d is not connected", group->rank.index);
+}
+
+/* Lanes keep the epochs, and between calls they all agree. */
+static const ub_lane_state *state_of(const ubep_group *group)
+{
+    return group->rank.states;
+}
+
+static bool need(bool needed, const void *pointer, size_t alignment, const char *name,
+                 ub_error *error)
+{
+    if (needed && !pointer)
+        return ub_bad_input(error, "%s is NULL", name);
+    if (needed && (uintptr_t)pointer % alignment != 0)
+        return ub_bad_input(error, "%s must be aligned to %zu bytes", name, alignment);
+    return true;
+}
+
+static bool read_tokens(const ubep_group *group, const ubep_tokens *given, ub_call *call,
+                        ub_error *error)
+{
+    const ub_shape *shape = &group->rank.plan.shape;
+    ubep_tokens in;
+    if (!UB_READ(ubep_tokens, &in, given, error))
+        return false;
+    call->tokens = (ub_tokens){in.tokens, in.rows,    in.scales,
+                               in.ids,    in.weights, in.shared_weight != 0 ? in.shared_weight : 1};
+    bool any = in.tokens > 0, quantises = shape->quantise != UB_AS_IT_IS;
+    return need(any, in.rows, quantises ? 2 : 1, "tokens.rows", error) &&
+           need(any, in.ids, sizeof(int32_t), "tokens.ids", error) &&
+           need(any && shape->scale_bytes && !quantises, in.scales, 1, "tokens.scales", error);
+}
+
+static bool read_arrivals(const ubep_group *group, const ubep_arrivals *given, ub_call *call,
+                          ub_error *error)
+{
+    const ub_plan *plan = &group->rank.plan;
+    ubep_arrivals out;
+    if (!UB_READ(ubep_arrivals, &out, given, error))
+        return false;
+    call->arrivals = (ub_arrivals){
+        .capacity = out.capacity < plan->max_rows ? (uint32_t)out.capacity : plan->max_rows,
+        .rows = out.rows,
+        .scales = out.scales,
+        .slots = out.slots,
+        .weights = out.weights,
+        .origins = (ub_origin *)out.origins,
+        .slot_rows = out.slot_rows,
+        .source_rows = out.source_rows,
+    };
+    bool any = out.capacity > 0, lists = any && plan->switches.layout == UB_LAYOUT_RANK;
+    return need(any, out.rows, 1, "arrivals.rows", error) &&
+           need(any && plan->shape.scale_bytes, out.scales, 1, "arrivals.scales", error) &&
+           need(lists, out.slots, sizeof(int32_t), "arrivals.slots", error) &&
+           need(lists, out.weights, sizeof(float), "arrivals.weights", error);
+}
+
+static uint64_t buffer_due_for(const ubep_group *group, int step)
+{
+    return state_of(group)->epochs[step] % UB_BUFFERS;
+}
+
+static bool has_round_for(const ubep_group *group, int step)
+{
+    return state_of(group)->epochs[step] < state_of(group)->epochs[step - 1];
+}
+
+static void *result_buffer(const ubep_group *group)
+{
+    const ub_plan *plan = &group->rank.plan;
+    return group->windows + (uint64_t)group->rank.index * group->window_stride +
+           buffer_due_for(group, UB_COMBINE_SEND) * plan->buffer.bytes + plan->buffer.offers.at;
+}
+
+static bool read_results(const ubep_group *group, const ubep_results *given, ub_call *call,
+                         ub_error *error)
+{
+    ubep_results in;
+    if (!UB_READ(ubep_results, &in, given, error))
+        return false;
+    call->results = in.rows;
+    if (group->rank.plan.shape.result_rows)
+        return !in.rows || in.rows == result_buffer(group) ||
+               ub_bad_input(error, "this group's results are read from ubep_result_buffer, and "
+                                   "results.rows points elsewhere");
+    bool any = has_round_for(group, UB_COMBINE_SEND) &&
+               state_of(group)->got_rows[buffer_due_for(group, UB_COMBINE_SEND)];
+    return need(any, in.rows, 2, "results.rows", error);
+}
+
+static bool read_sums(const ubep_group *group, const ubep_sums *given, ub_call *call,
+                      ub_error *error)
+{
+    ubep_sums out;
+    if (!UB_READ(ubep_sums, &out, given, error))
+        return false;
+    call->sums = out.rows;
+    bool any = has_round_for(group, call->first_step) &&
+               state_of(group)->tokens[buffer_due_for(group, UB_COMBINE_RECEIVE)] > 0;
+    return need(any, out.rows, 2, "sums.rows", error);
+}
+
+/* `input` is for the first step if that sends, and `output` for the last if that receives. */
+static ubep_status run(ubep_group *group, int first, int last, const void *input,
+                       const void *output, ubep_error *error)
+{
+    ub_error cause;
+    ub_call call = {.first_step = first, .last_step = last};
+    bool ok = is_usable(group, &cause) &&
+              (first != UB_DISPATCH_SEND || read_tokens(group, input, &call, &cause)) &&
+              (last != UB_DISPATCH_RECEIVE || read_arrivals(group, output, &call, &cause)) &&
+              (first != UB_COMBINE_SEND || read_results(group, input, &call, &cause)) &&
+              (last != UB_COMBINE_RECEIVE || read_sums(group, output, &call, &cause));
+    if (ok) {
+        group->ops->launch(group, &call);
+        ok = ub_group_outcome(group, &cause);
+    }
+    return ub_answer(ok, &cause, error);
+}
+
+ubep_status ubep_dispatch(ubep_group *group, const ubep_tokens *tokens,
+                          const ubep_arrivals *arrivals, ubep_error *error)
+{
+    return run(group, UB_DISPATCH_SEND, UB_DISPATCH_RECEIVE, tokens, arrivals, error);
+}
+
+ubep_status ubep_dispatch_send(ubep_group *group, const ubep_tokens *tokens, ubep_error *error)
+{
+    return run(group, UB_DISPATCH_SEND, UB_DISPATCH_SEND, tokens, NULL, error);
+}
+
+ubep_status ubep_dispatch_receive(ubep_group *group, const ubep_arrivals *arrivals,
+                                  ubep_error *error)
+{
+    return run(group, UB_DISPATCH_RECEIVE, UB_DISPATCH_RECEIVE, NULL, arrivals, error);
+}
+
+ubep_status ubep_combine(ubep_group *group, const ubep_results *results, const ubep_sums *sums,
+                         ubep_error *error)
+{
+    return run(group, UB_COMBINE_SEND, UB_COMBINE_RECEIVE, results, sums, error);
+}
+
+ubep_status ubep_combine_send(ubep_group *group, const ubep_results *results, ubep_error *error)
+{
+    return run(group, UB_COMBINE_SEND, UB_COMBINE_SEND, results, NULL, error);
+}
+
+ubep_status ubep_combine_receive(ubep_group *group, const ubep_sums *sums, ubep_error *error)
+{
+    return run(group, UB_COMBINE_RECEIVE, UB_COMBINE_RECEIVE, NULL, sums, error);
+}
+
+static bool find_results(const ubep_group *group, void **rows, ub_error *error)
+{
+    if (!is_usable(group, error) || !need(true, rows, 1, "the place for the buffer", error))
+        return false;
+    if (!group->rank.plan.shape.result_rows)
+        return ub_bad_input(error, "the group has no result buffer; set config.result_rows");
+    /* Only a round's dispatch shows that peers are done reading the round two before it. */
+    if (!has_round_for(group, UB_COMBINE_SEND))
+        return ub_bad_input(error, "there is no result buffer until a dispatch has been received");
+    *rows = result_buffer(group);
+    return true;
+}
+
+ubep_status ubep_result_buffer(ubep_group *group, void **rows, ubep_error *error)
+{
+    ub_error cause;
+    return ub_answer(find_results(group, rows, &cause), &cause, error);
+}
+
+static bool set_placement(ubep_group *group, const int32_t *placement, ub_error *error)
+{
+    if (!is_usable(group, error))
+        return false;
+    if (has_round_for(group, UB_DISPATCH_RECEIVE))
+        return ub_bad_input(error, "the placement cannot change while a dispatch is unreceived");
+    return ub_group_place(group, placement, error);
+}
+
+ubep_status ubep_set_placement(ubep_group *group, const int32_t *placement, ubep_error *error)
+{
+    ub_error cause;
+    return ub_answer(set_placement(group, placement, &cause), &cause, error);
+}
+
+ubep_status ubep_read_counters(const ubep_group *group, const ubep_counters *counters,
+                               ubep_error *error)
+{
+    ub_error cause;
+    ubep_counters out;
+    if (!need(true, group, 1, "the group", &cause) ||
+        !UB_READ(ubep_counters, &out, counters, &cause))
+        return ub_answer(false, &cause, error);
+    const ub_shape *shape = &group->rank.plan.shape;
+    if (out.expert_rows)
+        memcpy(out.expert_rows, group->rank.expert_rows, (size_t)shape->experts * sizeof(uint64_t));
+    for (int peer = 0; out.peer_wait_ns && peer < shape->ranks; peer++)
+        out.peer_wait_ns[peer] = peer == group->rank.index ? 0 : group->peer_wait_ns[peer];
+    if (out.missing)
+        memcpy(out.missing, group->missing, (size_t)shape->ranks);
+    return UBEP_OK;
+}
+
+void ubep_reset_counters(ubep_group *group)
+{
+    if (!group)
+        return;
+    const ub_shape *shape = &group->rank.plan.shape;
+    memset(group->rank.expert_rows, 0, (size_t)shape->experts * sizeof(uint64_t));
+    for (int peer = 0; peer < shape->ranks; peer++)
+        group->peer_wait_ns[peer] = 0;
+}

@@ -1,0 +1,105 @@
+/* What the lanes recorded, in words. */
+#include <stdio.h>
+
+#include "backends/group.h"
+
+enum { NAMED_RANKS = 64 }; /* in a message; the counters have them all */
+
+static const char *const step_names[UB_STEPS] = {"dispatch send", "dispatch receive",
+                                                 "combine send", "combine receive"};
+
+/* A lane that gave up on its own rank was only waiting for a lane that gave up on a peer. */
+static int gravity(const ub_rank *rank, ub_fault fault)
+{
+    bool on_itself = fault.kind == UB_FAULT_TIMEOUT && fault.first == rank->index;
+    return 2 * (int)fault.kind - on_itself;
+}
+
+/* The rounds that all of a peer's lanes have taken through a step. */
+static uint64_t progress_of(const ubep_group *group, int peer, int step)
+{
+    const ub_plan *plan = &group->rank.plan;
+    const ub_lane_state *states =
+        (const ub_lane_state *)(group->windows + peer * group->window_stride + plan->states_at);
+    uint64_t least = UINT64_MAX;
+    for (int lane = 0; lane < plan->shape.lanes; lane++) {
+        uint64_t rounds = __atomic_load_n(&states[lane].epochs[step], __ATOMIC_RELAXED);
+        least = rounds < least ? rounds : least;
+    }
+    return least;
+}
+
+/* Whether a peer has yet to do what our `step` of `round` needs of it. */
+static bool is_late(const ubep_group *group, int peer, int step, uint64_t round)
+{
+    if (step != UB_DISPATCH_SEND)
+        return progress_of(group, peer, step - 1) <= round;
+    return progress_of(group, peer, UB_DISPATCH_SEND) < round ||
+           progress_of(group, peer, UB_COMBINE_SEND) + 1 < round;
+}
+
+static bool name_the_missing(ubep_group *group, const ub_lane_state *state, ub_error *error)
+{
+    int self = group->rank.index, step = (int)state->fault.second, count = 0, used = 0;
+    char names[NAMED_RANKS * 12] = "";
+    for (int peer = 0; peer < group->rank.plan.shape.ranks; peer++) {
+        group->missing[peer] = peer != self && (peer == state->fault.first ||
+                                                is_late(group, peer, step, state->epochs[step]));
+        if (group->missing[peer] && count++ < NAMED_RANKS)
+            used +=
+                snprintf(names + used, sizeof names - (size_t)used, "%s%d", used ? ", " : "", peer);
+    }
+    if (count == 0)
+        return ub_error_is(error, UB_TIMEOUT, "rank %d gave up waiting for its own lanes", self);
+    return ub_error_is(error, UB_TIMEOUT, "rank %d gave up waiting for rank%s %s%s in %s", self,
+                       count > 1 ? "s" : "", names, count > NAMED_RANKS ? " and more" : "",
+                       step_names[step]);
+}
+
+static const char *why_out_of_order(ub_fault fault)
+{
+    if (fault.second)
+        return "an earlier send has yet to be received";
+    return fault.first == UB_DISPATCH_SEND ? "two rounds are in flight already"
+                                           : "no round has passed the step before it";
+}
+
+bool ub_group_outcome(ubep_group *group, ub_error *error)
+{
+    const ub_rank *rank = &group->rank;
+    const ub_shape *shape = &rank->plan.shape;
+    const ub_lane_state *worst = rank->states;
+    for (int lane = 1; lane < shape->lanes; lane++)
+        if (gravity(rank, rank->states[lane].fault) > gravity(rank, worst->fault))
+            worst = rank->states + lane;
+    group->broken = worst->fault.kind >= UB_FAULT_BARRIER;
+
+    long long first = worst->fault.first, second = worst->fault.second;
+    switch (worst->fault.kind) {
+    case UB_FAULT_NONE:
+        return true;
+    case UB_FAULT_BAD_ID:
+        return ub_error_is(error, UB_BAD_ID,
+                           "rank %d: token %lld picks expert %lld, but there are %d experts",
+                           rank->index, first, second, shape->experts - shape->shared_expert);
+    case UB_FAULT_TOKENS:
+        return ub_bad_input(error, "rank %d has %lld tokens, but the group was made for at most %d",
+                            rank->index, first, shape->max_tokens);
+    case UB_FAULT_ORDER:
+        return ub_bad_input(error, "rank %d: %s is out of order: %s", rank->index,
+                            step_names[first], why_out_of_order(worst->fault));
+    case UB_FAULT_BARRIER:
+        return ub_error_is(error, UB_TIMEOUT, "rank %d gave up waiting for its own lanes",
+                           rank->index);
+    case UB_FAULT_TIMEOUT:
+        return name_the_missing(group, worst, error);
+    case UB_FAULT_CAPACITY:
+        return ub_error_is(
+            error, UB_OVERFLOW, "rank %d needs %lld rows, but its output%s has room for %lld",
+            rank->index, first, shape->result_rows ? " or result buffer" : "", second);
+    default:
+        return ub_error_is(error, UB_OVERFLOW,
+                           "rank %d: slot %lld is sent %lld rows, but its capacity is %u",
+                           rank->index, second, first, shape->slot_capacity);
+    }
+}

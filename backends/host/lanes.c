@@ -1,0 +1,137 @@
+#include "backends/host/lanes.h"
+
+#include <errno.h>
+#include <pthread.h>
+#include <signal.h>
+
+#include "backends/host/lane.h"
+#include "core/protocol.h"
+
+/* Waking a sleeping thread takes about this long, so a lane first waits that long awake. */
+enum { AWAKE_NS = 50000 };
+
+typedef struct {
+    _Alignas(UB_LINE_BYTES) ub_lane lane;
+    ub_host_lanes *owner;
+    pthread_t thread;
+    sem_t start;
+} worker;
+
+uint64_t ub_host_lanes_bytes(const ub_plan *plan)
+{
+    return (uint64_t)plan->shape.lanes * (sizeof(worker) + plan->scratch.bytes + plan->table_bytes);
+}
+
+static worker *worker_at(const ub_host_lanes *lanes, int index)
+{
+    return (worker *)lanes->workers.base + index;
+}
+
+static void take(const ub_host_lanes *lanes, sem_t *semaphore)
+{
+    for (int64_t until_ns = ub_now_ns() + AWAKE_NS;
+         !lanes->patience.crowded && ub_now_ns() < until_ns;)
+        if (sem_trywait(semaphore) == 0)
+            return;
+    while (sem_wait(semaphore) != 0 && errno == EINTR)
+        continue;
+}
+
+static void run_lane(const ub_host_lanes *lanes, ub_lane *lane)
+{
+    memset(lane->phase_ns, 0, sizeof lane->phase_ns);
+    lane->phase = UB_PHASE_FIXED;
+    lane->phase_since_ns = lanes->start_ns;
+    lane->windows = lanes->group->windows;
+    lane->window_stride = lanes->group->window_stride;
+    lane_release(lane); /* a peer that sees a store of this launch sees all earlier launches */
+    ub_run(lane, lanes->call);
+    host_book(lane, lane->phase);
+}
+
+static void *serve(void *argument)
+{
+    worker *self = argument;
+    for (take(self->owner, &self->start); self->owner->call; take(self->owner, &self->start)) {
+        run_lane(self->owner, &self->lane);
+        sem_post(&self->owner->finished);
+    }
+    return NULL;
+}
+
+void ub_host_lanes_launch(ub_host_lanes *lanes, const ub_call *call)
+{
+    lanes->call = call;
+    lanes->start_ns = ub_now_ns();
+    for (int index = 1; index <= lanes->threads; index++)
+        sem_post(&worker_at(lanes, index)->start);
+    ub_lane *last = &worker_at(lanes, 0)->lane;
+    run_lane(lanes, last);
+    for (int index = 1; index <= lanes->threads; index++)
+        take(lanes, &lanes->finished); /* bounded, since every wait of a lane is */
+
+    for (int index = 1; index <= lanes->threads; index++)
+        if (worker_at(lanes, index)->lane.phase_since_ns > last->phase_since_ns)
+            last = &worker_at(lanes, index)->lane;
+    host_book(last, UB_PHASE_FIXED);
+    ub_timing *timing = &lanes->group->timing;
+    timing->start_ps = ub_clock_ps(lanes->start_ns);
+    timing->end_ps = ub_clock_ps(last->phase_since_ns);
+    for (int phase = 0; phase < UB_PHASES; phase++)
+        timing->phase_ps[phase] = 1000 * last->phase_ns[phase];
+}
+
+/* The caller's signals are for the caller's threads. */
+static int start_thread(worker *self)
+{
+    sigset_t all, before;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    int failure = pthread_create(&self->thread, NULL, serve, self);
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    return failure;
+}
+
+bool ub_host_lanes_start(ub_host_lanes *lanes, ub_error *error)
+{
+    const ub_rank *rank = &lanes->group->rank;
+    const ub_plan *plan = &rank->plan;
+    uint64_t count = (uint64_t)plan->shape.lanes, bytes = plan->scratch.bytes + plan->table_bytes;
+    sem_init(&lanes->finished, 0, 0);
+    if (!ub_map(&lanes->workers, count, sizeof(worker), UB_PRIVATE, "lanes", error) ||
+        !ub_map(&lanes->scratch, count, bytes, UB_PRIVATE, "the lanes' scratch", error))
+        return false;
+    for (int index = 0; index < plan->shape.lanes; index++) {
+        worker *self = worker_at(lanes, index);
+        char *scratch = lanes->scratch.base + (uint64_t)index * bytes;
+        self->owner = lanes;
+        self->lane = (ub_lane){
+            .rank = rank,
+            .index = index,
+            .scratch = scratch,
+            .table = (int32_t *)(scratch + plan->scratch.bytes),
+            .vector = lanes->vector,
+            .patience = &lanes->patience,
+            .gate = &lanes->gate,
+            .peer_wait_ns = lanes->group->peer_wait_ns,
+        };
+        sem_init(&self->start, 0, 0);
+        int failure = index ? start_thread(self) : 0;
+        if (failure)
+            return ub_failed(error, "cannot start a thread for lane %d: %s", index,
+                             strerror(failure));
+        lanes->threads = index;
+    }
+    return true;
+}
+
+void ub_host_lanes_stop(ub_host_lanes *lanes)
+{
+    lanes->call = NULL;
+    for (int index = 1; index <= lanes->threads; index++) {
+        sem_post(&worker_at(lanes, index)->start);
+        pthread_join(worker_at(lanes, index)->thread, NULL);
+    }
+    ub_unmap(&lanes->workers);
+    ub_unmap(&lanes->scratch);
+}

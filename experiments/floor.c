@@ -1,0 +1,70 @@
+/* Each rank acts as a group of one that holds every expert, so no byte crosses to another. */
+#include <stdlib.h>
+
+#include "experiments/baselines.h"
+
+typedef struct {
+    ub_baseline baseline;
+    ub_sorter sorter;
+    int rank;
+    int32_t *slot_expert;
+} local_floor;
+
+static void begin(ub_baseline *baseline, ub_reference *reference, ub_exercise *exercise)
+{
+    const local_floor *self = (local_floor *)baseline;
+    size_t first_pick = (size_t)self->rank * reference->max_tokens * reference->topk;
+    reference->ranks = 1;
+    reference->slots_per_rank = exercise->plan->shape.slots_per_rank;
+    reference->slot_expert = self->slot_expert;
+    reference->ids += first_pick;
+    reference->deliveries += first_pick;
+}
+
+static void dispatch(ub_baseline *baseline, ub_exercise *exercise)
+{
+    ub_sorter_pack(&((local_floor *)baseline)->sorter, exercise, exercise->arrivals.rows);
+}
+
+static void label(ub_baseline *baseline, ub_exercise *exercise)
+{
+    const ub_sorter *sorter = &((local_floor *)baseline)->sorter;
+    int topk = exercise->plan->shape.topk;
+    exercise->arrivals.source_rows[0] = 0;
+    for (int slot = 0; slot < sorter->slots; slot++)
+        exercise->arrivals.source_rows[0] += exercise->arrivals.slot_rows[slot] =
+            (uint32_t)sorter->slot_rows[slot];
+    for (int pick = 0; pick < exercise->tokens.tokens * topk; pick++)
+        if (sorter->places[pick] >= 0)
+            exercise->arrivals.origins[sorter->places[pick]] = (ubep_origin){0, pick / topk};
+}
+
+static void combine(ub_baseline *baseline, ub_exercise *exercise)
+{
+    ub_sorter_sum(&((local_floor *)baseline)->sorter, exercise, exercise->results.rows);
+}
+
+bool ub_play_floor(ub_player *player, void *context, ub_error *error)
+{
+    const ub_sheet *sheet = context;
+    ub_plan alone = sheet->plan;
+    alone.shape.ranks = 1;
+    alone.shape.slots_per_rank = alone.shape.experts;
+    alone.max_rows = (uint32_t)(alone.shape.max_tokens * alone.shape.topk);
+    local_floor self = {.baseline = {begin, label, {dispatch, combine}},
+                        .rank = player->rank,
+                        .slot_expert = calloc((size_t)alone.shape.experts, sizeof(int32_t))};
+    if (!self.slot_expert)
+        return ub_failed(error, "out of memory");
+    for (int expert = 0; expert < alone.shape.experts; expert++)
+        self.slot_expert[expert] = expert;
+
+    ub_exercise exercise = {0};
+    bool ok = ub_sorter_open(&self.sorter, &alone, self.slot_expert, sheet->vector, error) &&
+              ub_exercise_open_bare(&exercise, &alone, 0, error) &&
+              ub_sheet_play(sheet, player, &exercise, &self.baseline, error);
+    ub_exercise_close(&exercise);
+    ub_sorter_close(&self.sorter);
+    free(self.slot_expert);
+    return ok;
+}

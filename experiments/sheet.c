@@ -1,0 +1,148 @@
+#include "experiments/sheet.h"
+
+enum { TIMINGS, IDS, DELIVERIES, PLACEMENT, END };
+
+static size_t picks_of(const ub_plan *plan)
+{
+    return (size_t)plan->shape.ranks * plan->shape.max_tokens * plan->shape.topk;
+}
+
+static uint64_t offset_of(const ub_plan *plan, int steps, int part)
+{
+    uint64_t ranks = (uint64_t)plan->shape.ranks, at = sizeof(ub_sheet);
+    const uint64_t bytes[END] = {
+        [TIMINGS] = (uint64_t)steps * UB_OPERATIONS * ranks * sizeof(ub_timing),
+        [IDS] = (uint64_t)steps * picks_of(plan) * sizeof(int32_t),
+        [DELIVERIES] = (uint64_t)steps * picks_of(plan) * sizeof(int32_t),
+        [PLACEMENT] = ranks * (uint64_t)plan->shape.slots_per_rank * sizeof(int32_t),
+    };
+    for (int i = 0; i < part; i++)
+        at += bytes[i];
+    return at;
+}
+
+uint64_t ub_sheet_bytes(const ub_plan *plan, int steps)
+{
+    return offset_of(plan, steps, END);
+}
+
+static void *part_of(const ub_sheet *sheet, int part)
+{
+    return (char *)sheet + offset_of(&sheet->plan, sheet->steps, part);
+}
+
+int32_t *ub_sheet_ids(const ub_sheet *sheet, int step)
+{
+    return (int32_t *)part_of(sheet, IDS) + step * picks_of(&sheet->plan);
+}
+
+int32_t *ub_sheet_placement(const ub_sheet *sheet)
+{
+    return part_of(sheet, PLACEMENT);
+}
+
+ub_timing *ub_sheet_timings(const ub_sheet *sheet, int step, int operation)
+{
+    size_t call = (size_t)step * UB_OPERATIONS + operation;
+    return (ub_timing *)part_of(sheet, TIMINGS) + call * sheet->plan.shape.ranks;
+}
+
+ub_reference ub_sheet_reference(const ub_sheet *sheet, int step)
+{
+    ub_reference reference = ub_reference_for(&sheet->plan);
+    reference.ids = ub_sheet_ids(sheet, step);
+    reference.deliveries =
+        (_Atomic int32_t *)part_of(sheet, DELIVERIES) + step * picks_of(&sheet->plan);
+    reference.slot_expert = ub_sheet_placement(sheet);
+    reference.seed = sheet->seed ^ (uint64_t)(sheet->first_step + step);
+    reference.only_normal_numbers = sheet->is_real;
+    return reference;
+}
+
+typedef struct {
+    const ub_sheet *sheet;
+    ub_player *player;
+    ub_exercise *exercise;
+    ub_baseline *baseline;
+    ub_reference reference;
+} play;
+
+static void begin(play *self, int step, bool in_earnest)
+{
+    self->reference = ub_sheet_reference(self->sheet, step);
+    if (!in_earnest)
+        self->reference.seed = ~self->reference.seed;
+    if (self->baseline && self->baseline->begin)
+        self->baseline->begin(self->baseline, &self->reference, self->exercise);
+    ub_exercise_begin(self->exercise, &self->reference);
+}
+
+static bool call(const play *self, int operation, ub_error *error)
+{
+    int send = operation == UB_DISPATCH ? UB_DISPATCH_SEND : UB_COMBINE_SEND;
+    if (!self->baseline)
+        return ub_exercise_call(self->exercise, send, send + 1, error);
+    self->baseline->run[operation](self->baseline, self->exercise);
+    return true;
+}
+
+/* Ranks also meet afterwards, so that no rank's checking takes a core from another's call. */
+static bool timed_call(const play *self, int step, int operation, ub_error *error)
+{
+    if (!ub_meet(self->player, error))
+        return false;
+    uint64_t start_ps = ub_clock_ps(ub_now_ns());
+    if (!call(self, operation, error))
+        return false;
+    uint64_t end_ps = ub_clock_ps(ub_now_ns());
+
+    ub_timing timing = self->baseline ? (ub_timing){0} : self->player->group->timing;
+    if (self->sheet->is_real) { /* as the caller sees it, and by one clock for all contestants */
+        timing.phase_ps[UB_PHASE_FIXED] +=
+            (int64_t)((end_ps - start_ps) - (timing.end_ps - timing.start_ps));
+        timing.start_ps = start_ps;
+        timing.end_ps = end_ps;
+    }
+    ub_sheet_timings(self->sheet, step, operation)[self->player->rank] = timing;
+    return ub_meet(self->player, error);
+}
+
+/* Sends every batch through both buffers with other bytes, so that no timed call pays for the first
+ * touch of a page. */
+static bool rehearse(play *self, ub_error *error)
+{
+    for (int step = 0; step < self->sheet->steps; step++) {
+        begin(self, step, false);
+        for (int buffer = 0; buffer < UB_BUFFERS; buffer++)
+            if (!call(self, UB_DISPATCH, error) || !call(self, UB_COMBINE, error))
+                return false;
+    }
+    return true;
+}
+
+static bool play_round(play *self, int step, ub_error *error)
+{
+    begin(self, step, true);
+    if (!timed_call(self, step, UB_DISPATCH, error))
+        return false;
+    if (self->baseline && self->baseline->label)
+        self->baseline->label(self->baseline, self->exercise);
+    return ub_exercise_check_rows(self->exercise, error) &&
+           ub_exercise_run_experts(self->exercise, error) &&
+           timed_call(self, step, UB_COMBINE, error) &&
+           ub_exercise_check_sums(self->exercise, error);
+}
+
+bool ub_sheet_play(const ub_sheet *sheet, ub_player *player, ub_exercise *exercise,
+                   ub_baseline *baseline, ub_error *error)
+{
+    play self = {sheet, player, exercise, baseline, {0}};
+    bool ok = !sheet->is_real || rehearse(&self, error);
+    for (int step = 0; ok && step < sheet->steps; step++) {
+        ok = play_round(&self, step, error);
+        if (!ok)
+            ub_error_prefix(error, "step %d", sheet->first_step + step);
+    }
+    exercise->reference = NULL;
+    return ok;
+}

@@ -1,0 +1,48 @@
+/* A few batches and their timings in one block of memory, and the program that plays them. The
+ * block has no pointers that a rank follows, so ranks that another launcher started can map it too.
+ */
+#ifndef UB_EXPERIMENTS_SHEET_H
+#define UB_EXPERIMENTS_SHEET_H
+
+#include "backends/host/wait.h"
+#include "experiments/exercise.h"
+
+enum { UB_DISPATCH, UB_COMBINE, UB_OPERATIONS };
+
+typedef struct {
+    uint64_t bytes;
+    ub_plan plan;
+    int first_step, steps;
+    uint64_t seed;
+    bool is_real; /* timed by the wall clock, after a rehearsal */
+
+    /* For ranks that are not our children. */
+    int timeout_ms;
+    bool is_crowded;
+    char vector[16];
+    ub_gate gate;
+    _Atomic int failures;
+    ub_error first_failure;
+} ub_sheet;
+
+uint64_t ub_sheet_bytes(const ub_plan *plan, int steps);
+
+int32_t *ub_sheet_ids(const ub_sheet *sheet, int step);
+int32_t *ub_sheet_placement(const ub_sheet *sheet);
+ub_timing *ub_sheet_timings(const ub_sheet *sheet, int step, int operation); /* [ranks] */
+ub_reference ub_sheet_reference(const ub_sheet *sheet, int step);
+
+/* What moves the rows, where the library does not. */
+typedef struct ub_baseline ub_baseline;
+struct ub_baseline {
+    /* Untimed hooks, which may be NULL: at the start of a round, and after its dispatch. */
+    void (*begin)(ub_baseline *self, ub_reference *reference, ub_exercise *exercise);
+    void (*label)(ub_baseline *self, ub_exercise *exercise);
+    void (*run[UB_OPERATIONS])(ub_baseline *self, ub_exercise *exercise);
+};
+
+/* Runs, checks and times every batch on one rank. `baseline` is NULL for the library. */
+bool ub_sheet_play(const ub_sheet *sheet, ub_player *player, ub_exercise *exercise,
+                   ub_baseline *baseline, ub_error *error);
+
+#endif

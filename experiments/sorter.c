@@ -1,0 +1,83 @@
+#include <string.h>
+
+#include "experiments/baselines.h"
+
+bool ub_sorter_open(ub_sorter *sorter, const ub_plan *plan, const int32_t *slot_expert,
+                    const char *vector, ub_error *error)
+{
+    const ub_shape *shape = &plan->shape;
+    size_t slots = (size_t)shape->ranks * shape->slots_per_rank;
+    size_t picks = (size_t)shape->max_tokens * shape->topk;
+    *sorter = (ub_sorter){.vector = ub_vector_choose(vector, error), .slots = (int)slots};
+    if (!sorter->vector || !ub_map(&sorter->memory, 3 * slots + picks + shape->experts + 1,
+                                   sizeof(int32_t), UB_PRIVATE, "a baseline", error))
+        return false;
+    sorter->slot_rows = (int32_t *)sorter->memory.base;
+    sorter->next = sorter->slot_rows + slots;
+    sorter->places = sorter->next + slots;
+    sorter->replicas.slots = sorter->places + picks;
+    sorter->replicas.first = sorter->replicas.slots + slots;
+    ub_replicas_fill(&sorter->replicas, slot_expert, (int)slots, shape->experts);
+    return true;
+}
+
+void ub_sorter_close(ub_sorter *sorter)
+{
+    ub_unmap(&sorter->memory);
+}
+
+/* The token's first pick of the same expert. */
+static int first_of(const int32_t *ids, int topk, int pick)
+{
+    int first = pick - pick % topk;
+    while (ids[first] != ids[pick])
+        first++;
+    return first;
+}
+
+void ub_sorter_pack(ub_sorter *sorter, const ub_exercise *exercise, char *rows)
+{
+    const int32_t *ids = exercise->tokens.ids, *first = sorter->replicas.first;
+    int topk = exercise->plan->shape.topk, picks = exercise->tokens.tokens * topk;
+    size_t row_bytes = exercise->plan->shape.rows.row_bytes;
+    memset(sorter->slot_rows, 0, (size_t)sorter->slots * sizeof(int32_t));
+    for (int pick = 0; pick < picks; pick++) {
+        int32_t id = ids[pick], *slot = sorter->places + pick;
+        *slot = -1;
+        if (id < 0 || first_of(ids, topk, pick) != pick)
+            continue;
+        int copy = (exercise->rank + pick / topk) % (first[id + 1] - first[id]);
+        *slot = sorter->replicas.slots[first[id] + copy];
+        sorter->slot_rows[*slot]++;
+    }
+    for (int slot = 0, row = 0; slot < sorter->slots; row += sorter->slot_rows[slot++])
+        sorter->next[slot] = row;
+    for (int pick = 0; pick < picks; pick++) {
+        int32_t *place = sorter->places + pick;
+        if (*place < 0)
+            continue;
+        *place = sorter->next[*place]++;
+        sorter->vector->copy(rows + *place * row_bytes,
+                             (const char *)exercise->tokens.rows + pick / topk * row_bytes,
+                             row_bytes);
+    }
+}
+
+void ub_sorter_sum(const ub_sorter *sorter, const ub_exercise *exercise, const char *results)
+{
+    const int32_t *ids = exercise->tokens.ids;
+    int topk = exercise->plan->shape.topk;
+    size_t row_bytes = exercise->plan->combine.body.bytes;
+    for (int token = 0; token < exercise->tokens.tokens; token++) {
+        const void *rows[UB_MAX_TOPK];
+        float weights[UB_MAX_TOPK];
+        int count = 0;
+        for (int pick = token * topk; pick < (token + 1) * topk; pick++)
+            if (ids[pick] >= 0) {
+                rows[count] = results + sorter->places[first_of(ids, topk, pick)] * row_bytes;
+                weights[count++] = exercise->tokens.weights[pick];
+            }
+        sorter->vector->sum((char *)exercise->sums.rows + token * row_bytes, rows, weights, count,
+                            row_bytes, exercise->plan->shape.dtype);
+    }
+}

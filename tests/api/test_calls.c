@@ -1,0 +1,325 @@
+/* The API's features, on values that can be checked by eye. */
+#include <fcntl.h>
+#include <malloc.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "tests/api/pair.h"
+
+/* Rank 1 holds experts 2 and 3. It gets tokens 2 and 4 for the one, and all four for the other. */
+static void assert_rank_1_has_its_rows(const member *rank, int second_slot_at)
+{
+    assert_int_equal(rank->slot_rows[0], 2);
+    assert_int_equal(rank->slot_rows[1], 4);
+    for (int i = 0; i < 2; i++)
+        assert_int_equal(rank->rows[i][HIDDEN - 1], bf16((float)(2 + 2 * i)));
+    for (int i = 0; i < 4; i++) {
+        assert_int_equal(rank->rows[second_slot_at + i][0], bf16((float)(1 + i)));
+        assert_int_equal(rank->origins[second_slot_at + i].rank, i / 2);
+        assert_int_equal(rank->origins[second_slot_at + i].token, i % 2);
+    }
+}
+
+static void assert_sums(const member pair[2], float factor)
+{
+    for (int token = 0; token < 2 * TOKENS; token++)
+        assert_int_equal(pair[token / 2].y[token % 2][1], bf16(factor * (float)(1 + token)));
+}
+
+static void rows_come_packed_aligned_or_padded(void **state)
+{
+    (void)state;
+    const int layouts[][3] = {{0, 0, 2}, {8, 0, 8}, {0, 5, 5}};
+    for (int i = 0; i < 3; i++) {
+        ubep_config config = tiny;
+        config.alignment = layouts[i][0];
+        config.slot_capacity = layouts[i][1];
+        member pair[2];
+        pair_open(pair, config);
+        pair_dispatch(pair);
+        assert_rank_1_has_its_rows(pair + 1, layouts[i][2]);
+        pair_combine(pair);
+        assert_sums(pair, 0.75f);
+        pair_close(pair);
+    }
+}
+
+static void a_slot_beyond_its_capacity_is_named(void **state)
+{
+    (void)state;
+    ubep_config config = tiny;
+    config.slot_capacity = 3;
+    member pair[2];
+    pair_open(pair, config);
+    assert_ok(ubep_dispatch_send(pair[0].group, &pair[0].tokens, &last_error));
+    assert_refused(ubep_dispatch(pair[1].group, &pair[1].tokens, &pair[1].arrivals, &last_error),
+                   UBEP_OVERFLOW, "slot 1 is sent 4 rows, but its capacity is 3");
+    pair_close(pair);
+}
+
+static void quantised_rows_have_the_formats_own_codes(void **state)
+{
+    (void)state;
+    const struct {
+        int payload, dtype;
+        uint16_t token[HIDDEN];
+        uint8_t codes[HIDDEN];
+        float scale;
+    } cases[] = {
+        /* 896, 2, -4 and 2^-8 are twice e4m3's largest value, 1, -2 and its least subnormal. */
+        {UBEP_PAYLOAD_FP8,
+         UBEP_BF16,
+         {0x4460, 0x4000, 0xc080, 0x3b80},
+         {0x7e, 0x38, 0xc0, 0x01},
+         2},
+        /* 254, -254, and 5 and 7, whose halves round to even. */
+        {UBEP_PAYLOAD_INT8, UBEP_FP16, {0x5bf0, 0xdbf0, 0x4500, 0x4700}, {127, 0x81, 2, 4}, 2},
+    };
+    for (int i = 0; i < 2; i++) {
+        ubep_config config = tiny;
+        config.payload = cases[i].payload;
+        config.dtype = cases[i].dtype;
+        member pair[2];
+        pair_open(pair, config);
+        memcpy(pair[0].x[1], cases[i].token, sizeof cases[i].token);
+        pair_dispatch(pair);
+        assert_memory_equal(pair[1].rows, cases[i].codes, HIDDEN);
+        assert_true(pair[1].scales[0] == cases[i].scale);
+        pair_close(pair);
+    }
+}
+
+static void a_shared_expert_serves_each_ranks_own_tokens(void **state)
+{
+    (void)state;
+    ubep_config config = tiny;
+    config.shared_expert = 1;
+    member pair[2];
+    pair_open(pair, config);
+    pair_dispatch(pair);
+    assert_rank_1_has_its_rows(pair + 1, 2);
+    assert_int_equal(pair[1].slot_rows[2], TOKENS);
+    assert_int_equal(pair[1].origins[6].rank + pair[1].origins[7].rank, 2);
+    pair_combine(pair);
+    assert_sums(pair, 1.75f);
+
+    pair[0].tokens.weights = pair[1].tokens.weights = NULL;
+    pair[0].tokens.shared_weight = pair[1].tokens.shared_weight = 0.5f;
+    pair_dispatch(pair);
+    pair_combine(pair);
+    assert_sums(pair, 2.5f);
+
+    pair[0].ids[1][0] = EXPERTS; /* the shared expert is not the caller's to pick */
+    assert_refused(ubep_dispatch_send(pair[0].group, &pair[0].tokens, &last_error), UBEP_BAD_ID,
+                   "token 1 picks expert 4, but there are 4 experts");
+    pair_close(pair);
+}
+
+static void experts_can_write_into_the_window(void **state)
+{
+    (void)state;
+    ubep_config config = tiny;
+    config.result_rows = 6;
+    member pair[2];
+    void *buffer;
+    pair_open(pair, config);
+    assert_refused(ubep_result_buffer(pair[0].group, &buffer, &last_error), UBEP_INVALID,
+                   "until a dispatch has been received");
+    pair_dispatch(pair);
+    assert_refused(ubep_combine_send(pair[0].group, &pair[0].results, &last_error), UBEP_INVALID,
+                   "points elsewhere");
+    for (int rank = 0; rank < 2; rank++) {
+        assert_ok(ubep_result_buffer(pair[rank].group, &buffer, &last_error));
+        pair[rank].results.rows = memcpy(buffer, pair[rank].rows, 6 * sizeof pair->rows[0]);
+    }
+    pair_combine(pair);
+    assert_sums(pair, 0.75f);
+    pair_close(pair);
+}
+
+static void a_placement_is_replaced_and_load_is_counted_by_expert(void **state)
+{
+    (void)state;
+    ubep_config config = tiny;
+    config.slots_per_rank = 3;
+    config.placement = (const int32_t[]){0, 1, -1, 2, 3, -1};
+    member pair[2];
+    pair_open(pair, config);
+    assert_refused(
+        ubep_set_placement(pair[1].group, (const int32_t[]){0, 1, 1, 2, 2, -1}, &last_error),
+        UBEP_INVALID, "expert 3 has no slot");
+    pair_dispatch(pair);
+    assert_rank_1_has_its_rows(pair + 1, 2);
+    pair_combine(pair);
+
+    for (int rank = 0; rank < 2; rank++)
+        assert_ok(ubep_set_placement(pair[rank].group, (const int32_t[]){3, 2, 1, 0, -1, 3},
+                                     &last_error));
+    pair_dispatch(pair);
+    pair_combine(pair);
+    assert_sums(pair, 0.75f);
+    uint64_t rows[EXPERTS];
+    ubep_counters counters = {.size = sizeof counters, .expert_rows = rows};
+    assert_ok(ubep_read_counters(pair[1].group, &counters, &last_error));
+    assert_memory_equal(rows, ((uint64_t[]){2, 0, 2, 4 + 2}), sizeof rows);
+    ubep_reset_counters(pair[1].group);
+    assert_ok(ubep_read_counters(pair[1].group, &counters, &last_error));
+    assert_int_equal(rows[3], 0);
+    pair_close(pair);
+}
+
+static void two_groups_in_one_process_are_independent(void **state)
+{
+    (void)state;
+    ubep_config draft_config = tiny;
+    draft_config.protocol = "bsp";
+    draft_config.alignment = 8;
+    member model[2], draft[2];
+    pair_open(model, tiny);
+    pair_open(draft, draft_config);
+    draft[0].tokens.weights = draft[1].tokens.weights = NULL;
+    pair_dispatch(model);
+    for (int round = 0; round < 3; round++) {
+        pair_dispatch(draft);
+        pair_combine(draft);
+        assert_sums(draft, 2);
+    }
+    pair_close(draft);
+    pair_combine(model);
+    assert_sums(model, 0.75f);
+    pair_close(model);
+}
+
+static void structs_may_grow(void **state)
+{
+    (void)state;
+    struct {
+        ubep_config known;
+        int64_t future;
+    } newer = {tiny, 0};
+    newer.known.size = sizeof newer;
+    ubep_sizes sizes = UBEP_INIT(ubep_sizes);
+    assert_ok(ubep_get_sizes(&newer.known, &sizes, &last_error));
+    newer.future = 1;
+    assert_refused(ubep_get_sizes(&newer.known, &sizes, &last_error), UBEP_INVALID,
+                   "does not have yet");
+    newer.known.size = 0;
+    assert_refused(ubep_get_sizes(&newer.known, &sizes, &last_error), UBEP_INVALID, "UBEP_INIT");
+}
+
+static void bad_arguments_are_named(void **state)
+{
+    (void)state;
+    ubep_config bad[] = {tiny, tiny, tiny, tiny, tiny, tiny, tiny};
+    bad[0].rank = 2;
+    bad[1].hidden = 0;
+    bad[2].protocol = "fast";
+    bad[3].row_bytes = 8;
+    bad[4].alignment = bad[4].slot_capacity = 4;
+    bad[5].protocol = "bsp", bad[5].result_rows = 8;
+    bad[6].slots_per_rank = 1;
+    const char *causes[] = {"rank is 2", "hidden is 0", "'fast'", "not opaque",
+                            "not both",  "'pull'",      "slots"};
+    ubep_group *group;
+    for (int i = 0; i < 7; i++) {
+        assert_refused(ubep_create(bad + i, &group, &last_error), UBEP_INVALID, causes[i]);
+        assert_null(group);
+    }
+    assert_int_equal(ubep_create(NULL, &group, NULL), UBEP_INVALID);
+    ubep_destroy(NULL);
+
+    member pair[2];
+    member_init(pair, 0);
+    ubep_handle handles[2] = {{{0}}};
+    assert_ok(ubep_create(&tiny, &group, &last_error));
+    assert_refused(ubep_dispatch_send(group, &pair->tokens, &last_error), UBEP_INVALID,
+                   "not connected");
+    assert_ok(ubep_export(group, handles, &last_error));
+    assert_refused(ubep_connect(group, handles, &last_error), UBEP_INVALID, "handle 1 is not from");
+    handles[1] = handles[0];
+    assert_refused(ubep_connect(group, handles, &last_error), UBEP_INVALID,
+                   "handle 1 is that of rank 0");
+    ubep_destroy(group);
+
+    pair_open(pair, tiny);
+    ubep_tokens no_ids = pair->tokens;
+    no_ids.ids = NULL;
+    assert_refused(ubep_dispatch_send(pair->group, &no_ids, &last_error), UBEP_INVALID,
+                   "tokens.ids is NULL");
+    pair_dispatch(pair);
+    assert_refused(ubep_combine_send(pair->group, &UBEP_INIT(ubep_results), &last_error),
+                   UBEP_INVALID, "results.rows is NULL");
+    assert_refused(ubep_combine(pair->group, &pair->results, &UBEP_INIT(ubep_sums), &last_error),
+                   UBEP_INVALID, "sums.rows is NULL");
+    pair_combine(pair);
+    assert_sums(pair, 0.75f);
+    pair_close(pair);
+}
+
+static void autos_window_stays_under_300_mib_at_64_ranks(void **state)
+{
+    (void)state;
+    ubep_config config = {.size = sizeof config,
+                          .ranks = 64,
+                          .max_tokens = 128,
+                          .hidden = 7168,
+                          .topk = 8,
+                          .experts = 256};
+    ubep_sizes sizes = UBEP_INIT(ubep_sizes);
+    assert_ok(ubep_get_sizes(&config, &sizes, &last_error));
+    assert_in_range(sizes.window_bytes, 252 << 20, 300 << 20);
+    assert_int_equal(sizes.max_rows, 64 * 128 * 4);
+    assert_int_equal(sizes.dedup, UBEP_DEDUP_ON);
+}
+
+static long mapped_pages(void)
+{
+    char text[64] = "";
+    int file = open("/proc/self/statm", O_RDONLY);
+    assert_true(read(file, text, sizeof text - 1) > 0);
+    close(file);
+    return strtol(text, NULL, 10);
+}
+
+static void memory_is_as_promised_and_no_call_takes_more(void **state)
+{
+    (void)state;
+    ubep_config config = tiny;
+    config.max_tokens = 100000;
+    ubep_sizes sizes = UBEP_INIT(ubep_sizes);
+    assert_ok(ubep_get_sizes(&config, &sizes, &last_error));
+    long before = mapped_pages();
+    size_t heap = mallinfo2().uordblks;
+    member pair[2];
+    pair_open(pair, config);
+    long open = mapped_pages();
+    uint64_t promised = 2 * (2 * sizes.window_bytes + sizes.private_bytes);
+    assert_in_range((open - before) * sysconf(_SC_PAGESIZE), promised, promised + (1 << 20));
+    for (int round = 0; round < 5; round++) {
+        assert_ok(ubep_set_placement(pair[0].group, NULL, &last_error));
+        pair_dispatch(pair);
+        pair_combine(pair);
+        assert_int_equal(mapped_pages(), open);
+        assert_int_equal(mallinfo2().uordblks, heap);
+    }
+    pair_close(pair);
+    assert_int_equal(mapped_pages(), before);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(rows_come_packed_aligned_or_padded),
+        cmocka_unit_test(a_slot_beyond_its_capacity_is_named),
+        cmocka_unit_test(quantised_rows_have_the_formats_own_codes),
+        cmocka_unit_test(a_shared_expert_serves_each_ranks_own_tokens),
+        cmocka_unit_test(experts_can_write_into_the_window),
+        cmocka_unit_test(a_placement_is_replaced_and_load_is_counted_by_expert),
+        cmocka_unit_test(two_groups_in_one_process_are_independent),
+        cmocka_unit_test(structs_may_grow),
+        cmocka_unit_test(bad_arguments_are_named),
+        cmocka_unit_test(autos_window_stays_under_300_mib_at_64_ranks),
+        cmocka_unit_test(memory_is_as_promised_and_no_call_takes_more),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
