@@ -46,7 +46,7 @@ typedef struct {
     uint32_t *source_rows; /* [ranks]: the rows that each rank sent */
 } ub_arrivals;
 
-/* One step, or a send and its receive. Each step reads only the field that names it. */
+/* One step, or a send and its receive. It reads only the fields that name its steps. */
 typedef struct {
     int first_step, last_step;
     ub_tokens tokens;     /* dispatch send */

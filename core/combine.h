@@ -8,23 +8,24 @@
 #include "core/counts.h"
 #include "core/wire.h"
 
-/* The result for a row. One that served several slots gets their weighted sum, made here. */
-UB_LANE const void *ub_result_of(const ub_round *round, const char *results, const ub_pick *label)
+/* The result for a row. One that served several slots gets their weighted sum, made in `room`. */
+UB_LANE const void *ub_result_of(const ub_round *round, const char *results, const ub_pick *label,
+                                 char *room)
 {
     const ub_plan *plan = round->plan;
     size_t row_bytes = plan->combine.body.bytes;
     if (!plan->switches.dedup || plan->switches.layout == UB_LAYOUT_RANK)
         return results + label[0].index * row_bytes;
 
-    ub_term *terms = UB_SCRATCH(round, ub_term, terms);
+    ub_term *terms = UB_SCRATCH(round, ub_term, own_terms);
     int count = 0;
     for (; count < plan->picks_per_row && label[count].slot != UB_NO_SLOT; count++) {
         ub_term term = {results + label[count].index * row_bytes, 0, 0, label[count].weight};
         if (lane_thread(round->lane) == 0)
             terms[count] = term;
     }
-    lane_sum(round->lane, ub_plain_row(round, 0), terms, count, plan->combine.body);
-    return ub_plain_row(round, 0);
+    lane_sum(round->lane, room, terms, count, plan->combine.body);
+    return room;
 }
 
 /* Results that the experts wrote into the window need only be pointed at. Flags carry their rows.
@@ -49,7 +50,7 @@ UB_LANE void ub_return_row(ub_round *round, const char *results, const ub_walk *
         ub_point_at_results(round, row->source, label);
         return;
     }
-    const void *result = ub_result_of(round, results, label);
+    const void *result = ub_result_of(round, results, label, ub_plain_row(round, 0));
     ub_place place =
         ub_place_of(round, &plan->combine, row->source, plan->buffer.returns, label[0].cell);
     if (plan->switches.combine == UB_COMBINE_PUSH) {
@@ -90,12 +91,14 @@ UB_LANE void ub_return_rows(ub_round *round, const char *results)
     const ub_peer_order *order = &round->rank->order;
     for (int hop_class = 0, dealt = 0; hop_class < order->classes; hop_class++) {
         int first = order->class_first[hop_class];
+        first += ub_stays_put(round, order->peers[first]);
         int rows =
             ub_rows_from(round, order->peers + first, order->class_first[hop_class + 1] - first);
         ub_span mine = ub_deal(rows, dealt, round->plan->shape.lanes, lane_index(round->lane));
         dealt += rows;
         for (ub_walk row = ub_walk_over(order->peers + first, mine); ub_walk_on(round, &row);)
-            ub_return_row(round, results, &row);
+            if (!ub_stays_put(round, row.source))
+                ub_return_row(round, results, &row);
     }
     ub_flush_signals(round);
 }
@@ -175,8 +178,14 @@ UB_LANE bool ub_sum_token(const ub_round *round, int token, void *sum)
             ub_place_of(round, &plan->combine, sent.peer, plan->buffer.returns, (uint32_t)pick);
         char *plain = ub_rows_are_plain(plan) ? NULL : ub_plain_row(round, count);
         ub_term term = {plain, place.at, round->rank->index, sent.weight};
-        if (!(plan->switches.combine == UB_COMBINE_PULL ? ub_await_offer(round, &place, sent, &term)
-                                                        : ub_await_row(round, &place, plain)))
+        if (ub_stays_put(round, sent.peer))
+            term.row =
+                ub_result_of(round, (const char *)round->call->results,
+                             ub_kept_label(round, ub_row_cell(round, sent.peer, sent.position)),
+                             plain ? plain : ub_plain_row(round, 0));
+        else if (!(plan->switches.combine == UB_COMBINE_PULL
+                       ? ub_await_offer(round, &place, sent, &term)
+                       : ub_await_row(round, &place, plain)))
             return false;
         if (lane_thread(round->lane) == 0)
             terms[count] = term;

@@ -27,6 +27,13 @@ UB_LANE void ub_write_label(const ub_round *round, const ub_routes *routes, cons
         label[count++] = none;
 }
 
+UB_LANE ub_place ub_dispatch_place(const ub_round *round, int peer, uint32_t cell)
+{
+    const ub_plan *plan = round->plan;
+    return ub_place_of(round, ub_stays_put(round, peer) ? &plan->label_alone : &plan->dispatch,
+                       peer, plan->buffer.rows, cell);
+}
+
 /* The body of a token's row. Its scales go at the end of `label`. */
 UB_LANE const void *ub_body_of(const ub_round *round, const ub_tokens *tokens, int token,
                                ub_pick *label)
@@ -77,8 +84,8 @@ UB_LANE bool ub_send_slice(ub_round *round, const ub_routes *routes, ub_slice sl
         }
         lane_work(lane, (uint32_t)topk);
 
-        ub_place place = ub_place_of(round, &plan->dispatch, peer, plan->buffer.rows,
-                                     ub_row_cell(round, round->rank->index, position));
+        ub_place place =
+            ub_dispatch_place(round, peer, ub_row_cell(round, round->rank->index, position));
         ub_send_row(round, &place, ub_body_of(round, routes->tokens, token, label), label);
     }
     return true;
@@ -138,16 +145,16 @@ UB_LANE bool ub_receive_row(const ub_round *round, const ub_arrivals *arrivals,
                             const ub_offsets *offsets, const ub_walk *row, int arrival)
 {
     const ub_plan *plan = round->plan;
-    const ub_format *format = &plan->dispatch;
+    ub_size body = plan->dispatch.body;
     bool by_rank = plan->switches.layout == UB_LAYOUT_RANK;
     uint32_t cell = ub_row_cell(round, row->source, row->position);
-    ub_place place = ub_place_of(round, format, row->source, plan->buffer.rows, cell);
+    ub_place place = ub_dispatch_place(round, row->source, cell);
     char *plain = ub_rows_are_plain(plan) ? NULL : ub_plain_row(round, 0);
     if (!ub_await_row(round, &place, plain))
         return false;
 
     ub_pick *label = UB_SCRATCH(round, ub_pick, label), *kept = ub_kept_label(round, cell);
-    ub_read_row(round, &place, plain, label, format->label_at, format->label);
+    ub_read_row(round, &place, plain, label, place.format->label_at, place.format->label);
     UB_FOR_THREADS (round->lane, i, plan->picks_per_row) {
         kept[i] = label[i];
         if (label[i].slot != UB_NO_SLOT)
@@ -157,16 +164,19 @@ UB_LANE bool ub_receive_row(const ub_round *round, const ub_arrivals *arrivals,
     lane_sync(round->lane);
 
     int copies = by_rank ? 1 : plan->picks_per_row;
-    if (!plain && copies > 1 && kept[1].slot != UB_NO_SLOT) { /* read it once for all its slots */
-        plain = ub_plain_row(round, 0);
-        lane_get(round->lane, plain, place.at, format->body);
+    ub_origin origin = {row->source, (int32_t)(kept[0].cell / (uint32_t)plan->shape.topk)};
+    const char *from = plain;
+    if (ub_stays_put(round, row->source))
+        from = (const char *)round->call->tokens.rows + (size_t)origin.token * body.bytes;
+    if (from != ub_plain_row(round, 0) && copies > 1 && kept[1].slot != UB_NO_SLOT) {
+        ub_read_row(round, &place, from, ub_plain_row(round, 0), 0, body); /* once for all slots */
+        from = ub_plain_row(round, 0);
     }
     for (int i = 0; i < copies && kept[i].slot != UB_NO_SLOT; i++) {
-        ub_origin origin = {row->source, (int32_t)(kept[i].cell / (uint32_t)plan->shape.topk)};
         if (arrivals->origins && lane_thread(round->lane) == 0)
             arrivals->origins[kept[i].index] = origin;
-        char *to = (char *)arrivals->rows + (size_t)kept[i].index * format->body.bytes;
-        ub_read_row(round, &place, plain, to, 0, format->body);
+        char *to = (char *)arrivals->rows + (size_t)kept[i].index * body.bytes;
+        ub_read_row(round, &place, from, to, 0, body);
         ub_size scales = {plan->shape.scale_bytes, plan->shape.scale_bytes};
         if (scales.bytes)
             lane_copy(round->lane, (char *)arrivals->scales + (size_t)kept[i].index * scales.bytes,

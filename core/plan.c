@@ -153,6 +153,8 @@ static void lay_out_scratch(ub_plan *plan)
     plan->scratch.counts = take(end, sizeof(uint32_t) * slots, UB_LINE_BYTES);
     plan->scratch.label = take(end, plan->dispatch.label.bytes, UB_LINE_BYTES);
     plan->scratch.terms = take(end, sizeof(ub_term) * (uint64_t)shape->topk, UB_LINE_BYTES);
+    plan->scratch.own_terms =
+        take(end, sizeof(ub_term) * (uint64_t)plan->picks_per_row, UB_LINE_BYTES);
     plan->scratch.wire = take(end, sync == UB_SYNC_FUSED ? row_bytes : 0, UB_LINE_BYTES);
     plan->scratch.plain = take(end, plain_rows * row_bytes, UB_LINE_BYTES);
     plan->scratch.plain_stride = (uint32_t)row_bytes;
@@ -204,6 +206,7 @@ bool ub_plan_make(ub_plan *plan, const ub_shape *shape, ub_switches switches, co
     plan->dispatch =
         make_format(plan, (ub_size){shape->rows.row_bytes, shape->nominal.row_bytes},
                     (uint32_t)sizeof(ub_pick) * (uint32_t)plan->picks_per_row + shape->scale_bytes);
+    plan->label_alone = make_format(plan, (ub_size){0, 0}, plan->dispatch.label.bytes);
     plan->combine =
         make_format(plan, (ub_size){2 * shape->rows.hidden, 2 * shape->nominal.hidden}, 0);
     plan->split = ub_split_model_make(costs, plan->dispatch.wire.nominal, shape->slots_per_rank,

@@ -111,6 +111,7 @@ typedef struct {
     bool sums_first; /* a row's results come back as one weighted sum, not one for each pick */
     uint32_t rows_per_peer; /* the most that one rank sends another in a round */
     ub_format dispatch, combine;
+    ub_format label_alone; /* in place of a dispatched row that need not be copied */
 
     /* Offsets in each of a window's two buffers. */
     struct {
@@ -139,7 +140,7 @@ typedef struct {
 
     /* Offsets in a lane's scratch. */
     struct {
-        uint64_t words, counts, label, terms, signals, wire, plain;
+        uint64_t words, counts, label, terms, own_terms, signals, wire, plain;
         uint32_t plain_stride;
         uint64_t bytes;
     } scratch;

@@ -15,7 +15,7 @@ UB_LANE bool ub_step_is_due(const ub_lane_state *state, int step)
 
 UB_LANE bool ub_run_step(ub_lane *lane, const ub_call *call, int step)
 {
-    ub_round round = ub_round_begin(lane, step);
+    ub_round round = ub_round_begin(lane, call, step);
     if (!ub_step_is_due(round.state, step))
         return ub_give_up(&round, UB_FAULT_ORDER, step, 0);
     if (step < call->last_step && round.state->epochs[step + 1] != round.epoch)

@@ -24,6 +24,7 @@ typedef struct {
     const ub_plan *plan;
     ub_lane_state *state;
     char *scratch, *ledger;
+    const ub_call *call;
     int step;
     uint64_t epoch;
     uint64_t buffer_at;
@@ -34,7 +35,7 @@ typedef struct {
 #define UB_SCRATCH(round, type, part) ((type *)((round)->scratch + (round)->plan->scratch.part))
 #define UB_LEDGER(round, type, part) ((type *)((round)->ledger + (round)->plan->ledger.part))
 
-UB_LANE ub_round ub_round_begin(ub_lane *lane, int step)
+UB_LANE ub_round ub_round_begin(ub_lane *lane, const ub_call *call, int step)
 {
     ub_round round;
     round.lane = lane;
@@ -42,6 +43,7 @@ UB_LANE ub_round ub_round_begin(ub_lane *lane, int step)
     round.plan = &round.rank->plan;
     round.state = round.rank->states + lane_index(lane);
     round.scratch = lane_scratch(lane);
+    round.call = call;
     round.step = step;
     round.epoch = round.state->epochs[step];
     round.ledger = round.rank->ledgers + round.epoch % UB_BUFFERS * round.plan->ledger.bytes;
@@ -49,6 +51,17 @@ UB_LANE ub_round ub_round_begin(ub_lane *lane, int step)
     round.stamp = (uint32_t)(round.epoch / UB_BUFFERS % round.plan->shape.stamp_period) + 1;
     round.signals = 0;
     return round;
+}
+
+/* When a call both sends and receives, its input outlives the send. What the rank has for itself is
+ * then read from there, and does not pass through the window. */
+UB_LANE bool ub_stays_put(const ub_round *round, int peer)
+{
+    const ub_shape *shape = &round->plan->shape;
+    bool is_worth_it =
+        round->step <= UB_DISPATCH_RECEIVE ? shape->quantise == UB_AS_IT_IS : !shape->result_rows;
+    return peer == round->rank->index && round->call->first_step < round->call->last_step &&
+           is_worth_it;
 }
 
 UB_LANE bool ub_ends_period(const ub_round *round)

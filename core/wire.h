@@ -254,12 +254,13 @@ UB_LANE bool ub_await_row(const ub_round *round, const ub_place *place, char *pl
     if (sync == UB_SYNC_FLAG)
         return ub_await_flag(round, place, &unused);
     uint32_t *row = (uint32_t *)plain;
-    uint32_t signal_bytes = sync == UB_SYNC_CHECKSUM ? sizeof(uint64_t) * UB_SIGNAL_WORDS : 0;
+    uint64_t end = sync == UB_SYNC_CHECKSUM ? ub_word_at(place->signal_at, UB_SIGNAL_WORDS)
+                                            : place->at + place->format->wire.bytes;
     lane_wait_begin(round->lane);
     while (!(sync == UB_SYNC_FUSED      ? ub_try_fused(round, place, row)
              : sync == UB_SYNC_CHECKSUM ? ub_try_checksum(round, place, row)
                                         : ub_try_sentinel(round, place, row)))
-        if (!ub_sleep(round, place->peer, place->at, place->format->wire.bytes + signal_bytes))
+        if (!ub_sleep(round, place->peer, place->at, (uint32_t)(end - place->at)))
             return false;
     return true;
 }
