@@ -57,6 +57,12 @@ UB_LANE uint16_t ub_narrow(float value, int dtype)
     return (uint16_t)(magnitude > UB_INFINITY_BITS ? 0x7e00 : half);
 }
 
+/* What a partial sum would add to a fresh one, had it been stored as a row first. */
+UB_LANE float ub_as_if_a_row(float sum, int dtype)
+{
+    return 0.0f + ub_widen(ub_narrow(sum, dtype), dtype);
+}
+
 /* ---- quantisation: value = quantised * scale ---- */
 
 UB_LANE int ub_scale_group(int quantise, int hidden)

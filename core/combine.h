@@ -8,24 +8,31 @@
 #include "core/counts.h"
 #include "core/wire.h"
 
-/* The result for a row. One that served several slots gets their weighted sum, made in `room`. */
-UB_LANE const void *ub_result_of(const ub_round *round, const char *results, const ub_pick *label,
-                                 char *room)
+/* What comes back for a row is one result as it is or, with dedup, the weighted sum of its slots'.
+ */
+UB_LANE bool ub_sums_slots(const ub_plan *plan)
 {
-    const ub_plan *plan = round->plan;
-    size_t row_bytes = plan->combine.body.bytes;
-    if (!plan->switches.dedup || plan->switches.layout == UB_LAYOUT_RANK)
-        return results + label[0].index * row_bytes;
+    return plan->switches.dedup && plan->switches.layout == UB_LAYOUT_EXPERT;
+}
 
-    ub_term *terms = UB_SCRATCH(round, ub_term, own_terms);
-    int count = 0;
-    for (; count < plan->picks_per_row && label[count].slot != UB_NO_SLOT; count++) {
-        ub_term term = {results + label[count].index * row_bytes, 0, 0, label[count].weight};
-        if (lane_thread(round->lane) == 0)
-            terms[count] = term;
+UB_LANE const void *ub_result_at(const ub_round *round, ub_pick pick)
+{
+    return (const char *)round->call->results +
+           (size_t)pick.index * round->plan->combine.body.bytes;
+}
+
+/* Starts the terms in scratch with those of that sum, and returns how many they are. */
+UB_LANE int ub_list_slots(const ub_round *round, const ub_pick *label)
+{
+    ub_term *terms = UB_SCRATCH(round, ub_term, terms);
+    int count = 1;
+    while (count < round->plan->picks_per_row && label[count].slot != UB_NO_SLOT)
+        count++;
+    UB_FOR_THREADS (round->lane, i, count) {
+        ub_term term = {ub_result_at(round, label[i]), 0, 0, label[i].weight, i == count - 1};
+        terms[i] = term;
     }
-    lane_sum(round->lane, room, terms, count, plan->combine.body);
-    return room;
+    return count;
 }
 
 /* Results that the experts wrote into the window need only be pointed at. Flags carry their rows.
@@ -41,7 +48,7 @@ UB_LANE void ub_point_at_results(ub_round *round, int source, const ub_pick *lab
     }
 }
 
-UB_LANE void ub_return_row(ub_round *round, const char *results, const ub_walk *row)
+UB_LANE void ub_return_row(ub_round *round, const ub_walk *row)
 {
     const ub_plan *plan = round->plan;
     uint32_t cell = ub_row_cell(round, row->source, row->position);
@@ -50,15 +57,24 @@ UB_LANE void ub_return_row(ub_round *round, const char *results, const ub_walk *
         ub_point_at_results(round, row->source, label);
         return;
     }
-    const void *result = ub_result_of(round, results, label, ub_plain_row(round, 0));
+    const void *result = ub_result_at(round, label[0]);
+    const ub_term *terms = UB_SCRATCH(round, ub_term, terms);
+    int count = ub_sums_slots(plan) ? ub_list_slots(round, label) : 0;
     ub_place place =
         ub_place_of(round, &plan->combine, row->source, plan->buffer.returns, label[0].cell);
-    if (plan->switches.combine == UB_COMBINE_PUSH) {
-        ub_send_row(round, &place, result, NULL);
+    if (!ub_rows_are_plain(plan)) {
+        if (count)
+            lane_sum(round->lane, ub_plain_row(round, 0), terms, count, plan->combine.body);
+        ub_send_row(round, &place, count ? ub_plain_row(round, 0) : result, NULL);
         return;
     }
-    lane_put(round->lane, round->rank->index, ub_cell_at(round, plan->buffer.offers, cell),
-             &plan->combine, result, NULL);
+    bool pull = plan->switches.combine == UB_COMBINE_PULL;
+    int holder = pull ? round->rank->index : row->source;
+    uint64_t at = pull ? ub_cell_at(round, plan->buffer.offers, cell) : place.at;
+    if (count)
+        lane_put_sum(round->lane, holder, at, &plan->combine, terms, count);
+    else
+        lane_put(round->lane, holder, at, &plan->combine, result, NULL);
     if (plan->switches.sync == UB_SYNC_FLAG)
         ub_queue_signal(round, &place, cell, 0);
 }
@@ -86,7 +102,7 @@ UB_LANE void ub_free_buffer(const ub_round *round, ub_span places)
 }
 
 /* Each lane takes an equal share of each hop class. Only `hierarchical` has more than one. */
-UB_LANE void ub_return_rows(ub_round *round, const char *results)
+UB_LANE void ub_return_rows(ub_round *round)
 {
     const ub_peer_order *order = &round->rank->order;
     for (int hop_class = 0, dealt = 0; hop_class < order->classes; hop_class++) {
@@ -98,12 +114,12 @@ UB_LANE void ub_return_rows(ub_round *round, const char *results)
         dealt += rows;
         for (ub_walk row = ub_walk_over(order->peers + first, mine); ub_walk_on(round, &row);)
             if (!ub_stays_put(round, row.source))
-                ub_return_row(round, results, &row);
+                ub_return_row(round, &row);
     }
     ub_flush_signals(round);
 }
 
-UB_LANE bool ub_combine_send(ub_round *round, const void *results)
+UB_LANE bool ub_combine_send(ub_round *round)
 {
     ub_lane *lane = round->lane;
     const ub_plan *plan = round->plan;
@@ -114,7 +130,7 @@ UB_LANE bool ub_combine_send(ub_round *round, const void *results)
     if (stops && plan->shape.result_rows) {
         lane_release(lane); /* the results are all in place already */
     } else {
-        ub_return_rows(round, (const char *)results);
+        ub_return_rows(round);
         if (stops && !ub_barrier(round))
             return false;
     }
@@ -164,39 +180,53 @@ UB_LANE bool ub_await_offer(const ub_round *round, const ub_place *place, ub_sen
     return true;
 }
 
-/* Waits for a token's results, and sums them in the order of its picks. */
-UB_LANE bool ub_sum_token(const ub_round *round, int token, void *sum)
+/* Waits for what comes back for a pick, and adds it to the `*count` terms in scratch. */
+UB_LANE bool ub_add_terms(const ub_round *round, int pick, ub_sent sent, int *count)
 {
     const ub_plan *plan = round->plan;
-    ub_term *terms = UB_SCRATCH(round, ub_term, terms);
-    int count = 0;
-    for (int pick = token * plan->shape.topk; pick < (token + 1) * plan->shape.topk; pick++) {
-        ub_sent sent = UB_LEDGER(round, ub_sent, sent)[pick];
-        if (sent.peer < 0)
-            continue;
-        ub_place place =
-            ub_place_of(round, &plan->combine, sent.peer, plan->buffer.returns, (uint32_t)pick);
-        char *plain = ub_rows_are_plain(plan) ? NULL : ub_plain_row(round, count);
-        ub_term term = {plain, place.at, round->rank->index, sent.weight};
-        if (ub_stays_put(round, sent.peer))
-            term.row =
-                ub_result_of(round, (const char *)round->call->results,
-                             ub_kept_label(round, ub_row_cell(round, sent.peer, sent.position)),
-                             plain ? plain : ub_plain_row(round, 0));
-        else if (!(plan->switches.combine == UB_COMBINE_PULL
-                       ? ub_await_offer(round, &place, sent, &term)
-                       : ub_await_row(round, &place, plain)))
-            return false;
-        if (lane_thread(round->lane) == 0)
-            terms[count] = term;
-        count++;
+    ub_place place =
+        ub_place_of(round, &plan->combine, sent.peer, plan->buffer.returns, (uint32_t)pick);
+    char *plain = ub_rows_are_plain(plan) ? NULL : ub_plain_row(round, *count);
+    ub_term term = {plain, place.at, round->rank->index, sent.weight, false};
+    if (ub_stays_put(round, sent.peer)) {
+        const ub_pick *label = ub_kept_label(round, ub_row_cell(round, sent.peer, sent.position));
+        if (ub_sums_slots(plan)) {
+            *count = ub_list_slots(round, label);
+            return true;
+        }
+        term.row = ub_result_at(round, label[0]);
+    } else if (!(plan->switches.combine == UB_COMBINE_PULL
+                     ? ub_await_offer(round, &place, sent, &term)
+                     : ub_await_row(round, &place, plain))) {
+        return false;
     }
-    lane_sum(round->lane, sum, terms, count, plan->combine.body);
+    if (lane_thread(round->lane) == 0)
+        UB_SCRATCH(round, ub_term, terms)[*count] = term;
+    ++*count;
     return true;
 }
 
-UB_LANE bool ub_combine_receive(ub_round *round, void *sums)
+/* Sums a token's results in the order of its picks. Where ranks sum first, the rank's own part
+ * leads: it can then be made in the same pass, with the bits that it would have had as a row. */
+UB_LANE bool ub_sum_token(const ub_round *round, int token, void *sum)
 {
+    const ub_plan *plan = round->plan;
+    int count = 0;
+    for (int leading = plan->sums_first; leading >= 0; leading--)
+        for (int pick = token * plan->shape.topk; pick < (token + 1) * plan->shape.topk; pick++) {
+            ub_sent sent = UB_LEDGER(round, ub_sent, sent)[pick];
+            bool leads = plan->sums_first && sent.peer == round->rank->index;
+            if (sent.peer >= 0 && leads == (leading == 1) &&
+                !ub_add_terms(round, pick, sent, &count))
+                return false;
+        }
+    lane_sum(round->lane, sum, UB_SCRATCH(round, ub_term, terms), count, plan->combine.body);
+    return true;
+}
+
+UB_LANE bool ub_combine_receive(ub_round *round)
+{
+    char *sums = (char *)round->call->sums;
     const ub_plan *plan = round->plan;
     const ub_shape *shape = &plan->shape;
     lane_phase(round->lane, UB_PHASE_RECEIVE);
@@ -205,7 +235,7 @@ UB_LANE bool ub_combine_receive(ub_round *round, void *sums)
 
     int tokens = round->state->tokens[round->epoch % UB_BUFFERS];
     for (int token = lane_index(round->lane); token < tokens; token += shape->lanes)
-        if (!ub_sum_token(round, token, (char *)sums + (size_t)token * plan->combine.body.bytes))
+        if (!ub_sum_token(round, token, sums + (size_t)token * plan->combine.body.bytes))
             return false;
 
     /* The lane that reads a token's cells wipes them, so no other can still need them. */

@@ -109,8 +109,9 @@ UB_LANE bool ub_send_rows(ub_round *round, const ub_routes *routes, ub_roles rol
     return true;
 }
 
-UB_LANE bool ub_dispatch_send(ub_round *round, const ub_tokens *tokens)
+UB_LANE bool ub_dispatch_send(ub_round *round)
 {
+    const ub_tokens *tokens = &round->call->tokens;
     lane_phase(round->lane, UB_PHASE_ROUTE);
     if (lane_thread(round->lane) == 0)
         round->state->tokens[round->epoch % UB_BUFFERS] = tokens->tokens;
@@ -139,14 +140,41 @@ UB_LANE void ub_list_picks(const ub_plan *plan, const ub_arrivals *arrivals, con
     }
 }
 
-/* Waits for a row, copies it to each output row that it serves, and keeps its label for combine.
- * `arrival` is its number among all rows, by source and position. */
-UB_LANE bool ub_receive_row(const ub_round *round, const ub_arrivals *arrivals,
-                            const ub_offsets *offsets, const ub_walk *row, int arrival)
+/* Copies a row to each output row that it serves. It is at `from`, or else in the window. */
+UB_LANE void ub_deliver(const ub_round *round, const ub_place *place, const char *from,
+                        const ub_pick *picks, const void *scales)
 {
     const ub_plan *plan = round->plan;
-    ub_size body = plan->dispatch.body;
-    bool by_rank = plan->switches.layout == UB_LAYOUT_RANK;
+    const ub_arrivals *arrivals = &round->call->arrivals;
+    bool by_rank = plan->switches.layout == UB_LAYOUT_RANK, leads = lane_thread(round->lane) == 0;
+    ub_size body = plan->dispatch.body, scale = {plan->shape.scale_bytes, plan->shape.scale_bytes};
+    ub_origin origin = {place->peer, (int32_t)(picks[0].cell / (uint32_t)plan->shape.topk)};
+    if (ub_stays_put(round, place->peer))
+        from = (const char *)round->call->tokens.rows + (size_t)origin.token * body.bytes;
+
+    void **to = UB_SCRATCH(round, void *, targets);
+    int copies = 0;
+    for (; copies < (by_rank ? 1 : plan->picks_per_row) && picks[copies].slot != UB_NO_SLOT;
+         copies++) {
+        size_t row = picks[copies].index;
+        if (leads)
+            to[copies] = (char *)arrivals->rows + row * body.bytes;
+        if (leads && arrivals->origins)
+            arrivals->origins[row] = origin;
+        if (scale.bytes)
+            lane_copy(round->lane, (char *)arrivals->scales + row * scale.bytes, scales, scale);
+    }
+    if (leads && by_rank)
+        ub_list_picks(plan, arrivals, picks);
+    lane_spread(round->lane, to, copies, from, place->at, body);
+}
+
+/* Waits for a row, keeps its label for combine, and delivers it. `arrival` is its number among all
+ * rows, by source and position. */
+UB_LANE bool ub_receive_row(const ub_round *round, const ub_offsets *offsets, const ub_walk *row,
+                            int arrival)
+{
+    const ub_plan *plan = round->plan;
     uint32_t cell = ub_row_cell(round, row->source, row->position);
     ub_place place = ub_dispatch_place(round, row->source, cell);
     char *plain = ub_rows_are_plain(plan) ? NULL : ub_plain_row(round, 0);
@@ -154,41 +182,25 @@ UB_LANE bool ub_receive_row(const ub_round *round, const ub_arrivals *arrivals,
         return false;
 
     ub_pick *label = UB_SCRATCH(round, ub_pick, label), *kept = ub_kept_label(round, cell);
-    ub_read_row(round, &place, plain, label, place.format->label_at, place.format->label);
+    if (plain)
+        lane_copy(round->lane, label, plain + place.format->label_at, place.format->label);
+    else
+        lane_get(round->lane, label, place.at + place.format->label_at, place.format->label);
     UB_FOR_THREADS (round->lane, i, plan->picks_per_row) {
         kept[i] = label[i];
         if (label[i].slot != UB_NO_SLOT)
-            kept[i].index =
-                by_rank ? (uint32_t)arrival : ub_output_row(round, offsets, row->source, label[i]);
+            kept[i].index = plan->switches.layout == UB_LAYOUT_RANK
+                                ? (uint32_t)arrival
+                                : ub_output_row(round, offsets, row->source, label[i]);
     }
     lane_sync(round->lane);
-
-    int copies = by_rank ? 1 : plan->picks_per_row;
-    ub_origin origin = {row->source, (int32_t)(kept[0].cell / (uint32_t)plan->shape.topk)};
-    const char *from = plain;
-    if (ub_stays_put(round, row->source))
-        from = (const char *)round->call->tokens.rows + (size_t)origin.token * body.bytes;
-    if (from != ub_plain_row(round, 0) && copies > 1 && kept[1].slot != UB_NO_SLOT) {
-        ub_read_row(round, &place, from, ub_plain_row(round, 0), 0, body); /* once for all slots */
-        from = ub_plain_row(round, 0);
-    }
-    for (int i = 0; i < copies && kept[i].slot != UB_NO_SLOT; i++) {
-        if (arrivals->origins && lane_thread(round->lane) == 0)
-            arrivals->origins[kept[i].index] = origin;
-        char *to = (char *)arrivals->rows + (size_t)kept[i].index * body.bytes;
-        ub_read_row(round, &place, from, to, 0, body);
-        ub_size scales = {plan->shape.scale_bytes, plan->shape.scale_bytes};
-        if (scales.bytes)
-            lane_copy(round->lane, (char *)arrivals->scales + (size_t)kept[i].index * scales.bytes,
-                      label + plan->picks_per_row, scales);
-    }
-    if (by_rank && lane_thread(round->lane) == 0)
-        ub_list_picks(plan, arrivals, kept);
+    ub_deliver(round, &place, plain, kept, label + plan->picks_per_row);
     return true;
 }
 
-UB_LANE bool ub_dispatch_receive(ub_round *round, const ub_arrivals *arrivals)
+UB_LANE bool ub_dispatch_receive(ub_round *round)
 {
+    const ub_arrivals *arrivals = &round->call->arrivals;
     ub_lane *lane = round->lane;
     const ub_plan *plan = round->plan;
     ub_roles roles = ub_roles_of(plan, round->state->tokens[round->epoch % UB_BUFFERS]);
@@ -214,7 +226,7 @@ UB_LANE bool ub_dispatch_receive(ub_round *round, const ub_arrivals *arrivals)
     int arrival = mine.first;
     for (ub_walk row = ub_walk_over(NULL, mine); ub_walk_on(round, &row); arrival++) {
         ub_offsets_seek(round, &offsets, row.source);
-        if (!ub_receive_row(round, arrivals, &offsets, &row, arrival))
+        if (!ub_receive_row(round, &offsets, &row, arrival))
             return false;
     }
     return true;

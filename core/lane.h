@@ -77,6 +77,11 @@ UB_LANE void lane_get(ub_lane *lane, void *to, uint64_t at, ub_size size);
 UB_LANE void lane_copy(ub_lane *lane, void *to, const void *from, ub_size size);
 UB_LANE void lane_clear(ub_lane *lane, uint64_t at, ub_size size);
 
+/* Reads a row once, from `row` or (if that is NULL) from the rank's own window at `at`, and copies
+ * it to each of `count` places in ordinary memory. */
+UB_LANE void lane_spread(ub_lane *lane, void *const *to, int count, const void *row, uint64_t at,
+                         ub_size size);
+
 /* Moves between scratch and a window that may race with each other. Each block of the atomic width
  * is stored and loaded whole, in any order. */
 UB_LANE void lane_put_blocks(ub_lane *lane, int peer, uint64_t at, const void *from, ub_size size);
@@ -85,6 +90,11 @@ UB_LANE void lane_get_blocks(ub_lane *lane, void *to, uint64_t at, ub_size size)
 /* Sums rows of `size`, of the plan's dtype: from zero, in fp32, in the order given, each product
  * rounded before it is added; then rounds to the nearest even value. */
 UB_LANE void lane_sum(ub_lane *lane, void *out, const ub_term *terms, int count, ub_size size);
+
+/* The same sum, as the body of a row in a window: a lane_put that needs no row in between.
+ * It may spoil scratch's first plain row. */
+UB_LANE void lane_put_sum(ub_lane *lane, int peer, uint64_t at, const ub_format *format,
+                          const ub_term *terms, int count);
 
 /* Quantises one token as the plan says (backends/numbers.h has the arithmetic). */
 UB_LANE void lane_quantise(ub_lane *lane, void *values, float *scales, const void *token);

@@ -153,8 +153,8 @@ static void lay_out_scratch(ub_plan *plan)
     plan->scratch.counts = take(end, sizeof(uint32_t) * slots, UB_LINE_BYTES);
     plan->scratch.label = take(end, plan->dispatch.label.bytes, UB_LINE_BYTES);
     plan->scratch.terms = take(end, sizeof(ub_term) * (uint64_t)shape->topk, UB_LINE_BYTES);
-    plan->scratch.own_terms =
-        take(end, sizeof(ub_term) * (uint64_t)plan->picks_per_row, UB_LINE_BYTES);
+    plan->scratch.targets =
+        take(end, sizeof(void *) * (uint64_t)plan->picks_per_row, UB_LINE_BYTES);
     plan->scratch.wire = take(end, sync == UB_SYNC_FUSED ? row_bytes : 0, UB_LINE_BYTES);
     plan->scratch.plain = take(end, plain_rows * row_bytes, UB_LINE_BYTES);
     plan->scratch.plain_stride = (uint32_t)row_bytes;

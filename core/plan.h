@@ -94,6 +94,7 @@ typedef struct {
     uint64_t at;
     int peer;
     float weight;
+    bool rounds; /* if more terms follow, the sum so far is first rounded as a row would be */
 } ub_term;
 
 /* Where one of the rank's own picks went. */
@@ -140,7 +141,7 @@ typedef struct {
 
     /* Offsets in a lane's scratch. */
     struct {
-        uint64_t words, counts, label, terms, own_terms, signals, wire, plain;
+        uint64_t words, counts, label, terms, targets, signals, wire, plain;
         uint32_t plain_stride;
         uint64_t bytes;
     } scratch;

@@ -24,10 +24,10 @@ UB_LANE bool ub_run_step(ub_lane *lane, const ub_call *call, int step)
     if (step == UB_DISPATCH_SEND && (tokens < 0 || tokens > round.plan->shape.max_tokens))
         return ub_give_up(&round, UB_FAULT_TOKENS, tokens, 0);
 
-    bool done = step == UB_DISPATCH_SEND      ? ub_dispatch_send(&round, &call->tokens)
-                : step == UB_DISPATCH_RECEIVE ? ub_dispatch_receive(&round, &call->arrivals)
-                : step == UB_COMBINE_SEND     ? ub_combine_send(&round, call->results)
-                                              : ub_combine_receive(&round, call->sums);
+    bool done = step == UB_DISPATCH_SEND      ? ub_dispatch_send(&round)
+                : step == UB_DISPATCH_RECEIVE ? ub_dispatch_receive(&round)
+                : step == UB_COMBINE_SEND     ? ub_combine_send(&round)
+                                              : ub_combine_receive(&round);
     lane_sync(lane);
     if (done && lane_thread(lane) == 0)
         round.state->epochs[step]++;

@@ -265,16 +265,6 @@ UB_LANE bool ub_await_row(const ub_round *round, const ub_place *place, char *pl
     return true;
 }
 
-/* Copies out part of a row that ub_await_row has seen: from `plain`, or from where it lies. */
-UB_LANE void ub_read_row(const ub_round *round, const ub_place *place, const char *plain, void *to,
-                         uint32_t offset, ub_size size)
-{
-    if (plain)
-        lane_copy(round->lane, to, plain + offset, size);
-    else
-        lane_get(round->lane, to, place->at + offset, size);
-}
-
 /* Removes every stamp from a cell of the rank's own window. */
 UB_LANE void ub_wipe(const ub_round *round, const ub_place *place)
 {

@@ -52,14 +52,17 @@ void ub_sorter_pack(ub_sorter *sorter, const ub_exercise *exercise, char *rows)
     }
     for (int slot = 0, row = 0; slot < sorter->slots; row += sorter->slot_rows[slot++])
         sorter->next[slot] = row;
-    for (int pick = 0; pick < picks; pick++) {
-        int32_t *place = sorter->places + pick;
-        if (*place < 0)
-            continue;
-        *place = sorter->next[*place]++;
-        sorter->vector->copy(rows + *place * row_bytes,
-                             (const char *)exercise->tokens.rows + pick / topk * row_bytes,
-                             row_bytes);
+    for (int token = 0; token < exercise->tokens.tokens; token++) {
+        void *to[UB_MAX_TOPK];
+        int count = 0;
+        for (int32_t *place = sorter->places + (size_t)token * topk, *end = place + topk;
+             place < end; place++)
+            if (*place >= 0) {
+                *place = sorter->next[*place]++;
+                to[count++] = rows + *place * row_bytes;
+            }
+        sorter->vector->spread(to, count, (const char *)exercise->tokens.rows + token * row_bytes,
+                               row_bytes);
     }
 }
 
@@ -69,15 +72,14 @@ void ub_sorter_sum(const ub_sorter *sorter, const ub_exercise *exercise, const c
     int topk = exercise->plan->shape.topk;
     size_t row_bytes = exercise->plan->combine.body.bytes;
     for (int token = 0; token < exercise->tokens.tokens; token++) {
-        const void *rows[UB_MAX_TOPK];
-        float weights[UB_MAX_TOPK];
+        ub_term terms[UB_MAX_TOPK];
         int count = 0;
         for (int pick = token * topk; pick < (token + 1) * topk; pick++)
-            if (ids[pick] >= 0) {
-                rows[count] = results + sorter->places[first_of(ids, topk, pick)] * row_bytes;
-                weights[count++] = exercise->tokens.weights[pick];
-            }
-        sorter->vector->sum((char *)exercise->sums.rows + token * row_bytes, rows, weights, count,
+            if (ids[pick] >= 0)
+                terms[count++] = (ub_term){
+                    .row = results + sorter->places[first_of(ids, topk, pick)] * row_bytes,
+                    .weight = exercise->tokens.weights[pick]};
+        sorter->vector->sum((char *)exercise->sums.rows + token * row_bytes, terms, count,
                             row_bytes, exercise->plan->shape.dtype);
     }
 }

@@ -12,16 +12,40 @@ typedef uint32_t words __attribute__((vector_size(WIDTH)));
 typedef float floats __attribute__((vector_size(WIDTH)));
 typedef words loose_words __attribute__((aligned(1), may_alias));
 
+/* Vectors that a loop handles at once; and how far ahead it asks for memory, since the processor's
+ * own prefetcher stops at the end of each page. */
+enum { UNROLL = 4, STEP = UNROLL * WIDTH, AHEAD = 1024 };
+
+static inline void ask_ahead(const char *at, int for_writing)
+{
+    for (int line = 0; line < STEP; line += UB_LINE_BYTES)
+        for_writing ? __builtin_prefetch(at + AHEAD + line, 1)
+                    : __builtin_prefetch(at + AHEAD + line, 0);
+}
+
+static inline void spread(void *const *to, int count, const void *from, size_t bytes)
+{
+    size_t at = 0;
+    for (; at + STEP <= bytes; at += STEP) {
+        const loose_words *in = (const loose_words *)((const char *)from + at);
+        words a = in[0], b = in[1], c = in[2], d = in[3];
+        bool has_more = at + STEP + AHEAD <= bytes; /* beyond the row lie other ranks' cells */
+        if (has_more)
+            ask_ahead((const char *)in, 0);
+        for (int i = 0; i < count; i++) {
+            loose_words *out = (loose_words *)((char *)to[i] + at);
+            if (has_more)
+                ask_ahead((const char *)out, 1);
+            out[0] = a, out[1] = b, out[2] = c, out[3] = d;
+        }
+    }
+    for (int i = 0; i < count && at < bytes; i++)
+        memcpy((char *)to[i] + at, (const char *)from + at, bytes - at);
+}
+
 static void copy(void *to, const void *from, size_t bytes)
 {
-    loose_words *out = to;
-    const loose_words *in = from;
-    for (; bytes >= 4 * sizeof(words); bytes -= 4 * sizeof(words), in += 4, out += 4) {
-        words a = in[0], b = in[1], c = in[2], d = in[3];
-        out[0] = a, out[1] = b, out[2] = c, out[3] = d;
-    }
-    if (bytes)
-        memcpy(out, in, bytes);
+    spread(&to, 1, from, bytes);
 }
 
 #ifdef __AVX__
@@ -46,56 +70,74 @@ static void copy_blocks(void *to, const void *from, size_t bytes)
 }
 #endif
 
-/* Sums one vector of every row. A word holds two bf16 values, and each is a float once it stands
- * alone in the upper half, so nothing is shuffled. */
-static inline void sum_vector(char *out, const void *const *rows, const float *weights, int count,
-                              size_t at, size_t bytes)
+/* Rounds to the nearest even bf16, which is left in the upper half. */
+static inline words rounded(floats sum)
 {
-    floats sums[2] = {{0}, {0}};
-    for (int i = 0; i < count; i++) {
-        words pairs = {0};
-        memcpy(&pairs, (const char *)rows[i] + at, bytes);
-        sums[0] += (floats)(pairs << 16) * weights[i];
-        sums[1] += (floats)(pairs & 0xffff0000u) * weights[i];
-    }
-    words halves[2];
-    for (int i = 0; i < 2; i++) {
-        words bits = (words)sums[i];
-        words is_nan = (words)(sums[i] != sums[i]); // NOLINT(misc-redundant-expression)
-        words rounded = (bits + 0x7fffu + (bits >> 16 & 1)) & 0xffff0000u;
-        halves[i] = (rounded & ~is_nan) | (0x7fc00000u & is_nan);
-    }
-    words pairs = halves[0] >> 16 | halves[1];
-    memcpy(out + at, &pairs, bytes);
+    words bits = (words)sum, is_nan = (words)(sum != sum); // NOLINT(misc-redundant-expression)
+    return ((bits + 0x7fffu + (bits >> 16 & 1)) & ~is_nan) | (0x7fc00000u & is_nan);
 }
 
-static void sum_fp16(uint16_t *out, const void *const *rows, const float *weights, int count,
-                     size_t channels)
+/* Sums `vectors` vectors of every row, each of `bytes`. A word holds two bf16 values, and each is a
+ * float once it stands alone in the upper half, so nothing is shuffled. */
+static inline __attribute__((always_inline)) void sum_vectors(char *out, const ub_term *terms,
+                                                              int count, size_t at, int vectors,
+                                                              size_t bytes, bool has_more)
+{
+    floats low[UNROLL] = {{0}}, high[UNROLL] = {{0}};
+    for (int i = 0; i < count; i++) {
+        const char *in = (const char *)terms[i].row + at;
+        if (has_more)
+            ask_ahead(in, 0);
+        for (int v = 0; v < vectors; v++) {
+            words pairs = {0};
+            memcpy(&pairs, in + v * bytes, bytes);
+            low[v] += (floats)(pairs << 16) * terms[i].weight;
+            high[v] += (floats)(pairs & 0xffff0000u) * terms[i].weight;
+        }
+        for (int v = 0; v < vectors && terms[i].rounds && i + 1 < count; v++) {
+            low[v] = (floats)(rounded(low[v]) & 0xffff0000u) + 0.0f;
+            high[v] = (floats)(rounded(high[v]) & 0xffff0000u) + 0.0f;
+        }
+    }
+    if (has_more)
+        ask_ahead(out + at, 1);
+    for (int v = 0; v < vectors; v++) {
+        words pairs = rounded(low[v]) >> 16 | (rounded(high[v]) & 0xffff0000u);
+        memcpy(out + at + v * bytes, &pairs, bytes);
+    }
+}
+
+static void sum_fp16(uint16_t *out, const ub_term *terms, int count, size_t channels)
 {
     enum { PIECE = 256 };
     for (size_t first = 0; first < channels; first += PIECE) {
         size_t n = channels - first < PIECE ? channels - first : PIECE;
         float sums[PIECE] = {0};
-        for (int i = 0; i < count; i++)
+        for (int i = 0; i < count; i++) {
+            const uint16_t *in = (const uint16_t *)terms[i].row + first;
             for (size_t c = 0; c < n; c++)
-                sums[c] += ub_widen(((const uint16_t *)rows[i])[first + c], UB_FP16) * weights[i];
+                sums[c] += ub_widen(in[c], UB_FP16) * terms[i].weight;
+            for (size_t c = 0; c < n && terms[i].rounds && i + 1 < count; c++)
+                sums[c] = ub_as_if_a_row(sums[c], UB_FP16);
+        }
         for (size_t c = 0; c < n; c++)
             out[first + c] = ub_narrow(sums[c], UB_FP16);
     }
 }
 
-static void sum(void *out, const void *const *rows, const float *weights, int count, size_t bytes,
-                int dtype)
+static void sum(void *out, const ub_term *terms, int count, size_t bytes, int dtype)
 {
     if (dtype == UB_FP16) {
-        sum_fp16(out, rows, weights, count, bytes / 2);
+        sum_fp16(out, terms, count, bytes / 2);
         return;
     }
     size_t at = 0;
+    for (; at + STEP <= bytes; at += STEP)
+        sum_vectors(out, terms, count, at, UNROLL, WIDTH, at + STEP + AHEAD <= bytes);
     for (; at + WIDTH <= bytes; at += WIDTH)
-        sum_vector(out, rows, weights, count, at, WIDTH);
+        sum_vectors(out, terms, count, at, 1, WIDTH, false);
     if (at < bytes)
-        sum_vector(out, rows, weights, count, at, bytes - at);
+        sum_vectors(out, terms, count, at, 1, bytes - at, false);
 }
 
 static inline __attribute__((always_inline)) void quantise_as(uint8_t *restrict values,
@@ -196,5 +238,6 @@ static void histogram(const int32_t *values, int n, int32_t low, int bins, uint3
 #define SYMBOL(name) PASTE(name)
 
 const ub_vector SYMBOL(VARIANT) = {
-    TEXT(VARIANT), sizeof(block), copy, copy_blocks, sum, quantise, count, least, find, histogram,
+    TEXT(VARIANT), sizeof(block), copy,  spread, copy_blocks, sum,
+    quantise,      count,         least, find,   histogram,
 };

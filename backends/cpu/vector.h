@@ -12,9 +12,10 @@ typedef struct {
     const char *name;
     int atomic_bytes; /* what copy_blocks moves whole */
     void (*copy)(void *to, const void *from, size_t bytes);
+    void (*spread)(void *const *to, int count, const void *from, size_t bytes);
     void (*copy_blocks)(void *to, const void *from, size_t bytes);
-    void (*sum)(void *out, const void *const *rows, const float *weights, int count, size_t bytes,
-                int dtype);
+    /* Every term has its `row`. */
+    void (*sum)(void *out, const ub_term *terms, int count, size_t bytes, int dtype);
     void (*quantise)(void *values, float *scales, const void *token, const ub_shape *shape);
     int (*count)(const int32_t *values, int n, int32_t low, int32_t high);
     int32_t (*least)(const int32_t *values, int n, int32_t low);

@@ -49,6 +49,14 @@ UB_LANE void lane_get(ub_lane *lane, void *to, uint64_t at, ub_size size)
     lane_copy(lane, to, wide_address(lane, lane_rank(lane)->index, at), size);
 }
 
+UB_LANE void lane_spread(ub_lane *lane, void *const *to, int count, const void *row, uint64_t at,
+                         ub_size size)
+{
+    lane_sync(lane);
+    for (int i = 0; i < count; i++)
+        lane_copy(lane, to[i], row ? row : wide_address(lane, lane_rank(lane)->index, at), size);
+}
+
 UB_LANE void lane_sum(ub_lane *lane, void *out, const ub_term *terms, int count, ub_size size)
 {
     int dtype = lane_rank(lane)->plan.shape.dtype;
@@ -59,10 +67,18 @@ UB_LANE void lane_sum(ub_lane *lane, void *out, const ub_term *terms, int count,
             const void *row =
                 terms[i].row ? terms[i].row : wide_address(lane, terms[i].peer, terms[i].at);
             sum += ub_widen(((const uint16_t *)row)[channel], dtype) * terms[i].weight;
+            if (terms[i].rounds && i + 1 < count)
+                sum = ub_as_if_a_row(sum, dtype);
         }
         ((uint16_t *)out)[channel] = ub_narrow(sum, dtype);
     }
     lane_sync(lane);
+}
+
+UB_LANE void lane_put_sum(ub_lane *lane, int peer, uint64_t at, const ub_format *format,
+                          const ub_term *terms, int count)
+{
+    lane_sum(lane, wide_address(lane, peer, at), terms, count, format->body);
 }
 
 UB_LANE void lane_quantise(ub_lane *lane, void *values, float *scales, const void *token)

@@ -123,6 +123,13 @@ UB_LANE void lane_copy(ub_lane *lane, void *to, const void *from, ub_size size)
     lane->vector->copy(to, from, size.bytes);
 }
 
+UB_LANE void lane_spread(ub_lane *lane, void *const *to, int count, const void *row, uint64_t at,
+                         ub_size size)
+{
+    lane->vector->spread(to, count, row ? row : host_address(lane, lane->rank->index, at),
+                         size.bytes);
+}
+
 UB_LANE void lane_clear(ub_lane *lane, uint64_t at, ub_size size)
 {
     memset(host_address(lane, lane->rank->index, at), 0, size.bytes);
@@ -140,13 +147,19 @@ UB_LANE void lane_get_blocks(ub_lane *lane, void *to, uint64_t at, ub_size size)
 
 UB_LANE void lane_sum(ub_lane *lane, void *out, const ub_term *terms, int count, ub_size size)
 {
-    const void *rows[UB_MAX_TOPK];
-    float weights[UB_MAX_TOPK];
+    ub_term found[UB_MAX_TOPK];
     for (int i = 0; i < count; i++) {
-        rows[i] = terms[i].row ? terms[i].row : host_address(lane, terms[i].peer, terms[i].at);
-        weights[i] = terms[i].weight;
+        found[i] = terms[i];
+        if (!terms[i].row)
+            found[i].row = host_address(lane, terms[i].peer, terms[i].at);
     }
-    lane->vector->sum(out, rows, weights, count, size.bytes, lane->rank->plan.shape.dtype);
+    lane->vector->sum(out, found, count, size.bytes, lane->rank->plan.shape.dtype);
+}
+
+UB_LANE void lane_put_sum(ub_lane *lane, int peer, uint64_t at, const ub_format *format,
+                          const ub_term *terms, int count)
+{
+    lane_sum(lane, host_address(lane, peer, at), terms, count, format->body);
 }
 
 UB_LANE void lane_quantise(ub_lane *lane, void *values, float *scales, const void *token)

@@ -200,6 +200,19 @@ UB_LANE void lane_copy(ub_lane *lane, void *to, const void *from, ub_size size)
     memcpy(to, from, size.bytes);
 }
 
+UB_LANE void lane_spread(ub_lane *lane, void *const *to, int count, const void *row, uint64_t at,
+                         ub_size size)
+{
+    if (row)
+        sim_touch(lane, row, size.nominal);
+    else
+        row = sim_touch_window(lane, lane->rank->index, at, size.nominal);
+    for (int i = 0; i < count; i++) {
+        sim_touch(lane, to[i], size.nominal);
+        memcpy(to[i], row, size.bytes);
+    }
+}
+
 UB_LANE void lane_clear(ub_lane *lane, uint64_t at, ub_size size)
 {
     /* Windows are sparse: a fill of what was never written must not bring it into memory. */
@@ -211,17 +224,14 @@ UB_LANE void lane_clear(ub_lane *lane, uint64_t at, ub_size size)
 UB_LANE void lane_sum(ub_lane *lane, void *out, const ub_term *terms, int count, ub_size size)
 {
     int self = lane->rank->index;
-    const void *rows[UB_MAX_TOPK];
-    float weights[UB_MAX_TOPK];
     bool loads = false;
-    for (int i = 0; i < count; i++) {
-        const ub_term *term = terms + i;
-        weights[i] = term->weight;
-        rows[i] =
-            term->row ? term->row : sim_touch_window(lane, term->peer, term->at, size.nominal);
+    for (const ub_term *term = terms; term < terms + count; term++) {
         if (term->row) {
             sim_touch(lane, term->row, size.nominal);
-        } else if (term->peer != self) { /* issued at the lane's own rate, as a store is */
+            continue;
+        }
+        sim_touch_window(lane, term->peer, term->at, size.nominal);
+        if (term->peer != self) { /* issued at the lane's own rate, as a store is */
             sim_move_row(lane, term->peer, self, 0, (ub_size){0, size.nominal});
             loads = true;
         }
@@ -229,7 +239,21 @@ UB_LANE void lane_sum(ub_lane *lane, void *out, const ub_term *terms, int count,
     if (loads)
         sim_drain(lane, UB_PHASE_WAIT);
     sim_touch(lane, out, size.nominal);
-    lane->world->vector->sum(out, rows, weights, count, size.bytes, lane->rank->plan.shape.dtype);
+    ub_term *found = lane->world->terms;
+    for (int i = 0; i < count; i++) {
+        found[i] = terms[i];
+        if (!terms[i].row)
+            found[i].row = lane->world->ranks[terms[i].peer].window + terms[i].at;
+    }
+    lane->world->vector->sum(out, found, count, size.bytes, lane->rank->plan.shape.dtype);
+}
+
+UB_LANE void lane_put_sum(ub_lane *lane, int peer, uint64_t at, const ub_format *format,
+                          const ub_term *terms, int count)
+{
+    char *row = lane->scratch + lane->rank->plan.scratch.plain;
+    lane_sum(lane, row, terms, count, format->body);
+    lane_put(lane, peer, at, format, row, NULL);
 }
 
 UB_LANE void lane_quantise(ub_lane *lane, void *values, float *scales, const void *token)

@@ -101,6 +101,8 @@ struct sim_world {
     sim_transfer *transfers;
     uint32_t transfer_count, transfer_capacity, first_free; /* the last is a ticket + 1 */
 
+    ub_term terms[UB_MAX_TOPK]; /* of the sum being made; too large for a lane's stack */
+
     bool stuck; /* every wait gives up */
     bool out_of_memory;
 };

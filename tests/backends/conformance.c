@@ -49,7 +49,7 @@ static void every_combination_of_switches_delivers(void **state)
     assert_int_equal(runs, repeats * (has_fused() ? 171 : 144));
 }
 
-static void sums_repeat_bit_for_bit_at_any_pace(void **state)
+static void sums_repeat_bit_for_bit_at_any_pace_whole_or_in_halves(void **state)
 {
     (void)state;
     for (int run = 0, seed = 0; run < 10; run++) {
@@ -59,6 +59,8 @@ static void sums_repeat_bit_for_bit_at_any_pace(void **state)
         uint64_t first[MOST_RANKS];
         memcpy(first, drawn->digests, sizeof first);
         run_or_fail(drawn, 2);
+        assert_memory_equal(first, drawn->digests, sizeof first);
+        run_or_fail(drawn, ALWAYS_IN_HALVES);
         assert_true(first[0] != 0);
         assert_memory_equal(first, drawn->digests, sizeof first);
         scenario_free(drawn);
@@ -69,7 +71,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_combination_of_switches_delivers),
-        cmocka_unit_test(sums_repeat_bit_for_bit_at_any_pace),
+        cmocka_unit_test(sums_repeat_bit_for_bit_at_any_pace_whole_or_in_halves),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -261,7 +261,12 @@ static bool program(ub_player *player, void *context, ub_error *error)
         scenario_call call = drawn->calls[i];
         if (roll(&pace, 6) == 0)
             player->pause(player, roll(&pace, 400000));
-        ok = make_call(drawn, exercises + call.round % 2, call, error);
+        if (show->pace == ALWAYS_IN_HALVES && call.first_step < call.last_step) {
+            scenario_call send = {call.round, call.first_step, call.first_step, call.places};
+            ok = make_call(drawn, exercises + call.round % 2, send, error);
+            call = (scenario_call){call.round, call.last_step, call.last_step, false};
+        }
+        ok = ok && make_call(drawn, exercises + call.round % 2, call, error);
         if (!ok)
             ub_error_prefix(error, "seed %d, round %d", drawn->seed, call.round);
     }

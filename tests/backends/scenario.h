@@ -50,6 +50,8 @@ void scenario_free(scenario *drawn);
 /* Makes every round regular: all tokens, the experts in order, and distinct picks. */
 void scenario_tidy(scenario *drawn);
 
+enum { ALWAYS_IN_HALVES = 9 }; /* a pace at which no call both sends and receives */
+
 /* Runs and checks all rounds. Ranks pause at random, and differently for each `pace`. */
 bool scenario_run(scenario *drawn, int pace, ub_error *error);
 

@@ -41,24 +41,27 @@ static uint16_t narrow(float value)
 static void check_sum(const ub_vector *vector, uint64_t *dice, int channels)
 {
     uint16_t rows[ROWS][MOST + 1], out[MOST + 2];
-    const void *pointers[ROWS];
-    float weights[ROWS];
+    ub_term terms[ROWS];
     int count = roll(dice, ROWS + 1);
     bool fp16 = roll(dice, 2);
     bool any_bits = roll(dice, 2); /* NaN, infinities and subnormals too */
     for (int i = 0; i < ROWS; i++) {
         for (int c = 0; c <= MOST; c++)
             rows[i][c] = (uint16_t)(any_bits ? roll(dice, 1 << 16) : 0x3f00 + roll(dice, 256));
-        pointers[i] = rows[i] + 1;
-        weights[i] = roll(dice, 2) ? 1 : (float)roll(dice, 2000) / 999 - 1;
+        terms[i] = (ub_term){.row = rows[i] + 1, .rounds = roll(dice, 5) == 0};
+        terms[i].weight = roll(dice, 2) ? 1 : (float)roll(dice, 2000) / 999 - 1;
     }
     out[1 + channels] = 0xabcd;
-    vector->sum(out + 1, pointers, weights, count, 2 * (size_t)channels, fp16 ? UB_FP16 : UB_BF16);
+    vector->sum(out + 1, terms, count, 2 * (size_t)channels, fp16 ? UB_FP16 : UB_BF16);
     assert_int_equal(out[1 + channels], 0xabcd);
     for (int c = 1; c <= channels; c++) {
         float sum = 0;
-        for (int i = 0; i < count; i++)
-            sum += (float)ub_plain_from_half(rows[i][c], fp16) * weights[i];
+        for (int i = 0; i < count; i++) {
+            if (i > 0 && terms[i - 1].rounds)
+                sum =
+                    0 + (float)ub_plain_from_half(fp16 ? ub_plain_to_fp16(sum) : narrow(sum), fp16);
+            sum += (float)ub_plain_from_half(rows[i][c], fp16) * terms[i].weight;
+        }
         assert_int_equal(out[c], fp16 ? ub_plain_to_fp16(sum) : narrow(sum));
     }
 }
@@ -71,6 +74,11 @@ static void check_copies(const ub_vector *vector, uint64_t *dice, size_t bytes)
     vector->copy(to + 3, from + 1, bytes);
     assert_memory_equal(to + 3, from + 1, bytes);
     assert_int_equal(to[2] + to[3 + bytes], 0);
+    char second[4 * MOST] = {0};
+    vector->spread((void *[]){to + 5, second + 1}, 2, from + 2, bytes);
+    assert_memory_equal(to + 5, from + 2, bytes);
+    assert_memory_equal(second + 1, from + 2, bytes);
+    assert_int_equal(second[0] + second[1 + bytes], 0);
     vector->copy_blocks(to, from, bytes / 64 * 64);
     assert_memory_equal(to, from, bytes / 64 * 64);
 }
