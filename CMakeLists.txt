@@ -16,7 +16,8 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 add_compile_definitions(_GNU_SOURCE)
 include_directories(${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/include)
 # No fused multiply-add: sums must have the same bits on every instruction set.
-set(flags -Wall -Wextra -Wshadow -Wvla -ffp-contract=off $<$<BOOL:${UBEP_WERROR}>:-Werror>)
+set(flags -Wall -Wextra -Wshadow -Wvla -ffp-contract=off -ffunction-sections
+  $<$<BOOL:${UBEP_WERROR}>:-Werror>)
 add_compile_options("$<$<COMPILE_LANGUAGE:C,CXX>:${flags}>")
 
 include(CTest)

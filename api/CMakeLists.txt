@@ -7,7 +7,7 @@ add_library(ubep_shared SHARED $<TARGET_OBJECTS:ub_api>)
 target_link_libraries(ubep_shared PRIVATE ub_engine)
 target_include_directories(ubep_shared INTERFACE $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
 target_link_options(ubep_shared PRIVATE
-  LINKER:--no-undefined LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/ubep.map)
+  LINKER:--no-undefined,--gc-sections LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/ubep.map)
 set_target_properties(ubep_shared PROPERTIES
   OUTPUT_NAME ubep EXPORT_NAME ubep LINKER_LANGUAGE C LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}
   VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}

@@ -54,3 +54,4 @@ _built = run("--version").stdout
 needs_sim = pytest.mark.skipif(
     "without" in _built, reason="the tool was built without SimGrid or GSL"
 )
+needs_gsl = pytest.mark.skipif("without GSL" in _built, reason="the tool was built without GSL")
