@@ -208,7 +208,7 @@ UB_LANE bool ub_dispatch_receive(ub_round *round)
     if (!ub_read_mail(round, roles) || !ub_share_counts(round, roles))
         return false;
 
-    ub_offsets offsets;
+    ub_offsets offsets = {0, 0, NULL, 0};
     int arrived = ub_rows_from(round, NULL, plan->shape.ranks);
     if (!ub_offsets_begin(round, roles, arrivals, &offsets))
         return false;

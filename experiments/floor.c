@@ -51,20 +51,21 @@ bool ub_play_floor(ub_player *player, void *context, ub_error *error)
     alone.shape.ranks = 1;
     alone.shape.slots_per_rank = alone.shape.experts;
     alone.max_rows = (uint32_t)(alone.shape.max_tokens * alone.shape.topk);
-    local_floor self = {.baseline = {begin, label, {dispatch, combine}},
-                        .rank = player->rank,
-                        .slot_expert = calloc((size_t)alone.shape.experts, sizeof(int32_t))};
-    if (!self.slot_expert)
+    int32_t *slot_expert = calloc((size_t)alone.shape.experts, sizeof *slot_expert);
+    if (!slot_expert)
         return ub_failed(error, "out of memory");
     for (int expert = 0; expert < alone.shape.experts; expert++)
-        self.slot_expert[expert] = expert;
+        slot_expert[expert] = expert;
+    local_floor self = {.baseline = {begin, label, {dispatch, combine}},
+                        .rank = player->rank,
+                        .slot_expert = slot_expert};
 
     ub_exercise exercise = {0};
-    bool ok = ub_sorter_open(&self.sorter, &alone, self.slot_expert, sheet->vector, error) &&
+    bool ok = ub_sorter_open(&self.sorter, &alone, slot_expert, sheet->vector, error) &&
               ub_exercise_open_bare(&exercise, &alone, 0, error) &&
               ub_sheet_play(sheet, player, &exercise, &self.baseline, error);
     ub_exercise_close(&exercise);
     ub_sorter_close(&self.sorter);
-    free(self.slot_expert);
+    free(slot_expert);
     return ok;
 }

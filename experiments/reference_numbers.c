@@ -36,7 +36,7 @@ float ub_plain_quantise(const uint16_t *channels, int count, bool fp16, bool to_
     }
     for (int c = 0; c < count; c++) {
         float value = (float)ub_plain_from_half(channels[c], fp16) * (top / largest);
-        double held = fmax(-top, fmin(value, top));
+        double held = fmaxf(-top, fminf(value, top));
         if (isnan(value))
             out[c] = to_fp8 ? 0x7f : 0;
         else if (to_fp8)
