@@ -84,7 +84,7 @@ void ubep_destroy(ubep_group *group)
 
 /* ---- handles ---- */
 
-enum { AGREED = 23 };
+enum { AGREED = 24 };
 
 typedef struct {
     const char *name;
@@ -121,6 +121,7 @@ static void list_agreed(const ub_plan *plan, field fields[AGREED])
         {"protocol or dedup", chosen.dedup},
         {"protocol or combine", chosen.combine},
         {"stamp_period", shape->stamp_period & INT32_MAX},
+        {"the library's version (its window's size)", (int64_t)(plan->window_bytes % INT32_MAX)},
     };
     memcpy(fields, all, sizeof all);
 }

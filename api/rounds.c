@@ -36,10 +36,11 @@ static bool read_tokens(const ubep_group *group, const ubep_tokens *given, ub_ca
     ubep_tokens in;
     if (!UB_READ(ubep_tokens, &in, given, error))
         return false;
-    call->tokens = (ub_tokens){in.tokens, in.rows,    in.scales,
-                               in.ids,    in.weights, in.shared_weight != 0 ? in.shared_weight : 1};
+    call->tokens =
+        (ub_tokens){in.tokens, in.rows, in.scales, in.ids, in.weights, in.shared_weights};
     bool any = in.tokens > 0, quantises = shape->quantise != UB_AS_IT_IS;
-    return need(any, in.rows, quantises ? 2 : 1, "tokens.rows", error) &&
+    return ub_check_range("tokens.reserved", in.reserved, 0, 0, error) &&
+           need(any, in.rows, quantises ? 2 : 1, "tokens.rows", error) &&
            need(any, in.ids, sizeof(int32_t), "tokens.ids", error) &&
            need(any && shape->scale_bytes && !quantises, in.scales, 1, "tokens.scales", error);
 }
@@ -61,6 +62,10 @@ static bool read_arrivals(const ubep_group *group, const ubep_arrivals *given, u
         .slot_rows = out.slot_rows,
         .source_rows = out.source_rows,
     };
+    for (int slot = 0; plan->shape.slot_capacity && slot < plan->shape.slots_per_rank; slot++)
+        if (out.capacity < plan->max_rows && group->rank.slot_experts[slot] >= 0)
+            return ub_bad_input(error, "a padded output has %u rows, but arrivals.capacity is %llu",
+                                plan->max_rows, (unsigned long long)out.capacity);
     bool any = out.capacity > 0, lists = any && plan->switches.layout == UB_LAYOUT_RANK;
     return need(any, out.rows, 1, "arrivals.rows", error) &&
            need(any && plan->shape.scale_bytes, out.scales, 1, "arrivals.scales", error) &&
@@ -92,10 +97,10 @@ static bool read_results(const ubep_group *group, const ubep_results *given, ub_
     if (!UB_READ(ubep_results, &in, given, error))
         return false;
     call->results = in.rows;
-    if (group->rank.plan.shape.result_rows)
-        return !in.rows || in.rows == result_buffer(group) ||
-               ub_bad_input(error, "this group's results are read from ubep_result_buffer, and "
-                                   "results.rows points elsewhere");
+    if (group->rank.plan.shape.result_rows && in.rows && in.rows != result_buffer(group))
+        return ub_bad_input(error,
+                            "this round's results are read from what ubep_result_buffer gives "
+                            "now, and results.rows points elsewhere");
     bool any = has_round_for(group, UB_COMBINE_SEND) &&
                state_of(group)->got_rows[buffer_due_for(group, UB_COMBINE_SEND)];
     return need(any, in.rows, 2, "results.rows", error);
@@ -196,6 +201,17 @@ ubep_status ubep_set_placement(ubep_group *group, const int32_t *placement, ubep
 {
     ub_error cause;
     return ub_answer(set_placement(group, placement, &cause), &cause, error);
+}
+
+ubep_status ubep_get_placement(const ubep_group *group, int32_t *placement, ubep_error *error)
+{
+    ub_error cause;
+    if (!group || !placement)
+        return ub_answer(ub_bad_input(&cause, "the group or the placement is NULL"), &cause, error);
+    const ub_shape *shape = &group->rank.plan.shape;
+    memcpy(placement, group->placement,
+           (size_t)shape->ranks * shape->slots_per_rank * sizeof *placement);
+    return UBEP_OK;
 }
 
 ubep_status ubep_read_counters(const ubep_group *group, const ubep_counters *counters,

@@ -97,6 +97,11 @@ bool ub_group_outcome(ubep_group *group, ub_error *error)
         return ub_error_is(
             error, UB_OVERFLOW, "rank %d needs %lld rows, but its output%s has room for %lld",
             rank->index, first, shape->result_rows ? " or result buffer" : "", second);
+    case UB_FAULT_PLACEMENT:
+        return ub_error_is(error, UB_MISMATCH,
+                           "ranks differ in placement: rank %lld takes slot %lld of rank %d for "
+                           "another expert than it holds",
+                           first, second, rank->index);
     default:
         return ub_error_is(error, UB_OVERFLOW,
                            "rank %d: slot %lld is sent %lld rows, but its capacity is %u",

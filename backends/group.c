@@ -23,7 +23,7 @@ static uint64_t lay_out(ubep_group *group, const ub_plan *plan, char *memory)
     rank->order.class_first = carve(memory, &used, (ranks + 1) * entry);
     rank->replicas.first = carve(memory, &used, (experts + 1) * entry);
     rank->replicas.slots = carve(memory, &used, ranks * slots * entry);
-    rank->slot_experts = carve(memory, &used, slots * entry);
+    group->placement = carve(memory, &used, ranks * slots * entry);
     rank->expert_rows = carve(memory, &used, experts * sizeof(uint64_t));
     group->peer_wait_ns = carve(memory, &used, ranks * sizeof(uint64_t));
     group->missing = carve(memory, &used, ranks);
@@ -94,8 +94,8 @@ bool ub_group_place(ubep_group *group, const int32_t *slot_expert, ub_error *err
         return false;
     }
     ub_replicas_fill(&rank->replicas, slot_expert, slots, shape->experts);
-    memcpy(rank->slot_experts, slot_expert + (size_t)rank->index * shape->slots_per_rank,
-           (size_t)shape->slots_per_rank * sizeof *slot_expert);
+    memcpy(group->placement, slot_expert, (size_t)slots * sizeof *slot_expert);
+    rank->slot_experts = group->placement + (size_t)rank->index * shape->slots_per_rank;
     rank->own_shared_slot = -1;
     for (int slot = 0; slot < shape->slots_per_rank && shape->shared_expert; slot++)
         if (rank->slot_experts[slot] == shape->experts - 1)

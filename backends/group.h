@@ -42,10 +42,10 @@ struct ubep_group {
     uint64_t window_stride;
     uint64_t placement_hash;
     bool broken;
-    ub_timing timing;               /* of the last launch */
-    _Atomic uint64_t *peer_wait_ns; /* [ranks] */
-    uint8_t *missing;               /* [ranks] */
-    int32_t *spare_slots;           /* [ranks][slots_per_rank], for making a placement */
+    ub_timing timing;                 /* of the last launch */
+    _Atomic uint64_t *peer_wait_ns;   /* [ranks] */
+    uint8_t *missing;                 /* [ranks] */
+    int32_t *placement, *spare_slots; /* [ranks][slots_per_rank]; the second is scratch */
     ub_mapping memory;
 };
 

@@ -30,7 +30,7 @@ typedef struct {
     const void *scales;   /* [tokens][scale_bytes], unless they are */
     const int32_t *ids;   /* [tokens][given]; -1 is no expert */
     const float *weights; /* [tokens][given], or NULL for 1; those of a repeated id add up */
-    float shared_weight;
+    const float *shared_weights; /* [tokens], or NULL for 1 */
 } ub_tokens;
 
 /* Rows are ordered by slot, source and token in the `expert` layout; else by source and token. */
@@ -66,6 +66,7 @@ typedef enum {
     UB_FAULT_TIMEOUT,   /* peer, step */
     UB_FAULT_CAPACITY,  /* rows, capacity */
     UB_FAULT_FULL_SLOT, /* rows, slot */
+    UB_FAULT_PLACEMENT, /* peer, slot */
 } ub_fault_kind;
 
 typedef struct {

@@ -18,11 +18,13 @@ UB_LANE void ub_write_label(const ub_round *round, const ub_routes *routes, cons
         if (slot < 0 || slot >= slots)
             continue;
         uint32_t index = plan->switches.dedup ? indices[slot]++ : (uint32_t)row->index;
-        ub_pick served = {(uint32_t)pick, slot, index,
+        int given = ub_given_at(&plan->shape, pick);
+        int32_t expert = given < 0 ? plan->shape.experts - 1 : routes->tokens->ids[given];
+        ub_pick served = {(uint32_t)pick, slot, (uint32_t)expert & UB_EXPERT_MASK, index,
                           ub_weight_of(&plan->shape, routes->tokens, pick)};
         label[count++] = served;
     }
-    ub_pick none = {0, UB_NO_SLOT, 0, 0};
+    ub_pick none = {0, UB_NO_SLOT, 0, 0, 0};
     while (count < plan->picks_per_row)
         label[count++] = none;
 }
@@ -186,6 +188,11 @@ UB_LANE bool ub_receive_row(const ub_round *round, const ub_offsets *offsets, co
         lane_copy(round->lane, label, plain + place.format->label_at, place.format->label);
     else
         lane_get(round->lane, label, place.at + place.format->label_at, place.format->label);
+    for (int i = 0; i < plan->picks_per_row && label[i].slot != UB_NO_SLOT; i++) {
+        int32_t expert = round->rank->slot_experts[label[i].slot];
+        if (expert < 0 || (expert & UB_EXPERT_MASK) != (int32_t)label[i].expert)
+            return ub_give_up(round, UB_FAULT_PLACEMENT, row->source, label[i].slot);
+    }
     UB_FOR_THREADS (round->lane, i, plan->picks_per_row) {
         kept[i] = label[i];
         if (label[i].slot != UB_NO_SLOT)
@@ -215,7 +222,7 @@ UB_LANE bool ub_dispatch_receive(ub_round *round)
     uint32_t needed = plan->switches.layout == UB_LAYOUT_RANK ? (uint32_t)arrived : offsets.rows;
     uint32_t room = arrivals->capacity, result_rows = plan->shape.result_rows;
     room = result_rows && result_rows < room ? result_rows : room;
-    if (needed > room)
+    if (needed > room && arrived > 0)
         return ub_give_up(round, UB_FAULT_CAPACITY, (int32_t)needed, (int32_t)room);
     if (lane_thread(lane) == 0)
         round->state->got_rows[round->epoch % UB_BUFFERS] = arrived > 0;

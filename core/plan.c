@@ -5,6 +5,8 @@
 /* These limits keep every index within 31 bits and every offset within 58. */
 enum { MAX_ROW_BYTES = 1 << 22, MAX_SLOTS = 1 << 24, MAX_LANES = 1024, MAX_ATOMIC_BYTES = 512 };
 
+_Static_assert(sizeof(ub_pick) == 16, "rows are sized for labels of 16-byte picks");
+
 static uint64_t round_up(uint64_t value, uint64_t unit)
 {
     return (value + unit - 1) / unit * unit;
@@ -41,6 +43,8 @@ static bool check_shape(const ub_shape *shape, ub_error *error)
            ub_check_range("the number of lanes", shape->lanes, 1, MAX_LANES, error) &&
            ub_check_range("top-k", shape->topk, 1, UB_MAX_TOPK, error) &&
            ub_check_range("the number of experts", shape->experts, 1, MAX_SLOTS, error) &&
+           ub_check_range("slots_per_rank", shape->slots_per_rank, 1, UB_MAX_SLOTS_PER_RANK,
+                          error) &&
            ub_check_range("the number of slots", slots, shape->experts, MAX_SLOTS, error) &&
            ub_check_range("the number of tokens over all ranks", tokens, 1, INT32_MAX / shape->topk,
                           error) &&
@@ -177,6 +181,9 @@ static bool size_output(ub_plan *plan, ub_error *error)
         rows = (rows + slots * (shape->alignment - 1)) / shape->alignment * shape->alignment;
     if (shape->slot_capacity)
         rows = slots * shape->slot_capacity;
+    if (shape->slot_capacity && shape->result_rows && shape->result_rows < rows)
+        return ub_bad_input(error, "a padded output has %llu rows, but result_rows is only %u",
+                            (unsigned long long)rows, shape->result_rows);
     plan->max_rows = (uint32_t)rows;
     if (shape->result_rows > rows)
         plan->shape.result_rows = plan->max_rows;

@@ -13,6 +13,8 @@ enum {
     UB_BUFFERS = 2,       /* and so rounds in flight */
     UB_SIGNAL_BATCH = 32, /* rows that share one release fence */
     UB_LINE_BYTES = 64,
+    UB_MAX_SLOTS_PER_RANK = (1 << 17) - 1,
+    UB_EXPERT_MASK = (1 << 14) - 1,
 };
 
 enum { UB_BF16, UB_FP16 };
@@ -54,9 +56,10 @@ typedef struct {
 
 /* One of a token's picks. A dispatched row is labelled with the picks that it serves. */
 typedef struct {
-    uint32_t cell;  /* token * topk + k at the source */
-    int32_t slot;   /* local to the receiver; -1 ends a label early */
-    uint32_t index; /* among the source's rows for that slot; once received, the output row */
+    uint32_t cell;        /* token * topk + k at the source */
+    int32_t slot : 18;    /* local to the receiver; -1 ends a label early */
+    uint32_t expert : 14; /* its low bits, so that a rank with another placement notices */
+    uint32_t index;       /* among the source's rows for that slot; once received, the output row */
     float weight;
 } ub_pick;
 

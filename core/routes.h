@@ -83,7 +83,7 @@ UB_LANE float ub_weight_of(const ub_shape *shape, const ub_tokens *tokens, int p
 {
     int given = ub_given_at(shape, pick), each = shape->topk - shape->shared_expert;
     if (given < 0)
-        return tokens->shared_weight;
+        return tokens->shared_weights ? tokens->shared_weights[pick / shape->topk] : 1;
     float weight = 0;
     for (int later = given, end = (given / each + 1) * each; later < end; later++)
         if (tokens->ids[later] == tokens->ids[given])

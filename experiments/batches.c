@@ -38,7 +38,7 @@ double ub_batches_memory_bytes(const ub_batches *batches)
                     ranks * (double)(plan->buffer.returns.at + plan->ledger.labels);
     double outputs = by_rank ? rows * (both_bodies + 8.0 * shape->topk) : picks * both_bodies;
     double per_pick = sizeof(ub_origin) + sizeof(float) + 12 + 8.0 * batches->steps;
-    double tables = ranks * 4 * (ranks * (5 + 2.0 * shape->slots_per_rank) + 3.0 * shape->experts);
+    double tables = ranks * 4 * (ranks * (5 + 3.0 * shape->slots_per_rank) + 3.0 * shape->experts);
     double buffers = batches->machine->backend == UB_BACKEND_SIM ? 1 : UB_BUFFERS;
     return tables + buffers * buffer + outputs + tokens * both_bodies + picks * per_pick +
            batches->machine->ops->memory_bytes(batches->machine, plan);

@@ -29,13 +29,14 @@ bool ub_exercise_open_bare(ub_exercise *exercise, const ub_plan *plan, int rank,
     uint64_t capacity = plan->max_rows, half_row_bytes = plan->combine.body.bytes;
     uint64_t listed = plan->switches.layout == UB_LAYOUT_RANK ? capacity * topk : 0;
 
-    enum { ROWS, SCALES, IDS, WEIGHTS, SUMS, PER_SLOT, PER_SOURCE };
+    enum { ROWS, SCALES, IDS, WEIGHTS, GATES, SUMS, PER_SLOT, PER_SOURCE };
     enum { OUT = PER_SOURCE + 1, OUT_SCALES, ORIGINS, SLOTS, SHARES, RESULTS, PARTS };
     const uint64_t bytes[PARTS] = {
         [ROWS] = tokens * (shape->quantise ? half_row_bytes : shape->rows.row_bytes),
         [SCALES] = tokens * shape->scale_bytes,
         [IDS] = tokens * topk * sizeof(int32_t),
         [WEIGHTS] = tokens * topk * sizeof(float),
+        [GATES] = tokens * sizeof(float),
         [SUMS] = tokens * half_row_bytes,
         [PER_SLOT] = (uint64_t)shape->slots_per_rank * sizeof(uint32_t),
         [PER_SOURCE] = (uint64_t)shape->ranks * sizeof(uint32_t),
@@ -55,11 +56,11 @@ bool ub_exercise_open_bare(ub_exercise *exercise, const ub_plan *plan, int rank,
 
     char *base = exercise->memory.base;
     ub_inputs in = {base + at[ROWS], base + at[SCALES], (int32_t *)(base + at[IDS]),
-                    (float *)(base + at[WEIGHTS])};
+                    (float *)(base + at[WEIGHTS]), (float *)(base + at[GATES])};
     exercise->inputs = in;
     exercise->own_results = (uint16_t *)(base + at[RESULTS]);
-    exercise->tokens =
-        (ubep_tokens){sizeof(ubep_tokens), in.rows, in.scales, in.ids, in.weights, 0, 0};
+    exercise->tokens = (ubep_tokens){sizeof(ubep_tokens), in.rows,           in.scales, in.ids,
+                                     in.weights,          in.shared_weights, 0,         0};
     exercise->arrivals = (ubep_arrivals){
         .size = sizeof(ubep_arrivals),
         .capacity = capacity,
@@ -71,8 +72,7 @@ bool ub_exercise_open_bare(ub_exercise *exercise, const ub_plan *plan, int rank,
         .slots = (int32_t *)(base + at[SLOTS]),
         .weights = (float *)(base + at[SHARES]),
     };
-    exercise->results =
-        (ubep_results){sizeof(ubep_results), shape->result_rows ? NULL : exercise->own_results};
+    exercise->results = (ubep_results){sizeof(ubep_results), exercise->own_results};
     exercise->sums = (ubep_sums){sizeof(ubep_sums), base + at[SUMS]};
     return true;
 }
@@ -93,7 +93,6 @@ void ub_exercise_begin(ub_exercise *exercise, const ub_reference *reference)
 {
     exercise->reference = reference;
     exercise->tokens.tokens = ub_reference_tokens(reference, exercise->rank);
-    exercise->tokens.shared_weight = ub_reference_shared_weight(reference);
     ub_reference_inputs(reference, exercise->rank, exercise->inputs);
 }
 
@@ -142,15 +141,23 @@ bool ub_exercise_check_rows(const ub_exercise *exercise, ub_error *error)
     return ub_check_dispatch(exercise->reference, exercise->rank, &received, error);
 }
 
-bool ub_exercise_run_experts(ub_exercise *exercise, ub_error *error)
+bool ub_exercise_find_results(ub_exercise *exercise, ub_error *error)
 {
     void *results = exercise->own_results;
     ubep_error cause;
-    if (exercise->plan->shape.result_rows &&
-        !ub_api_ok(ubep_result_buffer(exercise->group, &results, &cause), &cause, error))
+    bool ok = !exercise->plan->shape.result_rows ||
+              ub_api_ok(ubep_result_buffer(exercise->group, &results, &cause), &cause, error);
+    exercise->results.rows = results;
+    return ok;
+}
+
+bool ub_exercise_run_experts(ub_exercise *exercise, ub_error *error)
+{
+    if (!ub_exercise_find_results(exercise, error))
         return false;
     ub_received received = received_by(exercise);
-    ub_reference_experts(exercise->reference, exercise->rank, &received, results);
+    ub_reference_experts(exercise->reference, exercise->rank, &received,
+                         (uint16_t *)exercise->results.rows);
     return true;
 }
 

@@ -38,6 +38,8 @@ bool ub_exercise_place(const ub_exercise *exercise, const int32_t *slot_expert, 
 bool ub_exercise_check_rows(const ub_exercise *exercise, ub_error *error);
 /* After that check, when this round is the next to be combined. */
 bool ub_exercise_run_experts(ub_exercise *exercise, ub_error *error);
+/* Only finds where their results go. */
+bool ub_exercise_find_results(ub_exercise *exercise, ub_error *error);
 /* After combine. */
 bool ub_exercise_check_sums(const ub_exercise *exercise, ub_error *error);
 

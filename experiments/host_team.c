@@ -1,5 +1,6 @@
 #include "experiments/host_team.h"
 
+#include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -68,11 +69,26 @@ typedef struct {
     char name[64];
 } host_run;
 
+/* Gives a rank its own share of the cores, as mpiexec does. If that fails it only runs unpinned. */
+static void pin(int rank, int ranks)
+{
+    cpu_set_t allowed, mine;
+    if (sched_getaffinity(0, sizeof allowed, &allowed) != 0)
+        return;
+    CPU_ZERO(&mine);
+    for (int core = 0, seen = 0, each = CPU_COUNT(&allowed) / ranks; core < CPU_SETSIZE; core++)
+        if (CPU_ISSET(core, &allowed) && each > 0 && seen++ / each == rank)
+            CPU_SET(core, &mine);
+    sched_setaffinity(0, sizeof mine, &mine);
+}
+
 static bool be_rank(void *context, int rank, ub_error *error)
 {
     const host_run *run = context;
     ub_host_player self;
     ub_host_player_init(&self, run->config, rank, (ub_gate *)run->gate.base);
+    if (!self.patience.crowded)
+        pin(rank, self.ranks);
     ub_player *player = &self.player;
     bool ok = (!run->joins || ub_host_join(&player->group, run->config, rank, run->name, error)) &&
               ub_meet(player, error) && run->program(player, run->context, error) &&

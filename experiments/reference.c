@@ -53,16 +53,9 @@ static inline uint64_t input_word(const ub_reference *reference, uint64_t stream
            reference->alphabet[(uint32_t)word % size];
 }
 
-float ub_reference_shared_weight(const ub_reference *reference)
-{
-    return 0.75f / (float)reference->topk;
-}
-
 /* Within a factor of two of each other, so that no pick can hide in the rounding of a sum. */
 static float weight_of(const ub_reference *reference, int rank, int token, int k)
 {
-    if (reference->shared_expert && k == reference->topk - 1)
-        return ub_reference_shared_weight(reference);
     uint64_t bits = scramble(stream_of(reference, rank, token, WEIGHTS) + (uint64_t)k) >> 44;
     return (1 + (float)bits / (1 << 20)) / (float)(2 * reference->topk);
 }
@@ -102,6 +95,7 @@ void ub_reference_inputs(const ub_reference *reference, int rank, ub_inputs in)
             *in.ids++ = reference->ids[first_pick(reference, rank, token) + k];
             *in.weights++ = weight_of(reference, rank, token, k);
         }
+        in.shared_weights[token] = weight_of(reference, rank, token, reference->topk - 1);
     }
 }
 

@@ -42,13 +42,12 @@ typedef struct {
 } ub_received;
 
 int ub_reference_tokens(const ub_reference *reference, int rank);
-float ub_reference_shared_weight(const ub_reference *reference);
 
 /* What one rank gives to dispatch. */
 typedef struct {
     char *rows, *scales;
     int32_t *ids;
-    float *weights;
+    float *weights, *shared_weights;
 } ub_inputs;
 
 void ub_reference_inputs(const ub_reference *reference, int rank, ub_inputs inputs);

@@ -111,6 +111,15 @@ const ub_protocol_result *ub_replay_find(const ub_replay *replay, ub_mover mover
 
 static bool add_references(ub_replay *replay, ub_error *error)
 {
+    if (replay->machine.lanes > 1)
+        ub_note(&replay->notes, "The references use one thread a rank, and the library %d.",
+                replay->machine.lanes);
+    for (int i = 0; i < replay->protocol_count; i++)
+        if (replay->protocols[i].design.plan.switches.layout == UB_LAYOUT_RANK)
+            ub_note(&replay->notes,
+                    "%s leaves grouping by expert and part of the sum to its caller, so it does "
+                    "less than the references.",
+                    replay->protocols[i].name);
     ub_error absence;
     if (!ub_mpi_is_there(&absence))
         ub_note(&replay->notes, "Left out mpi: %s.", absence.text);

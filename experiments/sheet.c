@@ -114,7 +114,8 @@ static bool rehearse(play *self, ub_error *error)
     for (int step = 0; step < self->sheet->steps; step++) {
         begin(self, step, false);
         for (int buffer = 0; buffer < UB_BUFFERS; buffer++)
-            if (!call(self, UB_DISPATCH, error) || !call(self, UB_COMBINE, error))
+            if (!call(self, UB_DISPATCH, error) ||
+                !ub_exercise_find_results(self->exercise, error) || !call(self, UB_COMBINE, error))
                 return false;
     }
     return true;

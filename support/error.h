@@ -13,7 +13,8 @@ typedef enum {
     UB_BAD_ID,
     UB_TIMEOUT,
     UB_OVERFLOW,
-    UB_BROKEN
+    UB_BROKEN,
+    UB_MISMATCH
 } ub_status;
 
 typedef struct {

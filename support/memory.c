@@ -21,10 +21,10 @@ bool ub_map(ub_mapping *mapping, uint64_t count, uint64_t bytes_each, ub_sharing
         base = mmap(NULL, bytes, PROT_READ | PROT_WRITE, flags, -1, 0);
     }
     if (base == MAP_FAILED)
-        return ub_bad_input(error,
-                            "cannot reserve %.3g GiB of address space for %s (%s); use fewer ranks "
-                            "or tokens, or raise the limit on virtual memory",
-                            (double)count * (double)bytes_each / (1 << 30), what, strerror(errno));
+        return ub_failed(error,
+                         "cannot reserve %.3g GiB of address space for %s (%s); use fewer ranks "
+                         "or tokens, or raise the limit on virtual memory",
+                         (double)count * (double)bytes_each / (1 << 30), what, strerror(errno));
     madvise(base, bytes, sharing == UB_DENSE ? MADV_HUGEPAGE : MADV_NOHUGEPAGE);
     *mapping = (ub_mapping){base, bytes};
     return true;

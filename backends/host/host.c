@@ -4,6 +4,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <sched.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -13,7 +14,7 @@
 #include "backends/host/lanes.h"
 
 enum { LARGEST_PAGE_BYTES = 64 << 10, DEFAULT_TIMEOUT_MS = 60000 };
-enum { PROCESS, DESCRIPTOR, DEVICE, INODE, BOOT }; /* the words of an address */
+enum { PROCESS, DESCRIPTOR, DEVICE, INODE, BOOT, CORES }; /* the words of an address */
 
 const ub_costs ub_host_costs = {
     .lane_gb_per_s = 10, .latency_ns = 100, .poll_ns = 50, .entry_ns = 0.1};
@@ -22,6 +23,7 @@ typedef struct {
     ubep_group group;
     ub_host_lanes lanes;
     int descriptor;
+    int neighbours; /* ranks that may run on the same cores as this one, which is among them */
     ub_mapping self, windows;
 } host_group;
 
@@ -47,6 +49,18 @@ static uint64_t boot_of_this_machine(void)
     return whole ? id : 0;
 }
 
+/* Equal for processes that may run on the same cores. */
+static uint64_t cores_of_this_thread(void)
+{
+    cpu_set_t cores;
+    uint64_t hash = 0;
+    if (sched_getaffinity(0, sizeof cores, &cores) != 0)
+        return hash;
+    for (int core = 0; core < CPU_SETSIZE; core++)
+        hash = CPU_ISSET(core, &cores) ? hash * 1000003 + (uint64_t)core + 1 : hash;
+    return hash;
+}
+
 static bool make_window(host_group *host, ub_error *error)
 {
     uint64_t bytes = window_stride(&host->group.rank.plan);
@@ -65,6 +79,7 @@ static bool make_window(host_group *host, ub_error *error)
         [DEVICE] = status.st_dev,
         [INODE] = status.st_ino,
         [BOOT] = boot_of_this_machine(),
+        [CORES] = cores_of_this_thread(),
     }};
     return true;
 }
@@ -106,7 +121,8 @@ static bool map_peer(ubep_group *group, int peer, const ub_address *address, ub_
     if (file < 0)
         return ub_failed(error,
                          "cannot open the window of rank %d (%s); its group must still exist, in a "
-                         "process of the same user and PID namespace",
+                         "process of the same user and PID namespace that is dumpable (after "
+                         "setuid, call prctl(PR_SET_DUMPABLE, 1))",
                          peer, strerror(errno));
     void *mapped = mmap(host->windows.base + (uint64_t)peer * stride, stride,
                         PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED | MAP_NORESERVE, file, 0);
@@ -114,8 +130,14 @@ static bool map_peer(ubep_group *group, int peer, const ub_address *address, ub_
     close(file);
     if (mapped == MAP_FAILED)
         return ub_failed(error, "cannot map the window of rank %d: %s", peer, strerror(cause));
-    if (peer == group->rank.plan.shape.ranks - 1)
+
+    const ub_shape *shape = &group->rank.plan.shape;
+    host->neighbours =
+        (peer ? host->neighbours : 0) + (address->words[CORES] == group->address.words[CORES]);
+    if (peer == shape->ranks - 1) {
+        host->lanes.patience.crowded = (int64_t)host->neighbours * shape->lanes > ub_core_count();
         ub_group_attach(group, host->windows.base, stride);
+    }
     return true;
 }
 
@@ -151,7 +173,6 @@ ubep_group *ub_host_create(const ub_design *design, const ub_vector *vector, ub_
     host->lanes.vector = vector;
     host->lanes.patience.timeout_ns =
         (int64_t)(config->timeout_ms ? config->timeout_ms : DEFAULT_TIMEOUT_MS) * 1000000;
-    host->lanes.patience.crowded = (int64_t)shape->ranks * shape->lanes > ub_core_count();
 
     if (ub_group_open(&host->group, design, config->rank, &ops, error) &&
         ub_map(&host->windows, (uint64_t)shape->ranks, window_stride(&design->plan), UB_PRIVATE,

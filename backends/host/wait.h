@@ -18,7 +18,7 @@ void ub_sleep_ns(int64_t ns);
 typedef struct {
     _Atomic bool gave_up; /* once one of a rank's waits has, all do */
     int64_t timeout_ns;
-    bool crowded; /* the awaited thread may need this very core */
+    _Atomic bool crowded; /* the awaited thread may need this very core */
 } ub_patience;
 
 /* Call between looks, with `*since_ns` 0 at first. False when it is time to give up. */

@@ -43,6 +43,7 @@ typedef enum {
     UBEP_TIMEOUT = 4,  /* some ranks did not take part. The group is now broken */
     UBEP_OVERFLOW = 5, /* more rows came than the output holds. The group is now broken */
     UBEP_BROKEN = 6,   /* by an earlier error: destroy the group and make another */
+    UBEP_MISMATCH = 7, /* a peer has another placement. The group is now broken */
 } ubep_status;
 
 /* Any function that takes one writes it only on failure, and accepts NULL. */
@@ -97,7 +98,8 @@ typedef struct {
     size_t size;
     const char *protocol;          /* "auto" (the default), "ubep", "bsp" or "onesided" */
     const ubep_topology *topology; /* may be NULL */
-    /* [ranks][slots_per_rank] experts, -1 for none. NULL: in order, then replicas in order. */
+    /* [ranks][slots_per_rank] experts, -1 for none. NULL: in order, with replicas in the spare
+     * slots; ubep_get_placement then says which. */
     const int32_t *placement;
     const char *vector; /* host: "portable", "avx2" or "avx512". NULL: the widest there is */
 
@@ -183,18 +185,23 @@ UBEP_API ubep_status ubep_allgather_local(const char *name, int32_t rank, int32_
 UBEP_API ubep_status ubep_set_placement(ubep_group *group, const int32_t *placement,
                                         ubep_error *error);
 
+/* Fills placement[ranks][sizes.slots_per_rank] with the one in force. */
+UBEP_API ubep_status ubep_get_placement(const ubep_group *group, int32_t *placement,
+                                        ubep_error *error);
+
 /* ---- a round ---- */
 
 /* Input to dispatch. It may be reused as soon as the send returns. With no tokens, the pointers may
  * be NULL. */
 typedef struct {
     size_t size;
-    const void *rows;     /* [tokens][hidden] of dtype; or, if opaque, [tokens][row_bytes] */
-    const void *scales;   /* if opaque: [tokens][scale_bytes] */
-    const int32_t *ids;   /* [tokens][topk]; -1 for none */
-    const float *weights; /* [tokens][topk], for combine. NULL: all 1 */
+    const void *rows;            /* [tokens][hidden] of dtype; or, if opaque, [tokens][row_bytes] */
+    const void *scales;          /* if opaque: [tokens][scale_bytes] */
+    const int32_t *ids;          /* [tokens][topk]; -1 for none */
+    const float *weights;        /* [tokens][topk], for combine. NULL: all 1 */
+    const float *shared_weights; /* [tokens], of the shared expert. NULL: all 1 */
     int32_t tokens;
-    float shared_weight; /* of the shared expert. 0: 1 */
+    int32_t reserved; /* zero */
 } ubep_tokens;
 
 typedef struct {
@@ -219,7 +226,7 @@ typedef struct {
  * rank, the caller has already summed over the row's slots by their weights. */
 typedef struct {
     size_t size;
-    const void *rows; /* with config.result_rows: NULL, or what ubep_result_buffer gave */
+    const void *rows; /* with config.result_rows: what ubep_result_buffer gave for this round */
 } ubep_results;
 
 /* Output of combine: [tokens][hidden] of dtype, each token's results summed by weight. */
@@ -246,7 +253,8 @@ UBEP_API ubep_status ubep_combine_receive(ubep_group *group, const ubep_sums *su
                                           ubep_error *error);
 
 /* With config.result_rows: where the experts write the results of the round that is next to be
- * combined. It may be written from now until that round's combine send. */
+ * combined. It differs from round to round, and may be written from now until that round's combine
+ * send. */
 UBEP_API ubep_status ubep_result_buffer(ubep_group *group, void **rows, ubep_error *error);
 
 /* ---- counters ---- */

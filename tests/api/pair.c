@@ -23,8 +23,8 @@ void member_init(member *self, int rank)
         int token = i / HIDDEN;
         self->x[token][i % HIDDEN] = bf16((float)(1 + 2 * rank + token));
     }
-    self->tokens =
-        (ubep_tokens){sizeof self->tokens, self->x, NULL, *self->ids, *self->weights, TOKENS, 0};
+    self->tokens = (ubep_tokens){sizeof self->tokens, self->x, NULL,   *self->ids,
+                                 *self->weights,      NULL,    TOKENS, 0};
     self->arrivals = (ubep_arrivals){.size = sizeof self->arrivals,
                                      .capacity = ROOM,
                                      .rows = self->rows,

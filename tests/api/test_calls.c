@@ -2,6 +2,7 @@
 #include <fcntl.h>
 #include <malloc.h>
 #include <stdlib.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include "tests/api/pair.h"
@@ -51,6 +52,13 @@ static void a_slot_beyond_its_capacity_is_named(void **state)
     config.slot_capacity = 3;
     member pair[2];
     pair_open(pair, config);
+    ubep_arrivals cramped = pair->arrivals;
+    cramped.capacity = 5;
+    assert_refused(ubep_dispatch(pair->group, &pair->tokens, &cramped, &last_error), UBEP_INVALID,
+                   "6 rows, but arrivals.capacity is 5");
+    config.result_rows = 5;
+    assert_refused(ubep_get_sizes(&config, &UBEP_INIT(ubep_sizes), &last_error), UBEP_INVALID,
+                   "6 rows, but result_rows is only 5");
     assert_ok(ubep_dispatch_send(pair[0].group, &pair[0].tokens, &last_error));
     assert_refused(ubep_dispatch(pair[1].group, &pair[1].tokens, &pair[1].arrivals, &last_error),
                    UBEP_OVERFLOW, "slot 1 is sent 4 rows, but its capacity is 3");
@@ -104,10 +112,12 @@ static void a_shared_expert_serves_each_ranks_own_tokens(void **state)
     assert_sums(pair, 1.75f);
 
     pair[0].tokens.weights = pair[1].tokens.weights = NULL;
-    pair[0].tokens.shared_weight = pair[1].tokens.shared_weight = 0.5f;
+    pair[0].tokens.shared_weights = (const float[]){0.5f, 0};
     pair_dispatch(pair);
     pair_combine(pair);
-    assert_sums(pair, 2.5f);
+    assert_int_equal(pair[0].y[0][0], bf16(2.5f * 1));
+    assert_int_equal(pair[0].y[1][0], bf16(2.0f * 2));
+    assert_int_equal(pair[1].y[0][0], bf16(3.0f * 3));
 
     pair[0].ids[1][0] = EXPERTS; /* the shared expert is not the caller's to pick */
     assert_refused(ubep_dispatch_send(pair[0].group, &pair[0].tokens, &last_error), UBEP_BAD_ID,
@@ -165,6 +175,32 @@ static void a_placement_is_replaced_and_load_is_counted_by_expert(void **state)
     ubep_reset_counters(pair[1].group);
     assert_ok(ubep_read_counters(pair[1].group, &counters, &last_error));
     assert_int_equal(rows[3], 0);
+    pair_close(pair);
+}
+
+static void the_default_placement_can_be_read(void **state)
+{
+    (void)state;
+    ubep_config config = tiny;
+    config.experts = 5;
+    config.shared_expert = 1;
+    member pair[2];
+    int32_t placement[8];
+    pair_open(pair, config);
+    assert_ok(ubep_get_placement(pair[1].group, placement, &last_error));
+    assert_memory_equal(placement, ((int32_t[]){0, 1, 2, 5, 3, 4, 0, 5}), sizeof placement);
+    pair_close(pair);
+}
+
+static void a_row_sent_under_another_placement_is_refused(void **state)
+{
+    (void)state;
+    member pair[2];
+    pair_open(pair, tiny);
+    assert_ok(ubep_set_placement(pair[0].group, (const int32_t[]){0, 1, 3, 2}, &last_error));
+    assert_ok(ubep_dispatch_send(pair[0].group, &pair[0].tokens, &last_error));
+    assert_refused(ubep_dispatch(pair[1].group, &pair[1].tokens, &pair[1].arrivals, &last_error),
+                   UBEP_MISMATCH, "rank 0 takes slot 0 of rank 1");
     pair_close(pair);
 }
 
@@ -306,6 +342,27 @@ static void memory_is_as_promised_and_no_call_takes_more(void **state)
     assert_int_equal(mapped_pages(), before);
 }
 
+static void refused_memory_is_a_failure_that_leaks_nothing(void **state)
+{
+    (void)state;
+    ubep_config config = tiny;
+    config.max_tokens = 10000000;
+    ubep_sizes sizes = UBEP_INIT(ubep_sizes);
+    assert_ok(ubep_get_sizes(&config, &sizes, &last_error));
+    long before = mapped_pages();
+    struct rlimit usual, tight;
+    getrlimit(RLIMIT_AS, &usual);
+    tight = usual;
+    tight.rlim_cur =
+        (rlim_t)(before * sysconf(_SC_PAGESIZE)) + sizes.private_bytes + sizes.window_bytes;
+    ubep_group *group;
+    setrlimit(RLIMIT_AS, &tight);
+    ubep_status status = ubep_create(&config, &group, &last_error);
+    setrlimit(RLIMIT_AS, &usual);
+    assert_refused(status, UBEP_FAILED, "address space for the windows");
+    assert_int_equal(mapped_pages(), before);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -315,11 +372,14 @@ int main(void)
         cmocka_unit_test(a_shared_expert_serves_each_ranks_own_tokens),
         cmocka_unit_test(experts_can_write_into_the_window),
         cmocka_unit_test(a_placement_is_replaced_and_load_is_counted_by_expert),
+        cmocka_unit_test(the_default_placement_can_be_read),
+        cmocka_unit_test(a_row_sent_under_another_placement_is_refused),
         cmocka_unit_test(two_groups_in_one_process_are_independent),
         cmocka_unit_test(structs_may_grow),
         cmocka_unit_test(bad_arguments_are_named),
         cmocka_unit_test(autos_window_stays_under_300_mib_at_64_ranks),
         cmocka_unit_test(memory_is_as_promised_and_no_call_takes_more),
+        cmocka_unit_test(refused_memory_is_a_failure_that_leaks_nothing),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -194,7 +194,7 @@ static ub_exercise without_unused_buffers(const ub_exercise *exercise)
         bare.tokens = UBEP_INIT(ubep_tokens);
         bare.sums = UBEP_INIT(ubep_sums);
     }
-    bool has_experts = reference->slot_capacity != 0; /* padding needs room all the same */
+    bool has_experts = false;
     for (int slot = 0; slot < reference->slots_per_rank; slot++)
         has_experts |=
             reference->slot_expert[exercise->rank * reference->slots_per_rank + slot] >= 0;
