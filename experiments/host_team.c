@@ -25,16 +25,23 @@ static void pause_for(ub_player *player, int64_t ns)
     ub_sleep_ns(ns);
 }
 
+/* For waits between calls. Longer than a call's, so that a call gives up first and names the cause.
+ */
+static int32_t patience_ms(const ubep_config *config)
+{
+    int64_t ms = 3 * (int64_t)(config->timeout_ms ? config->timeout_ms : DEFAULT_PATIENCE_MS) +
+                 LEAST_PATIENCE_MS;
+    return ms < INT32_MAX ? (int32_t)ms : INT32_MAX;
+}
+
 void ub_host_player_init(ub_host_player *self, const ubep_config *config, int rank, ub_gate *gate)
 {
-    int64_t timeout_ms = config->timeout_ms ? config->timeout_ms : DEFAULT_PATIENCE_MS;
     int64_t lanes = (int64_t)config->ranks * (config->lanes ? config->lanes : 1);
     *self = (ub_host_player){
         .player = {NULL, rank, meet, pause_for},
         .gate = gate,
         .ranks = config->ranks,
-        /* Longer than a call's, so that a call is the first to give up, and names the cause. */
-        .patience = {.timeout_ns = (3 * timeout_ms + LEAST_PATIENCE_MS) * 1000000,
+        .patience = {.timeout_ns = (int64_t)patience_ms(config) * 1000000,
                      .crowded = lanes > ub_core_count()},
     };
 }
@@ -53,7 +60,7 @@ bool ub_host_join(ubep_group **group, const ubep_config *config, int rank, const
         status = ubep_export(*group, handles + rank, &cause);
     if (status == UBEP_OK)
         status = ubep_allgather_local(name, rank, own.ranks, handles + rank, sizeof *handles,
-                                      handles, 0, &cause);
+                                      handles, patience_ms(config), &cause);
     if (status == UBEP_OK)
         status = ubep_connect(*group, handles, &cause);
     free(handles);

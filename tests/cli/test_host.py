@@ -1,6 +1,7 @@
 """Replays on real processes."""
 
 import os
+import re
 import signal
 import subprocess
 import time
@@ -60,7 +61,8 @@ def signal_a_rank(tool, number):
 
 
 @pytest.mark.parametrize(
-    ("number", "words"), [(signal.SIGKILL, "rank 1 died of signal 9"), (signal.SIGSTOP, "gave up")]
+    ("number", "words"),
+    [(signal.SIGKILL, "rank 1 died of signal 9"), (signal.SIGSTOP, "gave up|missing ranks: 1")],
 )
 def test_a_dead_or_stopped_rank_ends_the_replay(number, words):
     if not Path(f"/proc/{os.getpid()}/task/{os.getpid()}/children").exists():
@@ -72,4 +74,4 @@ def test_a_dead_or_stopped_rank_ends_the_replay(number, words):
         signal_a_rank(tool, number)
         _, errors = tool.communicate(timeout=120)
     assert tool.returncode == 1
-    assert words in errors.decode()
+    assert re.search(words, errors.decode())  # the signal may come while the ranks connect

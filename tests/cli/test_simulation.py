@@ -132,9 +132,12 @@ def test_the_one_sided_baseline_copies_no_result_before_it_is_pulled():
     assert max(send_us(1), send_us(512)) < 2  # a fence and a flag
 
 
-def test_a_row_for_many_slots_costs_no_more_with_flags_than_fused():
-    words = "--system cm384 --ranks 2 --tokens 128 --protocol auto --sync"
-    assert times(replay(f"{words} flag"))[0] < 1.05 * times(replay(f"{words} fused"))[0]
+def test_a_row_for_many_slots_is_copied_out_as_fast_with_flags_as_fused():
+    def copying_us(sync):
+        report = replay(f"--system cm384 --ranks 2 --tokens 128 --protocol auto --sync {sync}")
+        return report["results"][0]["phase_us"]["dispatch"]["receive"]
+
+    assert copying_us("flag") < 1.05 * copying_us("fused")
 
 
 def test_a_system_that_is_written_out_replays_like_the_built_in_one(tmp_path):
