@@ -44,6 +44,20 @@ double ub_batches_memory_bytes(const ub_batches *batches)
            batches->machine->ops->memory_bytes(batches->machine, plan);
 }
 
+double ub_batches_reserved_bytes(const ub_batches *batches)
+{
+    const ub_machine *machine = batches->machine;
+    const ub_plan *plan = &batches->design->plan;
+    double rows = (double)plan->max_rows + plan->shape.max_tokens;
+    double own =
+        (double)ub_group_bytes(plan) +
+        rows * ((double)plan->dispatch.body.bytes + plan->combine.body.bytes + sizeof(ub_origin));
+    double windows = machine->ranks * (double)plan->window_bytes;
+    return machine->backend == UB_BACKEND_SIM
+               ? windows + machine->ranks * own + machine->ops->memory_bytes(machine, plan)
+               : windows + own;
+}
+
 static bool play_with_library(ub_player *player, void *context, ub_error *error)
 {
     const ub_sheet *sheet = context;

@@ -34,6 +34,9 @@ typedef struct {
 /* About the most memory that ub_batches_run will touch. */
 double ub_batches_memory_bytes(const ub_batches *batches);
 
+/* About the most address space that one of its processes will reserve, for the worst case. */
+double ub_batches_reserved_bytes(const ub_batches *batches);
+
 /* Fills results[steps]. Fails if any row or sum is wrong. */
 bool ub_batches_run(const ub_batches *batches, ub_round_result *results, ub_error *error);
 

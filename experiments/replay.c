@@ -201,10 +201,11 @@ static task_plan plan_task(const ub_replay *replay, int task)
 static bool fit_in_memory(ub_replay *replay, ub_error *error)
 {
     const double gib = 1 << 30;
-    double needed = 0, available = ub_available_bytes();
+    double needed = 0, reserved = 0, available = ub_available_bytes();
     for (int i = 0; i < replay->protocol_count; i++) {
         task_plan first = plan_turn(replay, i, 0);
         needed = fmax(needed, ub_batches_memory_bytes(&first.batches));
+        reserved = fmax(reserved, ub_batches_reserved_bytes(&first.batches));
     }
     double results = (double)replay->calls * replay->protocol_count * sizeof(ub_round_result);
     bool could_tag =
@@ -215,6 +216,11 @@ static bool fit_in_memory(ub_replay *replay, ub_error *error)
                             "use %sfewer tokens or fewer ranks",
                             (needed + results) / gib, available / gib,
                             could_tag ? "--payload tagged, " : "");
+    if (reserved > ub_address_space_bytes())
+        return ub_bad_input(error,
+                            "this job reserves about %.1f GiB of virtual memory, most of it never "
+                            "touched, and the limit (ulimit -v) is %.1f GiB",
+                            reserved / gib, ub_address_space_bytes() / gib);
     if (replay->jobs * needed + results > available) {
         replay->jobs = (int)((available - results) / needed);
         ub_note(&replay->notes, "Memory allows only %d jobs at once.", replay->jobs);

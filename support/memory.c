@@ -7,6 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 
 bool ub_map(ub_mapping *mapping, uint64_t count, uint64_t bytes_each, ub_sharing sharing,
             const char *what, ub_error *error)
@@ -68,6 +69,15 @@ double ub_available_bytes(void)
     for (size_t i = 0; i < sizeof limits / sizeof *limits; i++)
         least = limits[i] < least ? limits[i] : least;
     return least;
+}
+
+double ub_address_space_bytes(void)
+{
+    const double user_half = 0x1p47; /* of a 48-bit address */
+    struct rlimit limit;
+    return getrlimit(RLIMIT_AS, &limit) == 0 && (double)limit.rlim_cur < user_half
+               ? (double)limit.rlim_cur
+               : user_half;
 }
 
 int ub_core_count(void)

@@ -26,6 +26,9 @@ void ub_unmap(ub_mapping *mapping);
 /* What this process could still use: the least of the kernel's estimate and its cgroup's limit. */
 double ub_available_bytes(void);
 
+/* The most address space that this process may reserve. */
+double ub_address_space_bytes(void);
+
 /* The processors that this process may run on. */
 int ub_core_count(void);
 

@@ -1,5 +1,6 @@
 """Bad input exits 2, names the cause, and harms nothing."""
 
+import resource
 import shutil
 
 import pytest
@@ -65,6 +66,14 @@ def test_arguments(words, cause):
 )
 def test_conflicts_and_limits(words, causes):
     refused(run(f"replay --json {words}"), *causes)
+
+
+@needs_sim
+def test_a_limit_on_virtual_memory():
+    def limit():
+        resource.setrlimit(resource.RLIMIT_AS, (1 << 30, 1 << 30))
+
+    refused(run("replay --ranks 384", preexec_fn=limit), "virtual memory", "ulimit -v")
 
 
 @pytest.mark.parametrize("keep", [0, 5, 60, 5000, -1])
