@@ -11,7 +11,7 @@
 #include "api/api.h"
 #include "backends/host/wait.h"
 
-enum { MAX_NAME_BYTES = 64, DEFAULT_TIMEOUT_MS = 60000, RETRY_NS = 500000, MAX_RANKS = 1 << 16 };
+enum { MAX_NAME_BYTES = 64, RETRY_NS = 500000, MAX_RANKS = 1 << 16 };
 enum { GRACE_NS = 1000000000 };
 
 typedef struct {
@@ -204,7 +204,7 @@ static bool gather(gathering *g, const char *name, const void *mine, int32_t tim
     int length = snprintf(g->address.sun_path + 1, sizeof g->address.sun_path - 1, "ubep/%u/%s",
                           (unsigned)geteuid(), name);
     g->address_bytes = (socklen_t)(offsetof(struct sockaddr_un, sun_path) + 1 + (size_t)length);
-    g->timeout_ns = (int64_t)(timeout_ms ? timeout_ms : DEFAULT_TIMEOUT_MS) * 1000000;
+    g->timeout_ns = ub_timeout_ms(timeout_ms) * 1000000;
     g->deadline_ns = ub_now_ns() + g->timeout_ns;
     memmove(g->all + (size_t)g->rank * g->bytes, mine, g->bytes);
     return g->rank == 0 ? lead(g, error) : follow(g, error);

@@ -7,7 +7,7 @@
 
 #include "support/pool.h"
 
-enum { LEAST_PATIENCE_MS = 1000, DEFAULT_PATIENCE_MS = 60000 };
+enum { LEAST_PATIENCE_MS = 1000 };
 
 static bool meet(ub_player *player)
 {
@@ -29,8 +29,7 @@ static void pause_for(ub_player *player, int64_t ns)
  */
 static int32_t patience_ms(const ubep_config *config)
 {
-    int64_t ms = 3 * (int64_t)(config->timeout_ms ? config->timeout_ms : DEFAULT_PATIENCE_MS) +
-                 LEAST_PATIENCE_MS;
+    int64_t ms = 3 * ub_timeout_ms(config->timeout_ms) + LEAST_PATIENCE_MS;
     return ms < INT32_MAX ? (int32_t)ms : INT32_MAX;
 }
 

@@ -10,7 +10,6 @@ enum {
     DEFAULT_RANKS = 2,
     MOST_DEFAULT_LANES = 8,
     MAX_THREADS = 8192,
-    DEFAULT_TIMEOUT_S = 60,
     PROCESS_BYTES = 1 << 20,
 };
 
@@ -51,7 +50,7 @@ static bool open_host(ub_machine *machine, const ub_machine_options *options, ub
         .atomic_bytes = vector->atomic_bytes,
         .topology = UBEP_INIT(ubep_topology),
         .vector = vector,
-        .timeout_ms = 1000 * (options->timeout_s ? options->timeout_s : DEFAULT_TIMEOUT_S),
+        .timeout_ms = (int)ub_timeout_ms(1000 * options->timeout_s),
     };
 
     if (!options->ranks)

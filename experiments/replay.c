@@ -65,16 +65,15 @@ static bool design(const ub_machine *machine, ub_design *made, ubep_config confi
 {
     const ub_rows tags = {TAG_BYTES, TAG_CHANNELS,
                           smaller((uint32_t)machine->atomic_bytes, TAG_BLOCK_BYTES)};
-    if (!ub_design_make(made, &config, machine->atomic_bytes, &ub_host_costs,
-                        machine->payload == UB_PAYLOAD_TAGGED ? &tags : NULL, error))
+    const ub_rows *moved = machine->payload == UB_PAYLOAD_TAGGED ? &tags : NULL;
+    if (!ub_design_make(made, &config, machine->atomic_bytes, &ub_host_costs, moved, error))
         return false;
     /* As in the one-sided libraries, whose experts write to where their results are pulled from. */
     const ub_switches *switches = &made->plan.switches;
     if (switches->combine != UB_COMBINE_PULL || switches->layout != UB_LAYOUT_RANK)
         return true;
     config.result_rows = UBEP_WORST_CASE;
-    return ub_design_make(made, &config, machine->atomic_bytes, &ub_host_costs,
-                          machine->payload == UB_PAYLOAD_TAGGED ? &tags : NULL, error);
+    return ub_design_make(made, &config, machine->atomic_bytes, &ub_host_costs, moved, error);
 }
 
 static bool add_protocol(ub_replay *replay, const char *name, ub_error *error)

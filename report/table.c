@@ -1,17 +1,13 @@
 #include <math.h>
 
 #include "report/report.h"
-
-static const char *plural(int count)
-{
-    return count == 1 ? "" : "s";
-}
+#include "traces/input.h"
 
 static void print_machine(FILE *out, const ub_machine *machine, const ub_machine_options *options)
 {
     if (machine->backend != UB_BACKEND_SIM) {
         fprintf(out, "Measured on this host (%s, %d lane%s a rank).\n", machine->vector->name,
-                machine->lanes, plural(machine->lanes));
+                machine->lanes, ub_plural(machine->lanes));
         return;
     }
     fputs("Simulated on ", out);
@@ -21,7 +17,7 @@ static void print_machine(FILE *out, const ub_machine *machine, const ub_machine
         ub_print_text(out, options->settings[i]);
     }
     fprintf(out, " (%d lane%s a rank, %s network, %s payload).\n", machine->lanes,
-            plural(machine->lanes), ub_network_names[machine->network],
+            ub_plural(machine->lanes), ub_network_names[machine->network],
             ub_payload_names[machine->payload]);
     if (!machine->system.calibrated)
         fputs("Uncalibrated: its costs are assumed, not fitted to measurements.\n", out);
@@ -34,10 +30,10 @@ void ub_print_setting(FILE *out, const ub_replay *replay)
     const ub_workload *workload = &replay->workload;
     print_machine(out, &replay->machine, &replay->options.machine);
     fprintf(out, "%d rank%s x %d token%s, top-%d of %d experts, hidden %d, %s; ", workload->ranks,
-            plural(workload->ranks), workload->tokens, plural(workload->tokens), workload->topk,
-            workload->experts, workload->hidden, ub_dtype_names[replay->dtype]);
+            ub_plural(workload->ranks), workload->tokens, ub_plural(workload->tokens),
+            workload->topk, workload->experts, workload->hidden, ub_dtype_names[replay->dtype]);
     fprintf(out, "%d layer%s x %d step%s.\n\n", workload->layer_count,
-            plural(workload->layer_count), workload->steps, plural(workload->steps));
+            ub_plural(workload->layer_count), workload->steps, ub_plural(workload->steps));
 }
 
 void ub_table_begin(FILE *out, const ub_replay *replay)

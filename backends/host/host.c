@@ -13,7 +13,7 @@
 
 #include "backends/host/lanes.h"
 
-enum { LARGEST_PAGE_BYTES = 64 << 10, DEFAULT_TIMEOUT_MS = 60000 };
+enum { LARGEST_PAGE_BYTES = 64 << 10 };
 enum { PROCESS, DESCRIPTOR, DEVICE, INODE, BOOT, CORES }; /* the words of an address */
 
 const ub_costs ub_host_costs = {
@@ -171,8 +171,7 @@ ubep_group *ub_host_create(const ub_design *design, const ub_vector *vector, ub_
     host->descriptor = -1;
     host->lanes.group = &host->group;
     host->lanes.vector = vector;
-    host->lanes.patience.timeout_ns =
-        (int64_t)(config->timeout_ms ? config->timeout_ms : DEFAULT_TIMEOUT_MS) * 1000000;
+    host->lanes.patience.timeout_ns = ub_timeout_ms(config->timeout_ms) * 1000000;
 
     if (ub_group_open(&host->group, design, config->rank, &ops, error) &&
         ub_map(&host->windows, (uint64_t)shape->ranks, window_stride(&design->plan), UB_PRIVATE,

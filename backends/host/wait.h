@@ -6,6 +6,12 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+/* A timeout as the API takes it, where 0 is a minute. */
+static inline int64_t ub_timeout_ms(int32_t given_ms)
+{
+    return given_ms ? given_ms : 60000;
+}
+
 int64_t ub_now_ns(void);
 /* A time from ub_now_ns in picoseconds. It wraps, so only differences mean anything. */
 static inline uint64_t ub_clock_ps(int64_t ns)
