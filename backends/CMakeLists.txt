@@ -19,7 +19,6 @@ add_library(ub_engine STATIC
   host/host.c host/lanes.c host/wait.c)
 target_link_libraries(ub_engine PUBLIC ub_support Threads::Threads)
 
-add_library(ub_fiber STATIC sim/fiber.c)
 if(TARGET ub_network)
   add_library(ub_sim STATIC sim/kernel.c sim/sim.c sim/world.c)
   target_link_libraries(ub_sim PUBLIC ub_engine ub_fiber ub_network)

@@ -6,9 +6,9 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "simmodel/event_queue.h"
 #include "simmodel/network_model.h"
 #include "simmodel/routes.h"
+#include "support/event_queue.h"
 
 typedef struct {
     int64_t alone_ps; /* when it would arrive if nothing else were under way */

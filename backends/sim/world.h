@@ -7,9 +7,9 @@
 #define UB_BACKENDS_SIM_WORLD_H
 
 #include "backends/cpu/vector.h"
-#include "backends/sim/fiber.h"
 #include "backends/sim/sim.h"
-#include "simmodel/event_queue.h"
+#include "support/event_queue.h"
+#include "support/fiber.h"
 
 typedef struct sim_world sim_world;
 typedef struct sim_rank sim_rank;

@@ -5,8 +5,8 @@
 
 #include "api/api.h"
 #include "backends/host/host.h"
+#include "support/dice.h"
 #include "tests/backends/subject.h"
-#include "tests/dice.h"
 
 /* Zeros, which are the sentinel; every stamp in use; the first sentinel keys; NaN; a subnormal. */
 static const uint32_t awkward_words[] = {0, 0, 1, 2, 3, 0x9e3779b9u, 0x3c6ef372u, ~0u, 0x00010001u};
@@ -16,11 +16,11 @@ static void draw_placement(uint64_t *dice, const ub_shape *shape, int32_t *slot_
     int slots = shape->ranks * shape->slots_per_rank;
     for (int slot = 0; slot < slots; slot++)
         slot_expert[slot] = slot < shape->experts ? slot
-                            : roll(dice, 2)       ? -1
-                                                  : roll(dice, shape->experts);
+                            : ub_roll(dice, 2)    ? -1
+                                                  : ub_roll(dice, shape->experts);
     /* Unshuffled, the last ranks may have no experts. */
-    for (int slot = roll(dice, 2) ? slots - 1 : 0; slot > 0; slot--) {
-        int other = roll(dice, slot + 1), held = slot_expert[slot];
+    for (int slot = ub_roll(dice, 2) ? slots - 1 : 0; slot > 0; slot--) {
+        int other = ub_roll(dice, slot + 1), held = slot_expert[slot];
         slot_expert[slot] = slot_expert[other];
         slot_expert[other] = held;
     }
@@ -42,15 +42,16 @@ static void draw_round(uint64_t *dice, const ub_plan *plan, scenario_round *roun
 {
     const ub_shape *shape = &plan->shape;
     draw_placement(dice, shape, round->slot_expert);
-    int choices = roll(dice, 5) ? shape->experts - shape->shared_expert : 1,
-        skipped = roll(dice, 3) ? 1 : 7;
-    bool sparse = roll(dice, 3) == 0; /* so that cells lie idle, and ranks owe each other nothing */
+    int choices = ub_roll(dice, 5) ? shape->experts - shape->shared_expert : 1,
+        skipped = ub_roll(dice, 3) ? 1 : 7;
+    bool sparse =
+        ub_roll(dice, 3) == 0; /* so that cells lie idle, and ranks owe each other nothing */
     for (int rank = 0; rank < shape->ranks; rank++)
-        round->tokens[rank] = roll(dice, 8) < (sparse ? 7 : 1) ? 0
-                              : roll(dice, 2)                  ? shape->max_tokens
-                                                               : roll(dice, shape->max_tokens + 1);
+        round->tokens[rank] = ub_roll(dice, 8) < (sparse ? 7 : 1) ? 0
+                              : ub_roll(dice, 2)                  ? shape->max_tokens
+                                                 : ub_roll(dice, shape->max_tokens + 1);
     for (int pick = 0; pick < MOST_PICKS; pick++)
-        round->ids[pick] = roll(dice, 10) < skipped ? -1 : roll(dice, choices);
+        round->ids[pick] = ub_roll(dice, 10) < skipped ? -1 : ub_roll(dice, choices);
     add_shared_picks(shape, round->ids);
 
     ub_reference *reference = &round->reference;
@@ -62,7 +63,7 @@ static void draw_round(uint64_t *dice, const ub_plan *plan, scenario_round *roun
     reference->seed = *dice;
     reference->alphabet = awkward_words;
     reference->alphabet_size =
-        roll(dice, 2) ? 0 : 1 + roll(dice, sizeof awkward_words / sizeof *awkward_words);
+        ub_roll(dice, 2) ? 0 : 1 + ub_roll(dice, sizeof awkward_words / sizeof *awkward_words);
 }
 
 ub_switches combination(int number)
@@ -84,26 +85,26 @@ ubep_config scenario_config(int seed, ub_switches switches)
     uint64_t dice = 0x9e3779b97f4a7c15u * (uint64_t)(seed + 1);
     ubep_config config = UBEP_INIT(ubep_config);
     ub_config_choose(&config, switches);
-    config.ranks = 1 + roll(&dice, MOST_RANKS);
-    config.lanes = 1 + roll(&dice, 5);
-    config.max_tokens = 1 + roll(&dice, MOST_TOKENS);
-    config.topk = 1 + roll(&dice, 6);
-    config.slots_per_rank = 1 + roll(&dice, 4);
+    config.ranks = 1 + ub_roll(&dice, MOST_RANKS);
+    config.lanes = 1 + ub_roll(&dice, 5);
+    config.max_tokens = 1 + ub_roll(&dice, MOST_TOKENS);
+    config.topk = 1 + ub_roll(&dice, 6);
+    config.slots_per_rank = 1 + ub_roll(&dice, 4);
     int slots = config.ranks * config.slots_per_rank;
-    config.shared_expert = slots > 1 && roll(&dice, 4) == 0;
-    config.experts = 1 + roll(&dice, slots - config.shared_expert);
-    config.hidden = 1 + roll(&dice, roll(&dice, 4) ? 100 : 600);
-    config.dtype = roll(&dice, 2);
-    config.payload = roll(&dice, 4);
+    config.shared_expert = slots > 1 && ub_roll(&dice, 4) == 0;
+    config.experts = 1 + ub_roll(&dice, slots - config.shared_expert);
+    config.hidden = 1 + ub_roll(&dice, ub_roll(&dice, 4) ? 100 : 600);
+    config.dtype = ub_roll(&dice, 2);
+    config.payload = ub_roll(&dice, 4);
     if (config.payload == UBEP_PAYLOAD_OPAQUE) {
-        config.row_bytes = 1 + roll(&dice, roll(&dice, 4) ? 200 : 1200);
-        config.scale_bytes = roll(&dice, 2) * roll(&dice, 70);
+        config.row_bytes = 1 + ub_roll(&dice, ub_roll(&dice, 4) ? 200 : 1200);
+        config.scale_bytes = ub_roll(&dice, 2) * ub_roll(&dice, 70);
     }
-    int padding = switches.layout == UB_LAYOUT_EXPERT ? roll(&dice, 3) : 0;
-    config.alignment = padding == 1 ? 1 + roll(&dice, 8) : 0;
-    config.slot_capacity = padding == 2 ? config.ranks * config.max_tokens + roll(&dice, 3) : 0;
-    config.stamp_period = roll(&dice, 4) ? 2 : 0;
-    if (switches.combine == UB_COMBINE_PULL && roll(&dice, 2) &&
+    int padding = switches.layout == UB_LAYOUT_EXPERT ? ub_roll(&dice, 3) : 0;
+    config.alignment = padding == 1 ? 1 + ub_roll(&dice, 8) : 0;
+    config.slot_capacity = padding == 2 ? config.ranks * config.max_tokens + ub_roll(&dice, 3) : 0;
+    config.stamp_period = ub_roll(&dice, 4) ? 2 : 0;
+    if (switches.combine == UB_COMBINE_PULL && ub_roll(&dice, 2) &&
         (switches.sync == UB_SYNC_FLAG || switches.layout == UB_LAYOUT_RANK))
         config.result_rows = UBEP_WORST_CASE;
     return config;
@@ -119,11 +120,11 @@ static bool is_due(const int *passed, int step)
 static void draw_calls(uint64_t *dice, scenario *drawn)
 {
     for (int passed[UB_STEPS] = {0}; passed[UB_COMBINE_RECEIVE] < ROUNDS;) {
-        int first = roll(dice, UB_STEPS), round = passed[first];
+        int first = ub_roll(dice, UB_STEPS), round = passed[first];
         if (!is_due(passed, first))
             continue;
         bool is_only_send = first % 2 == 0 && passed[first + 1] == round;
-        int last = first + (is_only_send && roll(dice, 2));
+        int last = first + (is_only_send && ub_roll(dice, 2));
         bool places = first == UB_DISPATCH_SEND && is_only_send;
         if (first == UB_DISPATCH_SEND && !places)
             memcpy(drawn->rounds[round].slot_expert, drawn->rounds[round - 1].slot_expert,
@@ -145,7 +146,7 @@ scenario *scenario_make(int seed, ubep_config config)
     drawn->seed = seed;
     drawn->memory = memory;
     for (int i = 0; i < MOST_RANKS * MOST_RANKS; i++)
-        drawn->hop_classes[i] = (uint8_t)roll(&dice, 4);
+        drawn->hop_classes[i] = (uint8_t)ub_roll(&dice, 4);
     drawn->topology =
         (ubep_topology){sizeof(ubep_topology), drawn->hop_classes, 10, 500, 100, 0.1, 2};
     config.topology = &drawn->topology;
@@ -259,8 +260,8 @@ static bool program(ub_player *player, void *context, ub_error *error)
               ub_exercise_open(exercises + 1, player->group, error);
     for (int i = 0; ok && i < drawn->call_count; i++) {
         scenario_call call = drawn->calls[i];
-        if (roll(&pace, 6) == 0)
-            player->pause(player, roll(&pace, 400000));
+        if (ub_roll(&pace, 6) == 0)
+            player->pause(player, ub_roll(&pace, 400000));
         if (show->pace == ALWAYS_IN_HALVES && call.first_step < call.last_step) {
             scenario_call send = {call.round, call.first_step, call.first_step, call.places};
             ok = make_call(drawn, exercises + call.round % 2, send, error);

@@ -3,8 +3,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "support/dice.h"
 #include "tests/backends/scenario.h"
-#include "tests/dice.h"
 
 int main(int argc, char **argv)
 {
@@ -17,7 +17,7 @@ int main(int argc, char **argv)
     uint64_t dice = 1;
     for (int seed = 0, done = 0; done < runs; seed++) {
         scenario *drawn =
-            scenario_make(seed, scenario_config(seed, combination(roll(&dice, COMBINATIONS))));
+            scenario_make(seed, scenario_config(seed, combination(ub_roll(&dice, COMBINATIONS))));
         if (!drawn)
             continue;
         if (!scenario_run(drawn, 0, &error)) {

@@ -5,9 +5,9 @@
  * stored and loaded a few blocks at a time, so receivers see them half written. */
 #include <stdlib.h>
 
-#include "backends/sim/fiber.h"
+#include "support/dice.h"
+#include "support/fiber.h"
 #include "tests/backends/subject.h"
-#include "tests/dice.h"
 
 #define UB_LANE static inline
 #include "core/lane.h"
@@ -171,10 +171,10 @@ UB_LANE void move_blocks(ub_lane *lane, char *to, const char *from, ub_size size
     size_t block_bytes = lane_rank(lane)->plan.shape.rows.atomic_bytes;
     int blocks = (int)(size.bytes / block_bytes);
     int first =
-        (int)wide_least(lane, lane->thread ? UINT32_MAX : (uint32_t)roll(&world.dice, blocks));
+        (int)wide_least(lane, lane->thread ? UINT32_MAX : (uint32_t)ub_roll(&world.dice, blocks));
     UB_FOR_THREADS (lane, i, blocks) {
         size_t at = (size_t)((first + i) % blocks) * block_bytes;
-        for (int stalls = roll(&world.dice, 16) ? 0 : 40; stalls > 0; stalls--)
+        for (int stalls = ub_roll(&world.dice, 16) ? 0 : 40; stalls > 0; stalls--)
             yield(&lane->task);
         memcpy(to + at, from + at, block_bytes);
     }
@@ -315,7 +315,7 @@ static bool run_tasks(const ub_design *design, wide_lane *lanes, char *scratch, 
                       world.threads + i);
     }
     while (world.ready_count > 0) {
-        task **chosen = world.ready + roll(&world.dice, world.ready_count), *next = *chosen;
+        task **chosen = world.ready + ub_roll(&world.dice, world.ready_count), *next = *chosen;
         *chosen = world.ready[--world.ready_count];
         ub_fiber_switch(&world.scheduler, &next->fiber);
     }

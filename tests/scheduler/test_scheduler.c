@@ -4,7 +4,7 @@
 #include "backends/host/lane.h"
 #include "scheduler/slices.h"
 #include "scheduler/split.h"
-#include "tests/dice.h"
+#include "support/dice.h"
 #include "tests/testing.h"
 
 enum { PEERS = 24, CLASSES = 7, LANES = 16, ROWS = 400, DRAWS = 3000 };
@@ -29,21 +29,21 @@ static ub_lane host_lane(void)
 static void draw_rows(draw *d, uint64_t *dice, int schedule, int most_lanes, int most_rows)
 {
     memset(d, 0, sizeof *d);
-    d->peers = 1 + roll(dice, PEERS);
-    int classes = 1 + roll(dice, CLASSES);
+    d->peers = 1 + ub_roll(dice, PEERS);
+    int classes = 1 + ub_roll(dice, CLASSES);
     for (int peer = 0; peer < d->peers; peer++)
-        d->hop_classes[peer] = (uint8_t)roll(dice, classes);
+        d->hop_classes[peer] = (uint8_t)ub_roll(dice, classes);
     d->order = (ub_peer_order){0, d->order_memory[0], d->order_memory[1], d->order_memory[2]};
-    ub_peer_order_fill(&d->order, roll(dice, d->peers), d->peers,
+    ub_peer_order_fill(&d->order, ub_roll(dice, d->peers), d->peers,
                        schedule == UB_SCHEDULE_HIERARCHICAL ? d->hop_classes : NULL);
     d->scheduler =
-        (ub_scheduler){&d->order, schedule, 1 + roll(dice, 9), 1 + roll(dice, most_lanes)};
-    d->rows = roll(dice, most_rows + 1);
-    int hot_share = roll(dice, 10);
+        (ub_scheduler){&d->order, schedule, 1 + ub_roll(dice, 9), 1 + ub_roll(dice, most_lanes)};
+    d->rows = ub_roll(dice, most_rows + 1);
+    int hot_share = ub_roll(dice, 10);
     for (int row = 0; row < d->rows; row++) {
-        bool hot = roll(dice, 10) < hot_share;
-        int peer = d->peer_of[row] = roll(dice, 8) == 0 ? -1 : hot ? 0 : roll(dice, d->peers);
-        int local = hot ? 0 : roll(dice, d->scheduler.keys_per_peer);
+        bool hot = ub_roll(dice, 10) < hot_share;
+        int peer = d->peer_of[row] = ub_roll(dice, 8) == 0 ? -1 : hot ? 0 : ub_roll(dice, d->peers);
+        int local = hot ? 0 : ub_roll(dice, d->scheduler.keys_per_peer);
         d->keys[row] = peer < 0 ? -1 : ub_key(&d->scheduler, peer, local);
     }
 }
@@ -123,7 +123,7 @@ static void the_search_agrees_with_a_linear_scan(void **state)
     for (int i = 0; i < DRAWS / 10; i++) {
         draw d;
         draw_rows(&d, &dice, UB_SCHEDULE_HIERARCHICAL, LANES, ROWS);
-        ub_span range = ub_class_keys(&d.scheduler, roll(&dice, d.order.classes));
+        ub_span range = ub_class_keys(&d.scheduler, ub_roll(&dice, d.order.classes));
         int target = 0;
         for (int32_t key = range.first; key < range.first + range.count; key++)
             for (int row = 0, within = 0; row < d.rows; row++)
@@ -188,8 +188,8 @@ static void the_distance_from_the_optimum_is_bounded(void **state)
         assign(&d);
         double transfer[CLASSES], trip[CLASSES];
         for (int h = 0; h < CLASSES; h++) {
-            transfer[h] = (h ? transfer[h - 1] : 10) + roll(&dice, 5);
-            trip[h] = (h ? trip[h - 1] : 0) + roll(&dice, 20);
+            transfer[h] = (h ? transfer[h - 1] : 10) + ub_roll(&dice, 5);
+            trip[h] = (h ? trip[h - 1] : 0) + ub_roll(&dice, 20);
         }
         int nearest = CLASSES, farthest = -1;
         for (int row = 0; row < d.rows; row++)
@@ -222,10 +222,10 @@ static void the_lane_split_is_the_models_optimum(void **state)
     for (int i = 0; i < DRAWS; i++) {
         float draws[4];
         for (int j = 0; j < 4; j++)
-            draws[j] = (float)roll(&dice, 3000);
+            draws[j] = (float)ub_roll(&dice, 3000);
         ub_split_model model = {draws[0], draws[1], draws[2], draws[3]};
-        int lanes = 2 + roll(&dice, 300), most = 1 + roll(&dice, lanes - 1);
-        int slots = 1 + roll(&dice, 800), picks = roll(&dice, 2000);
+        int lanes = 2 + ub_roll(&dice, 300), most = 1 + ub_roll(&dice, lanes - 1);
+        int slots = 1 + ub_roll(&dice, 800), picks = ub_roll(&dice, 2000);
         float times[302], best = INFINITY;
         for (int c = 1; c <= most; c++) {
             times[c] =

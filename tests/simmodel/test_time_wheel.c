@@ -1,6 +1,6 @@
 /* The time wheel against a heap. */
-#include "simmodel/event_queue.h"
 #include "simmodel/time_wheel.h"
+#include "support/event_queue.h"
 #include "tests/simmodel/random.h"
 #include "tests/testing.h"
 

@@ -1,6 +1,6 @@
 /* Coroutines on stacks that the caller owns. */
-#ifndef UB_BACKENDS_SIM_FIBER_H
-#define UB_BACKENDS_SIM_FIBER_H
+#ifndef UB_SUPPORT_FIBER_H
+#define UB_SUPPORT_FIBER_H
 
 #include <stdbool.h>
 #include <stddef.h>

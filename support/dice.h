@@ -1,11 +1,11 @@
-/* Seeded draws for tests, which must run without GSL too. */
-#ifndef UB_TESTS_DICE_H
-#define UB_TESTS_DICE_H
+/* Seeded draws for checks, which must run without GSL too. */
+#ifndef UB_SUPPORT_DICE_H
+#define UB_SUPPORT_DICE_H
 
 #include <stdint.h>
 
 /* A number in [0, sides). The multiplier and increment are Knuth's, for MMIX. */
-static inline int roll(uint64_t *dice, int sides)
+static inline int ub_roll(uint64_t *dice, int sides)
 {
     *dice = *dice * 6364136223846793005u + 1442695040888963407u;
     return (int)((*dice >> 32) * (uint64_t)sides >> 32);

@@ -1,4 +1,4 @@
-#include "backends/sim/fiber.h"
+#include "support/fiber.h"
 
 #include <stdint.h>
 #include <string.h>

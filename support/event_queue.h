@@ -1,6 +1,6 @@
 /* Events in time order; those at the same time leave in the order in which they came. */
-#ifndef UB_SIMMODEL_EVENT_QUEUE_H
-#define UB_SIMMODEL_EVENT_QUEUE_H
+#ifndef UB_SUPPORT_EVENT_QUEUE_H
+#define UB_SUPPORT_EVENT_QUEUE_H
 
 #include <stdbool.h>
 #include <stdint.h>
