@@ -1,3 +1,3 @@
-foreach(part support scheduler backends api simmodel traces experiments cli)
+foreach(part support scheduler backends api simmodel traces experiments cli model)
   add_subdirectory(${part})
 endforeach()
