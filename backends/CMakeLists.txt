@@ -19,6 +19,11 @@ add_library(ub_engine STATIC
   host/host.c host/lanes.c host/wait.c)
 target_link_libraries(ub_engine PUBLIC ub_support Threads::Threads)
 
+add_library(ub_hostile STATIC
+  hostile/hostile.c hostile/kernel.c hostile/ledgers.c hostile/memory.c hostile/order.c
+  hostile/words.c hostile/world.c)
+target_link_libraries(ub_hostile PUBLIC ub_engine ub_fiber)
+
 if(TARGET ub_network)
   add_library(ub_sim STATIC sim/kernel.c sim/sim.c sim/world.c)
   target_link_libraries(ub_sim PUBLIC ub_engine ub_fiber ub_network)

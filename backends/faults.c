@@ -5,8 +5,8 @@
 
 enum { NAMED_RANKS = 64 }; /* in a message; the counters have them all */
 
-static const char *const step_names[UB_STEPS] = {"dispatch send", "dispatch receive",
-                                                 "combine send", "combine receive"};
+const char *const ub_step_names[UB_STEPS] = {"dispatch send", "dispatch receive", "combine send",
+                                             "combine receive"};
 
 /* A lane that gave up on its own rank was only waiting for a lane that gave up on a peer. */
 static int gravity(const ub_rank *rank, ub_fault fault)
@@ -53,7 +53,7 @@ static bool name_the_missing(ubep_group *group, const ub_lane_state *state, ub_e
         return ub_error_is(error, UB_TIMEOUT, "rank %d gave up waiting for its own lanes", self);
     return ub_error_is(error, UB_TIMEOUT, "rank %d gave up waiting for rank%s %s%s in %s", self,
                        count > 1 ? "s" : "", names, count > NAMED_RANKS ? " and more" : "",
-                       step_names[step]);
+                       ub_step_names[step]);
 }
 
 static const char *why_out_of_order(ub_fault fault)
@@ -87,7 +87,7 @@ bool ub_group_outcome(ubep_group *group, ub_error *error)
                             rank->index, first, shape->max_tokens);
     case UB_FAULT_ORDER:
         return ub_bad_input(error, "rank %d: %s is out of order: %s", rank->index,
-                            step_names[first], why_out_of_order(worst->fault));
+                            ub_step_names[first], why_out_of_order(worst->fault));
     case UB_FAULT_BARRIER:
         return ub_error_is(error, UB_TIMEOUT, "rank %d gave up waiting for its own lanes",
                            rank->index);

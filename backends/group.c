@@ -4,31 +4,23 @@
 
 #include "scheduler/placement.h"
 
-/* Gives the next `bytes` of `memory`. With none, it only adds up the sizes. */
-static void *carve(char *memory, uint64_t *used, uint64_t bytes)
-{
-    uint64_t at = *used;
-    *used += (bytes + UB_LINE_BYTES - 1) / UB_LINE_BYTES * UB_LINE_BYTES;
-    return memory ? memory + at : NULL;
-}
-
 static uint64_t lay_out(ubep_group *group, const ub_plan *plan, char *memory)
 {
     const uint64_t ranks = (uint64_t)plan->shape.ranks, experts = (uint64_t)plan->shape.experts;
     const uint64_t slots = (uint64_t)plan->shape.slots_per_rank, entry = sizeof(int32_t);
     ub_rank *rank = &group->rank;
     uint64_t used = 0;
-    rank->order.peers = carve(memory, &used, ranks * entry);
-    rank->order.places = carve(memory, &used, ranks * entry);
-    rank->order.class_first = carve(memory, &used, (ranks + 1) * entry);
-    rank->replicas.first = carve(memory, &used, (experts + 1) * entry);
-    rank->replicas.slots = carve(memory, &used, ranks * slots * entry);
-    group->placement = carve(memory, &used, ranks * slots * entry);
-    rank->expert_rows = carve(memory, &used, experts * sizeof(uint64_t));
-    group->peer_wait_ns = carve(memory, &used, ranks * sizeof(uint64_t));
-    group->missing = carve(memory, &used, ranks);
-    group->spare_slots = carve(memory, &used, ranks * slots * entry);
-    rank->ledgers = carve(memory, &used, UB_BUFFERS * plan->ledger.bytes);
+    rank->order.peers = ub_carve(memory, &used, ranks * entry);
+    rank->order.places = ub_carve(memory, &used, ranks * entry);
+    rank->order.class_first = ub_carve(memory, &used, (ranks + 1) * entry);
+    rank->replicas.first = ub_carve(memory, &used, (experts + 1) * entry);
+    rank->replicas.slots = ub_carve(memory, &used, ranks * slots * entry);
+    group->placement = ub_carve(memory, &used, ranks * slots * entry);
+    rank->expert_rows = ub_carve(memory, &used, experts * sizeof(uint64_t));
+    group->peer_wait_ns = ub_carve(memory, &used, ranks * sizeof(uint64_t));
+    group->missing = ub_carve(memory, &used, ranks);
+    group->spare_slots = ub_carve(memory, &used, ranks * slots * entry);
+    rank->ledgers = ub_carve(memory, &used, UB_BUFFERS * plan->ledger.bytes);
     return used;
 }
 

@@ -49,6 +49,8 @@ struct ubep_group {
     ub_mapping memory;
 };
 
+extern const char *const ub_step_names[UB_STEPS];
+
 /* What ub_group_open maps. */
 uint64_t ub_group_bytes(const ub_plan *plan);
 

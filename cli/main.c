@@ -4,39 +4,52 @@
 #include "cli/commands.h"
 #include "report/report.h"
 
-static const char usage[] =
-    "usage: ubep COMMAND [options]\n"
-    "\n"
-    "Dispatch and combine for mixture-of-experts models, simulated or for real.\n"
-    "\n"
-    "  replay    run a routing trace, or generated routing, under several protocols\n"
-    "  bench     time the library on this host, beside MPI and a local floor\n"
-    "  systems   list the simulated systems, or show one's values and their sources\n"
-    "\n"
-    "'ubep COMMAND --help' lists a command's options; 'ubep --version' says what was built in.\n";
+static const struct {
+    const char *name;
+    bool (*run)(int argc, char **argv, ub_error *error);
+    const char *help;
+} commands[] = {
+    {"replay", ub_replay_command,
+     "run a routing trace, or generated routing, under several protocols"},
+    {"bench", ub_bench_command, "time the library on this host, beside MPI and a local floor"},
+    {"verify", ub_verify_command, "try the protocol on a memory that delays, reorders and tears"},
+    {"systems", ub_systems_command,
+     "list the simulated systems, or show one's values and their sources"},
+};
+
+enum { COMMANDS = sizeof commands / sizeof *commands };
+
+static void print_usage(FILE *out)
+{
+    fputs("usage: ubep COMMAND [options]\n\n"
+          "Dispatch and combine for mixture-of-experts models, simulated or for real.\n\n",
+          out);
+    for (int i = 0; i < COMMANDS; i++)
+        fprintf(out, "  %-10s %s\n", commands[i].name, commands[i].help);
+    fputs("\n'ubep COMMAND --help' lists a command's options; 'ubep --version' says what was built "
+          "in.\n",
+          out);
+}
 
 static bool run(int argc, char **argv, ub_error *error)
 {
     if (argc < 2) {
-        fputs(usage, stderr);
+        print_usage(stderr);
         return ub_bad_input(error, "no command given");
     }
     const char *command = argv[1];
-    if (strcmp(command, "replay") == 0)
-        return ub_replay_command(argc - 1, argv + 1, error);
-    if (strcmp(command, "bench") == 0)
-        return ub_bench_command(argc - 1, argv + 1, error);
-    if (strcmp(command, "systems") == 0)
-        return ub_systems_command(argc - 1, argv + 1, error);
+    for (int i = 0; i < COMMANDS; i++)
+        if (strcmp(command, commands[i].name) == 0)
+            return commands[i].run(argc - 1, argv + 1, error);
     if (strcmp(command, "--help") == 0 || strcmp(command, "-h") == 0 ||
         strcmp(command, "help") == 0)
-        fputs(usage, stdout);
+        print_usage(stdout);
     else if (strcmp(command, "--version") == 0)
         printf("ubep %s, %s SimGrid, %s GSL\n", UB_VERSION, UB_HAVE_SIMGRID ? "with" : "without",
                UB_HAVE_GSL ? "with" : "without");
     else
-        return ub_bad_input(
-            error, "unknown command '%s'; the commands are replay, bench and systems", command);
+        return ub_bad_input(error, "unknown command '%s'; 'ubep --help' lists the commands",
+                            command);
     return true;
 }
 

@@ -177,7 +177,8 @@ static bool show_call(void *context, const ub_protocol_result *protocol,
 
 static bool run(const arguments *given, ub_replay *replay, ub_error *error)
 {
-    output out = {given, replay, NULL, ub_progress_start(replay->protocol_count * replay->calls)};
+    output out = {given, replay, NULL,
+                  ub_progress_start(replay->protocol_count * replay->calls, "calls")};
     if (given->csv && !open_csv(&out, error))
         return false;
     for (int i = 0; i < replay->notes.count; i++) {

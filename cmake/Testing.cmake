@@ -10,3 +10,20 @@ function(ubep_test name)
   add_test(NAME ${name} COMMAND test_${name})
   set_tests_properties(${name} PROPERTIES TIMEOUT 600)
 endfunction()
+
+# Debian's own comes first: a pytest from another Python may lack NumPy.
+find_program(PYTEST NAMES pytest-3 pytest)
+if(BUILD_TESTING AND NOT PYTEST)
+  message(STATUS "ubep: LEFT OUT: the tests in Python (install python3-pytest and python3-numpy)")
+endif()
+
+# ubep_pytest(NAME FILE [VARIABLE=VALUE ...]): one file of pytest tests, run by CTest.
+function(ubep_pytest name file)
+  if(NOT PYTEST)
+    return()
+  endif()
+  get_filename_component(file ${file} ABSOLUTE)
+  add_test(NAME ${name} COMMAND ${PYTEST} -q -rs -p no:cacheprovider ${file})
+  set(environment PYTHONDONTWRITEBYTECODE=1 ${ARGN})
+  set_tests_properties(${name} PROPERTIES TIMEOUT 900 ENVIRONMENT "${environment}")
+endfunction()

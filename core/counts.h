@@ -69,11 +69,11 @@ UB_LANE bool ub_read_mail(const ub_round *round, ub_roles roles)
             UB_LEDGER(round, uint32_t, source_rows)[source] = (uint32_t)*rows;
         lane_work(lane, (uint32_t)slots);
     }
-    lane_acquire(lane); /* a mail also says that its sender is done with round e - 2 */
     return true;
 }
 
-/* Lets every lane see what the counting lanes published. */
+/* Lets every lane see what the counting lanes published. Its acquire also serves the mail that
+ * the lane has read, which says that its sender is done with round e - 2. */
 UB_LANE bool ub_share_counts(const ub_round *round, ub_roles roles)
 {
     if (round->plan->switches.sync == UB_SYNC_BARRIER)

@@ -8,8 +8,9 @@
  * call each function below together and with the same arguments (but for lane_total), and get the
  * same result. A function that touches memory acts as a lane_sync() before and after it does.
  *
- * Launches. A back end runs ub_run() on all lanes of a rank at once. Whatever a launch stored, in
- * any window, is complete before the rank's next launch starts.
+ * Launches. A back end runs ub_run() on all lanes of a rank at once. Each lane starts as if it had
+ * itself done all that the rank did before, in its earlier launches or outside them, and had then
+ * released. A lane's plain load must be ordered with every store to its bytes, and so must a store.
  *
  * Windows. They start zeroed, and the core names a place in one by (rank, byte offset) alone. Words
  * are 8-byte aligned. Rows and blocks start on a multiple of 64 bytes, and blocks also on one of

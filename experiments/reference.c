@@ -6,22 +6,15 @@
 #include <string.h>
 
 #include "experiments/reference_numbers.h"
+#include "support/dice.h"
 
 enum { MAX_PICKS = 64, CHANNELS_PER_WORD = 4, INPUT = -1, WEIGHTS = -2, SCALES = -3 };
 
-/* The finaliser of MurmurHash3 (Appleby, public domain). */
-static uint64_t scramble(uint64_t x)
-{
-    x = (x ^ x >> 33) * 0xff51afd7ed558ccdu;
-    x = (x ^ x >> 33) * 0xc4ceb9fe1a85ec53u;
-    return x ^ x >> 33;
-}
-
-/* Word i of a stream is scramble(stream + i). `what` is an expert, INPUT, WEIGHTS or SCALES. */
+/* Word i of a stream is ub_scramble(stream + i). `what` is an expert, INPUT, WEIGHTS or SCALES. */
 static uint64_t stream_of(const ub_reference *reference, int rank, int token, int what)
 {
-    uint64_t stream = scramble(reference->seed + 1) ^ ((uint64_t)rank << 32 | (uint32_t)token);
-    return scramble(scramble(stream) + (uint32_t)what);
+    uint64_t stream = ub_scramble(reference->seed + 1) ^ ((uint64_t)rank << 32 | (uint32_t)token);
+    return ub_scramble(ub_scramble(stream) + (uint32_t)what);
 }
 
 static size_t first_pick(const ub_reference *reference, int rank, int token)
@@ -37,16 +30,27 @@ int ub_reference_tokens(const ub_reference *reference, int rank)
 /* Four channels, each of either sign and a magnitude in [1, 2). */
 static uint64_t normal_word(uint64_t stream, size_t index, bool fp16)
 {
-    uint64_t word = scramble(stream + index);
+    uint64_t word = ub_scramble(stream + index);
     return fp16 ? (word & 0x83ff83ff83ff83ffu) | 0x3c003c003c003c00u
                 : (word & 0x807f807f807f807fu) | 0x3f803f803f803f80u;
+}
+
+/* Where rows imitate flags, results have stretches of zeros, which are the sentinel. */
+static inline uint64_t result_word(const ub_reference *reference, uint64_t stream, size_t index)
+{
+    uint64_t word = normal_word(stream + reference->variation, index, reference->fp16);
+    if (reference->alphabet_size == 0)
+        return word;
+    return word & ((word & 1 ? UINT32_MAX : 0) | (word & 2 ? ~(uint64_t)UINT32_MAX : 0));
 }
 
 static inline uint64_t input_word(const ub_reference *reference, uint64_t stream, size_t index)
 {
     if (reference->only_normal_numbers)
         return normal_word(stream, index, reference->fp16);
-    uint64_t word = scramble(stream + index), size = (uint64_t)reference->alphabet_size;
+    uint64_t word = ub_scramble(stream + index), size = (uint64_t)reference->alphabet_size;
+    if (reference->variation && ub_scramble(word + reference->variation) % 16 == 0)
+        word = ub_scramble(word ^ reference->variation);
     if (size == 0)
         return word;
     return (uint64_t)reference->alphabet[(word >> 32) % size] << 32 |
@@ -56,7 +60,7 @@ static inline uint64_t input_word(const ub_reference *reference, uint64_t stream
 /* Within a factor of two of each other, so that no pick can hide in the rounding of a sum. */
 static float weight_of(const ub_reference *reference, int rank, int token, int k)
 {
-    uint64_t bits = scramble(stream_of(reference, rank, token, WEIGHTS) + (uint64_t)k) >> 44;
+    uint64_t bits = ub_scramble(stream_of(reference, rank, token, WEIGHTS) + (uint64_t)k) >> 44;
     return (1 + (float)bits / (1 << 20)) / (float)(2 * reference->topk);
 }
 
@@ -310,11 +314,12 @@ typedef struct {
     double sums[CHANNELS_PER_WORD], magnitudes[CHANNELS_PER_WORD];
 } mixed_word;
 
-static inline mixed_word mix_word(const mixture *mix, int index, bool fp16)
+static inline mixed_word mix_word(const ub_reference *reference, const mixture *mix, int index)
 {
+    bool fp16 = reference->fp16;
     mixed_word mixed = {{0}, {0}};
     for (int i = 0; i < mix->count; i++) {
-        uint64_t word = normal_word(mix->streams[i], (size_t)index, fp16);
+        uint64_t word = result_word(reference, mix->streams[i], (size_t)index);
         for (int c = 0; c < CHANNELS_PER_WORD; c++) {
             double term = mix->weights[i] * ub_plain_from_half((uint16_t)(word >> 16 * c), fp16);
             mixed.sums[c] += term;
@@ -327,10 +332,19 @@ static inline mixed_word mix_word(const mixture *mix, int index, bool fp16)
 static void write_mixture(const ub_reference *reference, const mixture *mix, uint16_t *row)
 {
     for (int first = 0; first < reference->hidden; first += CHANNELS_PER_WORD) {
-        mixed_word mixed = mix_word(mix, first / CHANNELS_PER_WORD, reference->fp16);
+        mixed_word mixed = mix_word(reference, mix, first / CHANNELS_PER_WORD);
         for (int c = 0; c < CHANNELS_PER_WORD && first + c < reference->hidden; c++)
             row[first + c] = ub_plain_to_half(mixed.sums[c], reference->fp16);
     }
+}
+
+static void write_result(const ub_reference *reference, uint64_t stream, uint16_t *row)
+{
+    size_t whole = (size_t)reference->hidden / CHANNELS_PER_WORD;
+    for (size_t i = 0; i < whole; i++)
+        memcpy(row + i * CHANNELS_PER_WORD, &(uint64_t){result_word(reference, stream, i)}, 8);
+    memcpy(row + whole * CHANNELS_PER_WORD, &(uint64_t){result_word(reference, stream, whole)},
+           reference->hidden % CHANNELS_PER_WORD * sizeof *row);
 }
 
 void ub_reference_experts(const ub_reference *reference, int rank, const ub_received *received,
@@ -338,15 +352,13 @@ void ub_reference_experts(const ub_reference *reference, int rank, const ub_rece
 {
     const int32_t *origin = received->origins;
     if (!reference->by_rank) {
-        ub_reference normal = *reference;
-        normal.only_normal_numbers = true;
         size_t first = 0, hidden = (size_t)reference->hidden;
         for (int slot = 0; slot < reference->slots_per_rank; slot++) {
             int expert = expert_in(reference, rank, slot);
             for (size_t row = first; row < first + received->slot_rows[slot]; row++)
-                write_stream(&normal,
+                write_result(reference,
                              stream_of(reference, origin[2 * row], origin[2 * row + 1], expert),
-                             (char *)(results + row * hidden), 2 * hidden);
+                             results + row * hidden);
             first = after_slot(reference, first, received->slot_rows[slot]);
         }
         return;
@@ -385,7 +397,7 @@ static bool check_token(const ub_reference *reference, int rank, int token, cons
     const double rounding = reference->fp16 ? 0x1p-11 : 0x1p-8, fp32_roundings = 0x1p-15;
     double of_terms = fp32_roundings + (reference->dedup ? rounding : 0);
     for (int channel = 0; channel < reference->hidden; channel += CHANNELS_PER_WORD) {
-        mixed_word mixed = mix_word(&mix, channel / CHANNELS_PER_WORD, reference->fp16);
+        mixed_word mixed = mix_word(reference, &mix, channel / CHANNELS_PER_WORD);
         for (int c = 0; c < CHANNELS_PER_WORD && channel + c < reference->hidden; c++) {
             double got = ub_plain_from_half(sum[channel + c], reference->fp16),
                    exact = mixed.sums[c];

@@ -23,6 +23,8 @@ typedef struct {
     size_t alignment, slot_capacity;
     bool only_normal_numbers; /* rows hold no zero, subnormal, infinity or NaN */
     uint64_t seed;
+    /* If not 0, rows are those of the same seed but for one word in 16, and results are new. */
+    uint64_t variation;
     /* If there are any, rows are made of these words and not of random ones. */
     const uint32_t *alphabet;
     int alphabet_size;

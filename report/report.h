@@ -41,11 +41,12 @@ bool ub_json_print(FILE *out, const ub_replay *replay, const char *failure);
 /* A bar on the last line of stderr, if that is a terminal. Clear it before printing. */
 typedef struct {
     int done, total;
+    const char *noun;
     int64_t start_ns;
     bool shown;
 } ub_progress;
 
-ub_progress ub_progress_start(int total);
+ub_progress ub_progress_start(int total, const char *noun);
 void ub_progress_draw(const ub_progress *progress);
 void ub_progress_clear(const ub_progress *progress);
 

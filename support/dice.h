@@ -11,4 +11,12 @@ static inline int ub_roll(uint64_t *dice, int sides)
     return (int)((*dice >> 32) * (uint64_t)sides >> 32);
 }
 
+/* The finaliser of MurmurHash3 (Appleby, public domain). */
+static inline uint64_t ub_scramble(uint64_t x)
+{
+    x = (x ^ x >> 33) * 0xff51afd7ed558ccdu;
+    x = (x ^ x >> 33) * 0xc4ceb9fe1a85ec53u;
+    return x ^ x >> 33;
+}
+
 #endif

@@ -2,6 +2,7 @@
 #ifndef UB_SUPPORT_MEMORY_H
 #define UB_SUPPORT_MEMORY_H
 
+#include <stddef.h>
 #include <stdint.h>
 
 #include "support/error.h"
@@ -22,6 +23,15 @@ typedef enum {
 bool ub_map(ub_mapping *mapping, uint64_t count, uint64_t bytes_each, ub_sharing sharing,
             const char *what, ub_error *error);
 void ub_unmap(ub_mapping *mapping);
+
+/* Gives the next `bytes` of `memory`, on a cache line of their own. With no memory, it only adds up
+ * the sizes. */
+static inline void *ub_carve(char *memory, uint64_t *used, uint64_t bytes)
+{
+    uint64_t at = *used;
+    *used += (bytes + 63) / 64 * 64;
+    return memory ? memory + at : NULL;
+}
 
 /* What this process could still use: the least of the kernel's estimate and its cgroup's limit. */
 double ub_available_bytes(void);

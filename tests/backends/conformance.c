@@ -3,14 +3,14 @@
 #include "tests/backends/subject.h"
 #include "tests/testing.h"
 
-enum { TRIES = 12 };
+enum { TRIES = 12, MOST_RANKS = 6 };
 
 /* Draws until the back end's variant and the lanes allow the switches. */
-static scenario *draw(int *seed, ub_switches switches)
+static ub_scenario *draw(int *seed, ub_switches switches)
 {
     for (int try = 0; try < 10 * TRIES; try++) {
         ++*seed;
-        scenario *drawn = scenario_make(*seed, scenario_config(*seed, switches));
+        ub_scenario *drawn = scenario_make(*seed, ub_scenario_config((uint64_t)*seed, switches, 0));
         if (drawn)
             return drawn;
     }
@@ -25,10 +25,11 @@ static bool has_fused(void)
     return false;
 }
 
-static void run_or_fail(scenario *drawn, int pace)
+static void run_or_fail(ub_scenario *drawn, int pace)
 {
     ub_error error;
-    if (!scenario_run(drawn, pace, &error))
+    drawn->pace = (uint64_t)pace;
+    if (!scenario_run(drawn, &error))
         fail_msg("%s: %s", ub_sync_names[drawn->design.plan.switches.sync], error.text);
 }
 
@@ -36,12 +37,12 @@ static void every_combination_of_switches_delivers(void **state)
 {
     (void)state;
     int repeats = 3, seed = 0, runs = 0;
-    for (int number = 0; number < repeats * COMBINATIONS; number++) {
-        scenario *drawn = draw(&seed, combination(number % COMBINATIONS));
+    for (int number = 0; number < repeats * UB_COMBINATIONS; number++) {
+        ub_scenario *drawn = draw(&seed, ub_combination(number % UB_COMBINATIONS));
         if (!drawn)
             continue;
         run_or_fail(drawn, 0);
-        scenario_free(drawn);
+        ub_scenario_free(drawn);
         runs++;
     }
     /* 36 with barrier (where `auto` count lanes are none), 54 with flag, and 27 with each of the
@@ -54,16 +55,19 @@ static void sums_repeat_bit_for_bit_at_any_pace_whole_or_in_halves(void **state)
     (void)state;
     for (int run = 0, seed = 0; run < 10; run++) {
         ub_switches switches = {.sync = UB_SYNC_FLAG, .count_lanes = 1, .dedup = run % 2};
-        scenario *drawn = draw(&seed, switches);
+        ub_scenario *drawn = draw(&seed, switches);
         run_or_fail(drawn, 1);
         uint64_t first[MOST_RANKS];
-        memcpy(first, drawn->digests, sizeof first);
+        size_t bytes = drawn->design.plan.shape.ranks * sizeof *first;
+        assert_true(bytes <= sizeof first);
+        memcpy(first, drawn->digests, bytes);
         run_or_fail(drawn, 2);
-        assert_memory_equal(first, drawn->digests, sizeof first);
-        run_or_fail(drawn, ALWAYS_IN_HALVES);
+        assert_memory_equal(first, drawn->digests, bytes);
+        drawn->always_in_halves = true;
+        run_or_fail(drawn, 3);
         assert_true(first[0] != 0);
-        assert_memory_equal(first, drawn->digests, sizeof first);
-        scenario_free(drawn);
+        assert_memory_equal(first, drawn->digests, bytes);
+        ub_scenario_free(drawn);
     }
 }
 

@@ -5,6 +5,7 @@
 #include "tests/testing.h"
 
 enum { RANKS = 4, TOKENS = 4, TOPK = 2, EXPERTS = 8, SLOTS = 2, PICKS = TOKENS * TOPK };
+enum { MOST_RANKS = 6, MOST_TOKENS = 12, MOST_SLOTS = 16, MOST_TOPK = 16 };
 enum { SETUPS = 7, SHORT_TIMEOUT_MS = 1000 };
 
 static const ubep_config small = {.size = sizeof small,
@@ -17,14 +18,14 @@ static const ubep_config small = {.size = sizeof small,
                                   .stamp_period = 2};
 
 /* NULL only for `fused`, on a back end that has no variant for it. */
-static scenario *set_up(int setup, ubep_config config)
+static ub_scenario *set_up(int setup, ubep_config config)
 {
     static const char *const presets[SETUPS] = {"auto", "bsp",  "ubep", "onesided",
                                                 "ubep", "ubep", "ubep"};
     config.protocol = presets[setup];
     config.sync = setup < 4 ? 0 : UBEP_SYNC_FUSED + setup - 4;
     for (int seed = setup; seed < setup + 12; seed++) {
-        scenario *drawn = scenario_make(seed, config);
+        ub_scenario *drawn = scenario_make(seed, config);
         if (drawn) {
             scenario_tidy(drawn);
             return drawn;
@@ -36,28 +37,28 @@ static scenario *set_up(int setup, ubep_config config)
 
 /* ---- awkward but legal input: every round must pass the reference ---- */
 
-typedef void tweak(scenario_round *round, int number);
+typedef void tweak(ub_scenario_round *round, int number);
 
 /* Returns the digest of rank 1's sums under the last set-up. */
 static uint64_t run_all(ubep_config config, tweak *change)
 {
     uint64_t digest = 0;
     for (int setup = 0; setup < SETUPS; setup++) {
-        scenario *drawn = set_up(setup, config);
+        ub_scenario *drawn = set_up(setup, config);
         if (!drawn)
             continue;
         for (int round = 0; change && round < ROUNDS; round++)
             change(drawn->rounds + round, round);
         ub_error error;
-        if (!scenario_run(drawn, 0, &error))
+        if (!scenario_run(drawn, &error))
             fail_msg("set-up %d: %s", setup, error.text);
         digest = drawn->digests[1];
-        scenario_free(drawn);
+        ub_scenario_free(drawn);
     }
     return digest;
 }
 
-static void no_tokens_on_rank_1(scenario_round *round, int number)
+static void no_tokens_on_rank_1(ub_scenario_round *round, int number)
 {
     round->tokens[1] = 0; /* the scenario then passes NULL for its buffers */
     for (int rank = 0; number == 5 && rank < RANKS; rank++)
@@ -70,14 +71,14 @@ static void a_rank_has_no_tokens_and_null_pointers(void **state)
     run_all(small, no_tokens_on_rank_1);
 }
 
-static void avoid_rank_1(scenario_round *round, int number)
+static void avoid_rank_1(ub_scenario_round *round, int number)
 {
     (void)number;
-    for (int pick = 0; pick < MOST_PICKS; pick++)
+    for (int pick = 0; pick < round->picks; pick++)
         round->ids[pick] = round->ids[pick] / SLOTS == 1 ? 0 : round->ids[pick];
 }
 
-static void split_attention_from_experts(scenario_round *round, int number)
+static void split_attention_from_experts(ub_scenario_round *round, int number)
 {
     (void)number;
     for (int slot = 0; slot < RANKS * 4; slot++)
@@ -94,7 +95,7 @@ static void a_rank_receives_nothing(void **state)
     run_all(roomy, split_attention_from_experts);
 }
 
-static void only_minus_one_on_rank_1(scenario_round *round, int number)
+static void only_minus_one_on_rank_1(ub_scenario_round *round, int number)
 {
     for (int pick = 0; pick < RANKS * PICKS; pick++)
         if (pick / PICKS == 1 || pick % 3 == number % 3)
@@ -108,9 +109,9 @@ static void ids_of_minus_one_are_skipped_and_combine_to_zeros(void **state)
     assert_int_not_equal(run_all(small, NULL), 0);
 }
 
-static void one_expert_for_all(scenario_round *round, int number)
+static void one_expert_for_all(ub_scenario_round *round, int number)
 {
-    for (int pick = 0; pick < MOST_PICKS; pick++)
+    for (int pick = 0; pick < round->picks; pick++)
         round->ids[pick] = number % 2 ? number % EXPERTS : pick / TOPK % EXPERTS;
 }
 
@@ -132,7 +133,7 @@ static void odd_shapes_work(void **state)
     run_all(config, NULL);
 }
 
-static void vary_tokens(scenario_round *round, int number)
+static void vary_tokens(ub_scenario_round *round, int number)
 {
     for (int rank = 0; rank < RANKS; rank++)
         round->tokens[rank] = (3 * rank + number) % (TOKENS + 1);
@@ -146,7 +147,7 @@ static void token_counts_differ_by_rank_and_by_call(void **state)
 
 /* Rounds 0, 4, 8 and 12 have the same stamp and buffer, and no round between touches their cells.
  */
-static void idle_until_the_stamp_returns(scenario_round *round, int number)
+static void idle_until_the_stamp_returns(ub_scenario_round *round, int number)
 {
     for (int rank = 0; rank < RANKS; rank++)
         round->tokens[rank] = number % 4 ? 0 : TOKENS;
@@ -158,7 +159,7 @@ static void the_epoch_wraps_over_an_odd_number_of_rounds(void **state)
     run_all(small, idle_until_the_stamp_returns);
 }
 
-static void imitate(scenario_round *round, int number)
+static void imitate(ub_scenario_round *round, int number)
 {
     /* Zero is the sentinel; 1 and 2 are the stamps; then the first key, NaN and subnormals. */
     static const uint32_t words[] = {0, 1, 2, 0x9e3779b9u, 0xffffffffu, 0x7fc07fc0u, 0x00018001u};
@@ -172,10 +173,10 @@ static void payloads_of_flags_sentinels_zeros_subnormals_and_nan_arrive(void **s
     run_all(small, imitate);
 }
 
-static void one_row_to_the_last_slot(scenario_round *round, int number)
+static void one_row_to_the_last_slot(ub_scenario_round *round, int number)
 {
-    memset(round->tokens, 0, sizeof round->tokens);
-    memset(round->ids, -1, sizeof round->ids);
+    memset(round->tokens, 0, MOST_RANKS * sizeof *round->tokens);
+    memset(round->ids, -1, round->picks * sizeof *round->ids);
     round->tokens[0] = number == 1;
     round->ids[0] = MOST_RANKS * MOST_SLOTS - 1;
 }
@@ -192,15 +193,15 @@ static void offsets_pass_4_gib(void **state)
                           .payload = UBEP_PAYLOAD_OPAQUE,
                           .row_bytes = 4 << 20,
                           .slot_capacity = 100};
-    scenario *drawn = set_up(2, config);
+    ub_scenario *drawn = set_up(2, config);
     /* Round 1's buffer starts there, and so does the last slot of the output. */
     assert_true(drawn->design.plan.buffer.bytes > UINT32_MAX);
     for (int round = 0; round < ROUNDS; round++)
         one_row_to_the_last_slot(drawn->rounds + round, round);
     ub_error error;
-    if (!scenario_run(drawn, 0, &error))
+    if (!scenario_run(drawn, &error))
         fail_msg("%s", error.text);
-    scenario_free(drawn);
+    ub_scenario_free(drawn);
 
     config.max_tokens = INT32_MAX;
     assert_null(scenario_make(0, config));
@@ -209,7 +210,7 @@ static void offsets_pass_4_gib(void **state)
 /* ---- misuse and faults ---- */
 
 typedef struct {
-    scenario *drawn;
+    ub_scenario *drawn;
     ub_player *player;
     ub_exercise first, second; /* of rounds 0 and 1 */
     ub_error *error;
@@ -252,7 +253,7 @@ static bool is_refused(actor *self, bool accepted, ub_status status, const char 
 }
 
 typedef struct {
-    scenario *drawn;
+    ub_scenario *drawn;
     act *script;
 } incident;
 
@@ -272,21 +273,22 @@ static bool perform(ub_player *player, void *context, ub_error *error)
     return ok;
 }
 
-static bool stage(scenario *drawn, act *script, ub_error *error)
+static bool stage(ub_scenario *drawn, act *script, ub_error *error)
 {
     drawn->rounds[0].ids[PICKS + 5] = -1;
-    return subject_run(drawn->seed, &drawn->design, perform, &(incident){drawn, script}, error);
+    return subject_run((int)drawn->seed, &drawn->design, perform, &(incident){drawn, script},
+                       error);
 }
 
 static void play(ubep_config config, act *script)
 {
     for (int setup = 0; setup < SETUPS; setup++) {
-        scenario *drawn = set_up(setup, config);
+        ub_scenario *drawn = set_up(setup, config);
         ub_error error;
         if (drawn && !stage(drawn, script, &error))
             fail_msg("set-up %d: %s", setup, error.text);
         if (drawn)
-            scenario_free(drawn);
+            ub_scenario_free(drawn);
     }
 }
 
@@ -344,10 +346,11 @@ static void a_dispatch_overlaps_a_combine_and_an_illegal_order_is_refused(void *
     play(small, overlap);
 }
 
+static ubep_handle *handles; /* [RANKS], shared */
+
 static bool leave_handle(actor *self)
 {
-    return ubep_export(self->player->group, self->drawn->handles + self->player->rank, NULL) ==
-           UBEP_OK;
+    return ubep_export(self->player->group, handles + self->player->rank, NULL) == UBEP_OK;
 }
 
 /* Rank 2's handle is one that a group of another shape left. */
@@ -356,8 +359,7 @@ static bool connect_to_a_stranger(actor *self)
     ubep_error cause;
     if ((self->player->rank != 2 && !leave_handle(self)) || !ub_meet(self->player, self->error))
         return false;
-    return ub_api_ok(ubep_connect(self->player->group, self->drawn->handles, &cause), &cause,
-                     self->error);
+    return ub_api_ok(ubep_connect(self->player->group, handles, &cause), &cause, self->error);
 }
 
 static void ranks_of_different_shapes_are_refused_by_the_field(void **state)
@@ -371,17 +373,20 @@ static void ranks_of_different_shapes_are_refused_by_the_field(void **state)
     others[4].dedup = UBEP_DEDUP_OFF;
     const char *fields[] = {"differ in hidden", "differ in max_tokens", "differ in topk",
                             "differ in dtype", "or dedup"};
+    ub_mapping shared;
+    ub_error error;
+    assert_true(ub_map(&shared, RANKS, sizeof *handles, UB_SHARED, "handles", &error));
+    handles = (ubep_handle *)shared.base;
     for (int i = 0; i < 5; i++) {
-        scenario *stranger = set_up(0, others[i]), *ours = set_up(0, small);
-        ub_error error;
+        ub_scenario *stranger = set_up(0, others[i]), *ours = set_up(0, small);
         assert_true(stage(stranger, leave_handle, &error));
-        ours->handles[2] = stranger->handles[2];
         assert_false(stage(ours, connect_to_a_stranger, &error));
         assert_int_equal(error.status, UB_BAD_INPUT);
         assert_contains(error.text, fields[i]);
-        scenario_free(stranger);
-        scenario_free(ours);
+        ub_scenario_free(stranger);
+        ub_scenario_free(ours);
     }
+    ub_unmap(&shared);
 }
 
 static bool small_output(actor *self)

@@ -16,15 +16,16 @@ int main(int argc, char **argv)
     ub_error error;
     uint64_t dice = 1;
     for (int seed = 0, done = 0; done < runs; seed++) {
-        scenario *drawn =
-            scenario_make(seed, scenario_config(seed, combination(ub_roll(&dice, COMBINATIONS))));
+        ub_scenario *drawn = scenario_make(
+            seed,
+            ub_scenario_config((uint64_t)seed, ub_combination(ub_roll(&dice, UB_COMBINATIONS)), 0));
         if (!drawn)
             continue;
-        if (!scenario_run(drawn, 0, &error)) {
+        if (!scenario_run(drawn, &error)) {
             fprintf(stderr, "%s\n", error.text);
             return UB_FAILED;
         }
-        scenario_free(drawn);
+        ub_scenario_free(drawn);
         done++;
     }
     printf("%d scenarios of %d rounds, all verified\n", runs, ROUNDS);

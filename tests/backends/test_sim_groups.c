@@ -10,7 +10,7 @@ static const ubep_config main_model = {
     .size = sizeof main_model, .ranks = 3, .max_tokens = 4, .hidden = 64, .topk = 2, .experts = 6};
 
 typedef struct {
-    scenario *main, *draft;
+    ub_scenario *main, *draft;
     uint64_t waited_ns[3];
 } two_models;
 
@@ -24,7 +24,7 @@ static bool program(ub_player *player, void *context, ub_error *error)
     ub_exercise_begin(&round, &models->main->rounds[0].reference);
     player->pause(player, player->rank == 2 ? LATE_NS : 0);
     bool ok = ub_exercise_call(&round, UB_DISPATCH_SEND, UB_DISPATCH_SEND, error) &&
-              (player->rank != 0 || scenario_run(models->draft, 0, error)) &&
+              (player->rank != 0 || scenario_run(models->draft, error)) &&
               ub_exercise_call(&round, UB_DISPATCH_RECEIVE, UB_DISPATCH_RECEIVE, error) &&
               ub_exercise_check_rows(&round, error) && ub_exercise_run_experts(&round, error) &&
               ub_exercise_call(&round, UB_COMBINE_SEND, UB_COMBINE_RECEIVE, error) &&
@@ -49,8 +49,8 @@ static void two_groups_are_independent_and_a_late_peer_is_counted(void **state)
         fail_msg("%s", error.text);
     assert_in_range(models.waited_ns[2], LATE_NS * 0.99, LATE_NS * 1.01);
     assert_in_range(models.waited_ns[1], 0, LATE_NS / 100);
-    scenario_free(models.main);
-    scenario_free(models.draft);
+    ub_scenario_free(models.main);
+    ub_scenario_free(models.draft);
 }
 
 int main(void)

@@ -1,0 +1,252 @@
+/* Setting a hostile run up, and its launches. */
+#include <string.h>
+
+#include "backends/hostile/world.h"
+#include "support/dice.h"
+
+/* A little over a whole number of pages, so that the stacks' busy tops spread over the cache. */
+#define STACK_BYTES ((128 << 10) + 320 + ub_fiber_overhead_bytes)
+
+enum { RANKS, LANES, TASKS, STACKS, SCRATCH, WINDOWS, MAPPINGS };
+
+typedef struct {
+    hostile_world world;
+    const ub_hostile_kernel *kernel;
+    ub_program *program;
+    void *context;
+    ub_mapping memory[MAPPINGS];
+    int task_count, gathered, finished;
+} hostile_run;
+
+static uint64_t scratch_bytes(const ub_plan *plan)
+{
+    return plan->scratch.bytes + plan->table_bytes;
+}
+
+/* The experts write through a pointer, which the memory cannot see. It learns of all their results
+ * when combine is launched, which is after no more fences than they were written after. */
+static void take_in_results(hostile_rank *rank)
+{
+    const ub_plan *plan = &rank->group.rank.plan;
+    uint64_t buffer = rank->group.rank.states->epochs[UB_COMBINE_SEND] % UB_BUFFERS;
+    hostile_access access = {rank->agent, HOSTILE_PLAIN, rank->player.rank,
+                             buffer * plan->buffer.bytes + plan->buffer.offers.at,
+                             (uint64_t)plan->shape.result_rows * plan->combine.body.bytes};
+    const char *window = rank->group.windows + rank->player.rank * rank->group.window_stride;
+    hostile_judge(rank->world, access,
+                  hostile_memory_store(&rank->world->memory, access, window + access.at, 0));
+}
+
+/* A launch starts with a release for all that the rank did before, and with nothing more: the
+ * stores of earlier launches may still be on their way, and what they loaded is not acquired. */
+static void launch(ubep_group *group, const ub_call *call)
+{
+    hostile_rank *rank = (hostile_rank *)group;
+    hostile_world *world = rank->world;
+    hostile_order *order = &world->memory.order;
+    int threads = ((hostile_run *)world)->kernel->threads;
+    const uint64_t *epochs = group->rank.states->epochs;
+    if (call->first_step == UB_COMBINE_SEND && group->rank.plan.shape.result_rows &&
+        epochs[UB_COMBINE_SEND] < epochs[UB_DISPATCH_RECEIVE])
+        take_in_results(rank);
+    hostile_need_memory(world, hostile_order_release(order, rank->agent));
+
+    rank->call = call;
+    rank->running = world->lanes_per_rank * threads;
+    for (hostile_lane *lane = rank->lanes; lane < rank->lanes + world->lanes_per_rank; lane++) {
+        hostile_need_memory(world, hostile_order_restart(order, lane->agent, rank->agent));
+        hostile_ledgers_refresh(&rank->ledgers, order, lane->index);
+        lane->rank = group->rank;
+        lane->rank.ledgers = (char *)rank->ledgers.copies[lane->index].fields;
+        lane->first_epoch = group->rank.states[lane->index].epochs[call->first_step];
+        memset(lane->scratch, ub_roll(&world->dice, 2) * ub_roll(&world->dice, 256),
+               scratch_bytes(&group->rank.plan));
+        for (int thread = 0; thread < threads; thread++)
+            hostile_wake(world, lane->threads + thread, ub_roll(&world->dice, 4));
+    }
+    hostile_ledgers_forget(&rank->ledgers);
+    hostile_park(world);
+
+    for (hostile_lane *lane = rank->lanes; lane < rank->lanes + world->lanes_per_rank; lane++) {
+        hostile_need_memory(world, hostile_ledgers_publish(&rank->ledgers, order, lane->index));
+        hostile_order_join(order, rank->agent, lane->agent);
+    }
+}
+
+static void thread_main(void *argument)
+{
+    hostile_task *task = argument;
+    hostile_lane *lane = task->owner;
+    for (;; hostile_park(lane->world)) {
+        ((hostile_run *)lane->world)->kernel->run(lane, task->thread, lane->home->call);
+        if (--lane->home->running == 0)
+            hostile_wake(lane->world, lane->home->task, 0);
+    }
+}
+
+/* It orders nothing in the windows. */
+static bool meet(ub_player *player)
+{
+    hostile_rank *rank = (hostile_rank *)player->group;
+    hostile_world *world = rank->world;
+    if (world->stuck)
+        return false;
+    rank->is_meeting = true;
+    if (++((hostile_run *)world)->gathered % world->rank_count == 0)
+        for (hostile_rank *each = world->ranks; each < world->ranks + world->rank_count; each++)
+            hostile_wake(world, each->task, 0);
+    hostile_park(world);
+    rank->is_meeting = false;
+    return !world->stuck;
+}
+
+static void pause_for(ub_player *player, int64_t ns)
+{
+    hostile_rank *rank = (hostile_rank *)player->group;
+    hostile_wake(rank->world, rank->task, ns);
+    hostile_park(rank->world);
+}
+
+static void program_main(void *argument)
+{
+    hostile_rank *rank = ((hostile_task *)argument)->owner;
+    hostile_run *run = (hostile_run *)rank->world;
+    ub_error error;
+    if (!run->program(&rank->player, run->context, &error)) {
+        run->world.failed = true;
+        *run->world.error = error;
+    }
+    run->finished++;
+    hostile_park(&run->world);
+}
+
+static hostile_task *add_task(hostile_run *run, void (*body)(void *), void *owner, int thread)
+{
+    hostile_task *task = run->world.tasks + run->task_count;
+    *task = (hostile_task){.owner = owner, .thread = thread};
+    ub_fiber_make(&task->fiber, run->memory[STACKS].base + run->task_count++ * STACK_BYTES,
+                  STACK_BYTES, body, task);
+    return task;
+}
+
+static bool open_rank(hostile_run *run, const ub_design *design, int index, ub_error *error)
+{
+    static const ub_group_ops ops = {.launch = launch};
+    hostile_world *world = &run->world;
+    const ub_plan *plan = &design->plan;
+    size_t first_lane = (size_t)index * world->lanes_per_rank;
+    hostile_rank *rank = world->ranks + index;
+    rank->player =
+        (ub_player){.group = &rank->group, .rank = index, .meet = meet, .pause = pause_for};
+    rank->world = world;
+    rank->task = add_task(run, program_main, rank, 0);
+    rank->lanes = (hostile_lane *)run->memory[LANES].base + first_lane;
+    rank->agent = (uint32_t)(first_lane + index);
+    for (int i = 0; i < world->lanes_per_rank; i++) {
+        rank->lanes[i] = (hostile_lane){
+            .world = world,
+            .home = rank,
+            .threads = world->tasks + run->task_count,
+            .index = i,
+            .agent = rank->agent + 1 + i,
+            .scratch = run->memory[SCRATCH].base + (first_lane + i) * scratch_bytes(plan),
+        };
+        for (int thread = 0; thread < run->kernel->threads; thread++)
+            add_task(run, thread_main, rank->lanes + i, thread);
+    }
+    hostile_wake(world, rank->task, 0);
+    if (!hostile_ledgers_open(&rank->ledgers, world->lanes_per_rank, rank->agent + 1,
+                              UB_BUFFERS * plan->ledger.bytes))
+        return ub_failed(error, "out of memory");
+    if (!ub_group_open(&rank->group, design, index, &ops, error))
+        return false;
+    /* These bytes hold only the lanes' states and the experts' results. */
+    ub_group_attach(&rank->group, run->memory[WINDOWS].base, plan->window_bytes);
+    return true;
+}
+
+static bool open_world(hostile_run *run, const ub_design *design, uint32_t atomic_bytes,
+                       ub_error *error)
+{
+    const ub_plan *plan = &design->plan;
+    uint64_t ranks = (uint64_t)plan->shape.ranks, lanes = ranks * (uint64_t)plan->shape.lanes;
+    uint64_t tasks = ranks + lanes * (uint64_t)run->kernel->threads;
+    const uint64_t sizes[MAPPINGS][2] = {
+        [RANKS] = {ranks, sizeof(hostile_rank)},  [LANES] = {lanes, sizeof(hostile_lane)},
+        [TASKS] = {tasks, sizeof(hostile_task)},  [STACKS] = {tasks, STACK_BYTES},
+        [SCRATCH] = {lanes, scratch_bytes(plan)}, [WINDOWS] = {ranks, plan->window_bytes},
+    };
+    for (int i = 0; i < MAPPINGS; i++)
+        if (!ub_map(run->memory + i, sizes[i][0], sizes[i][1], UB_PRIVATE, "the ranks", error))
+            return false;
+    run->world.ranks = (hostile_rank *)run->memory[RANKS].base;
+    run->world.tasks = (hostile_task *)run->memory[TASKS].base;
+    bool ok = hostile_memory_open(&run->world.memory, plan->shape.ranks, (uint32_t)(ranks + lanes),
+                                  plan->window_bytes, atomic_bytes, error);
+    for (int index = 0; ok && index < plan->shape.ranks; index++)
+        ok = open_rank(run, design, index, error);
+    return ok;
+}
+
+static void give_up_all_waits(hostile_world *world)
+{
+    world->stuck = true;
+    for (hostile_rank *rank = world->ranks; rank < world->ranks + world->rank_count; rank++) {
+        if (rank->is_meeting)
+            hostile_wake(world, rank->task, 0);
+        for (hostile_lane *lane = rank->lanes; lane < rank->lanes + world->lanes_per_rank; lane++) {
+            if (lane->sleeper)
+                hostile_wake(world, lane->sleeper, 0);
+            lane->sleeper = NULL;
+        }
+    }
+}
+
+static bool play(hostile_run *run, bool has_timeout, ub_error *error)
+{
+    hostile_world *world = &run->world;
+    hostile_run_tasks(world);
+    if (has_timeout && !world->failed && run->finished < world->rank_count) {
+        give_up_all_waits(world);
+        hostile_run_tasks(world);
+    }
+    for (int task = 0; task < run->task_count; task++)
+        if (!ub_fiber_stack_is_intact(run->memory[STACKS].base + task * STACK_BYTES))
+            return ub_failed(error, "a lane or a rank overran its stack");
+    if (!world->failed && run->finished < world->rank_count) {
+        hostile_tell_deadlock(world, error);
+        return false;
+    }
+    return !world->failed;
+}
+
+bool ub_hostile_run(ub_hostile_options *options, const ub_design *design, ub_program *program,
+                    void *context, ub_error *error)
+{
+    hostile_run run = {
+        .world = {.dice = ub_scramble(options->seed),
+                  .vector = ub_vector_choose(NULL, error),
+                  .rank_count = design->plan.shape.ranks,
+                  .lanes_per_rank = design->plan.shape.lanes,
+                  .error = error},
+        .kernel = options->kernel,
+        .program = program,
+        .context = context,
+    };
+    hostile_world *world = &run.world;
+    world->mood = hostile_draw_mood(&world->dice, world->rank_count);
+    bool ok = open_world(&run, design, options->atomic_bytes, error) &&
+              play(&run, design->config.timeout_ms != 0, error);
+    options->stale_loads = world->memory.stale_loads;
+
+    for (int index = 0; world->ranks && index < world->rank_count; index++) {
+        ub_group_close(&world->ranks[index].group);
+        hostile_ledgers_close(&world->ranks[index].ledgers);
+    }
+    hostile_memory_close(&world->memory);
+    ub_event_queue_free(&world->events);
+    ub_fiber_retire_stacks(run.memory[STACKS].base, run.memory[STACKS].bytes);
+    for (int i = 0; i < MAPPINGS; i++)
+        ub_unmap(run.memory + i);
+    return ok;
+}

@@ -1,0 +1,30 @@
+/* The hostile back end: the core on the weakest memory and the worst scheduler that the lane
+ * contract allows, all drawn from a seed (docs/safety.md). It keeps no time. */
+#ifndef UB_BACKENDS_HOSTILE_HOSTILE_H
+#define UB_BACKENDS_HOSTILE_HOSTILE_H
+
+#include "backends/team.h"
+
+typedef struct hostile_lane hostile_lane;
+
+/* The core as compiled for lanes of so many threads, each of which calls `run` once a launch. */
+typedef struct {
+    int threads;
+    void (*run)(hostile_lane *lane, int thread, const ub_call *call);
+} ub_hostile_kernel;
+
+extern const ub_hostile_kernel ub_hostile_one_thread;
+
+typedef struct {
+    const ub_hostile_kernel *kernel;
+    uint64_t seed;
+    uint32_t atomic_bytes; /* of the memory, whatever the design was told */
+    uint64_t stale_loads;  /* set by the run */
+} ub_hostile_options;
+
+/* Runs `program` for each rank, and reports the first race, deadlock or failure. If the design has
+ * a timeout, a deadlock only makes every wait give up. */
+bool ub_hostile_run(ub_hostile_options *options, const ub_design *design, ub_program *program,
+                    void *context, ub_error *error);
+
+#endif

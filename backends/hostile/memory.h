@@ -1,0 +1,79 @@
+/* Windows that keep every value that was ever stored, and give a load as old a one as the lane
+ * contract allows.
+ *
+ * A store is cut into pieces: words, or blocks of the atomic width. Each piece reaches each agent
+ * after a delay of its own. A load gets the newest piece that has reached its agent, that fences
+ * put before it, or that was seen by a load before it. So stores are late, out of order and torn,
+ * and no two lanes need agree on their order.
+ *
+ * Two things have no defined outcome, and are refused whatever the timing: a plain load that is not
+ * ordered with a store to its bytes, and two stores to the same bytes that are not ordered. */
+#ifndef UB_BACKENDS_HOSTILE_MEMORY_H
+#define UB_BACKENDS_HOSTILE_MEMORY_H
+
+#include "backends/hostile/order.h"
+#include "support/memory.h"
+
+typedef enum {
+    HOSTILE_PLAIN,  /* only fences order it */
+    HOSTILE_WORDS,  /* may race, and carries releases to acquires */
+    HOSTILE_BLOCKS, /* may race */
+} hostile_kind;
+
+/* `at` is a multiple of 8, unless it is a plain load. */
+typedef struct {
+    uint32_t agent;
+    hostile_kind kind;
+    int rank;
+    uint64_t at, bytes;
+} hostile_access;
+
+typedef enum {
+    HOSTILE_FINE,
+    HOSTILE_EXHAUSTED,
+    HOSTILE_OUTSIDE,         /* of the window, or misaligned */
+    HOSTILE_LOAD_TOO_EARLY,  /* the other's store may not have landed */
+    HOSTILE_STORE_TOO_EARLY, /* the other's plain load may not have happened */
+    HOSTILE_STORES_CROSS,    /* the other's store may land later */
+} hostile_trouble;
+
+typedef struct {
+    hostile_trouble trouble;
+    uint32_t other; /* agent */
+    uint64_t at;
+} hostile_outcome;
+
+typedef struct hostile_write hostile_write;
+typedef struct hostile_version hostile_version;
+typedef struct hostile_witness hostile_witness;
+
+typedef struct {
+    hostile_order order;
+    int ranks;
+    uint64_t window_bytes, block_bytes;
+    int64_t now;
+    uint64_t stale_loads; /* that missed a newer value */
+
+    ub_mapping newest; /* uint32 [rank][word]: a version, or 0 for the zero that it starts with */
+    UB_LIST(hostile_write) stores;
+    UB_LIST(hostile_version) versions;
+    UB_LIST(hostile_witness) witnesses;
+    UB_LIST(uint32_t) piece_witnesses;
+} hostile_memory;
+
+/* A memory that failed to open may be closed. */
+bool hostile_memory_open(hostile_memory *memory, int ranks, uint32_t agents, uint64_t window_bytes,
+                         uint32_t block_bytes, ub_error *error);
+void hostile_memory_close(hostile_memory *memory);
+
+/* Its pieces land within `most_delay`. `from` is NULL for zeros. */
+hostile_outcome hostile_memory_store(hostile_memory *memory, hostile_access access,
+                                     const void *from, uint32_t most_delay);
+hostile_outcome hostile_memory_load(hostile_memory *memory, hostile_access access, void *to);
+
+/* When the first and the last of the pieces in a range land that had not reached the agent at
+ * `since`. False if there are none. */
+bool hostile_memory_pending(const hostile_memory *memory, hostile_access range, int64_t since,
+                            int64_t *first, int64_t *last);
+
+#endif

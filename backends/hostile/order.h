@@ -1,0 +1,65 @@
+/* What happens before what, as vector clocks.
+ *
+ * An agent is a lane, or the program of a rank. Its clock ticks at each of its releases, and its
+ * view holds the latest tick of every agent that it is known to follow. */
+#ifndef UB_BACKENDS_HOSTILE_ORDER_H
+#define UB_BACKENDS_HOSTILE_ORDER_H
+
+#include "support/list.h"
+
+typedef uint16_t hostile_tick;
+
+/* A stretch of one agent's work, between two of its releases. */
+typedef struct {
+    uint32_t agent;
+    hostile_tick tick;
+} hostile_moment;
+
+/* A view as it was at a release. */
+typedef struct {
+    hostile_moment of;
+    uint32_t at; /* in `kept` */
+} hostile_release;
+
+typedef struct {
+    hostile_tick *view;
+    hostile_tick *glimpsed; /* the releases behind the words that it has loaded */
+    bool has_glimpsed;      /* since its last acquire */
+    hostile_release last_release;
+} hostile_agent;
+
+typedef struct {
+    uint32_t count;
+    hostile_agent *agents;
+    hostile_tick *views;
+    UB_LIST(hostile_tick) kept;
+} hostile_order;
+
+/* False when out of memory. An order that failed to open may be closed. */
+bool hostile_order_open(hostile_order *order, uint32_t agents);
+void hostile_order_close(hostile_order *order);
+
+static inline hostile_moment hostile_now(const hostile_order *order, uint32_t agent)
+{
+    return (hostile_moment){agent, order->agents[agent].view[agent]};
+}
+
+static inline bool hostile_follows(const hostile_order *order, uint32_t agent, hostile_moment then)
+{
+    return order->agents[agent].view[then.agent] >= then.tick;
+}
+
+/* False when out of memory or out of ticks. */
+bool hostile_order_release(hostile_order *order, uint32_t agent);
+void hostile_order_glimpse(hostile_order *order, uint32_t agent, hostile_release release);
+void hostile_order_acquire(hostile_order *order, uint32_t agent);
+
+/* For launches and barriers. `agent` now follows all that `other` has done, but gains nothing from
+ * what either has only glimpsed. The other must release or restart before it does more. */
+void hostile_order_join(hostile_order *order, uint32_t agent, uint32_t other);
+
+/* `agent` starts afresh from the last release of `leader`, as if that were its own. False when out
+ * of ticks. */
+bool hostile_order_restart(hostile_order *order, uint32_t agent, uint32_t leader);
+
+#endif

@@ -1,0 +1,121 @@
+/* Races and deadlocks, in the protocol's own terms. */
+#include <stdio.h>
+#include <string.h>
+
+#include "backends/hostile/world.h"
+
+enum { NAME_BYTES = 96, TOLD_WAITS = 6 };
+
+typedef struct {
+    char text[NAME_BYTES];
+} name;
+
+static name name_place(const ub_plan *plan, uint64_t window_at)
+{
+    name made = {"no cell"};
+    if (window_at >= plan->states_at)
+        return made;
+    uint64_t at = window_at % plan->buffer.bytes, ranks = (uint64_t)plan->shape.ranks;
+    const struct {
+        ub_cells cells;
+        const char *noun, *owner;
+        uint64_t owners; /* the cell's number modulo this is its owner's */
+    } parts[] = {
+        {plan->buffer.mail, "mail", "rank", ranks},
+        {{plan->buffer.counted, 8, 8}, "count flag", "lane", UINT64_MAX},
+        {{plan->buffer.returned, 8, 8}, "combine flag", "rank", ranks},
+        {plan->buffer.returns, "result", "pick", UINT64_MAX},
+        {plan->buffer.rows, "row", "rank", ranks},
+        {plan->buffer.offers, "offer", "cell", UINT64_MAX},
+    };
+    size_t part = sizeof parts / sizeof *parts - 1;
+    while (at < parts[part].cells.at || parts[part].cells.stride == 0)
+        part--;
+    ub_cells cells = parts[part].cells;
+    uint64_t cell = (at - cells.at) / cells.stride, within = (at - cells.at) % cells.stride;
+    const char *piece = part == 0 && within == UB_MAIL_NEWS * sizeof(uint64_t) ? "the news in "
+                        : within >= cells.signal_at                            ? "the signal of "
+                                                                               : "";
+    snprintf(made.text, sizeof made.text, "%s%s %d's %s in buffer %d", piece, parts[part].owner,
+             (int)(cell % parts[part].owners), parts[part].noun,
+             (int)(window_at / plan->buffer.bytes));
+    return made;
+}
+
+static name name_agent(const hostile_world *world, uint32_t agent, bool with_step)
+{
+    const hostile_rank *rank = world->ranks + agent / (world->lanes_per_rank + 1);
+    int index = rank->group.rank.index, lane = (int)(agent - rank->agent) - 1;
+    name made;
+    int used = lane < 0 ? snprintf(made.text, NAME_BYTES, "the experts of rank %d", index)
+                        : snprintf(made.text, NAME_BYTES, "rank %d lane %d", index, lane);
+    if (lane < 0 || !with_step)
+        return made;
+    const uint64_t *epochs = rank->group.rank.states[lane].epochs;
+    int step = rank->call->first_step;
+    step += epochs[step] != rank->lanes[lane].first_epoch;
+    snprintf(made.text + used, NAME_BYTES - (size_t)used, ", in %s of round %llu,",
+             ub_step_names[step], (unsigned long long)epochs[step]);
+    return made;
+}
+
+void hostile_tell_trouble(const hostile_world *world, hostile_access access,
+                          hostile_outcome outcome, ub_error *error)
+{
+    if (outcome.trouble == HOSTILE_EXHAUSTED) {
+        ub_error_set(error, UB_FAILED, "the run is too large for the memory, or too long");
+        return;
+    }
+    name who = name_agent(world, access.agent, true);
+    if (outcome.trouble == HOSTILE_OUTSIDE) {
+        ub_error_set(error, UB_FAILED, "stray access: %s reaches for offset %llu of rank %d",
+                     who.text, (unsigned long long)outcome.at, access.rank);
+        return;
+    }
+    ub_error_set(error, UB_FAILED,
+                 "race: %s %s %s of rank %d, and no fence puts that after its %s by %s", who.text,
+                 outcome.trouble == HOSTILE_LOAD_TOO_EARLY ? "reads" : "overwrites",
+                 name_place(&world->ranks->group.rank.plan, outcome.at).text, access.rank,
+                 outcome.trouble == HOSTILE_STORE_TOO_EARLY ? "reading" : "writing",
+                 name_agent(world, outcome.other, false).text);
+}
+
+/* A rank's sleeper that says most: one that waits for another rank, if there is one. */
+static const hostile_lane *sleeper_of(const hostile_world *world, const hostile_rank *rank)
+{
+    const hostile_lane *found = NULL;
+    for (const hostile_lane *lane = rank->lanes; lane < rank->lanes + world->lanes_per_rank; lane++)
+        if (lane->sleeper && (!found || !found->bytes || lane->peer != lane->rank.index))
+            found = lane;
+    return found;
+}
+
+/* The rounds and steps that a rank has behind it. */
+static uint64_t progress_of(const hostile_lane *lane)
+{
+    const uint64_t *epochs = lane->rank.states[lane->index].epochs;
+    return epochs[0] + epochs[1] + epochs[2] + epochs[3];
+}
+
+void hostile_tell_deadlock(const hostile_world *world, ub_error *error)
+{
+    /* The rank that is farthest behind is nearest the cause, so start from there. */
+    int first = 0, waiting = 0;
+    for (int rank = 0; rank < world->rank_count; rank++) {
+        const hostile_lane *lane = sleeper_of(world, world->ranks + rank);
+        const hostile_lane *hindmost = sleeper_of(world, world->ranks + first);
+        first = lane && (!hindmost || progress_of(lane) < progress_of(hindmost)) ? rank : first;
+        waiting += lane != NULL;
+    }
+    ub_error_set(error, UB_FAILED, "deadlock of %d ranks", waiting);
+    for (int i = 0, told = 0; i < world->rank_count && told < TOLD_WAITS; i++) {
+        const hostile_lane *lane =
+            sleeper_of(world, world->ranks + (first + i) % world->rank_count);
+        if (!lane)
+            continue;
+        size_t used = strlen(error->text);
+        snprintf(error->text + used, sizeof error->text - used, "%s %s waits on rank %d for %s",
+                 told++ ? ";" : ":", name_agent(world, lane->agent, true).text, lane->peer,
+                 lane->bytes ? name_place(&lane->rank.plan, lane->at).text : "a barrier");
+    }
+}

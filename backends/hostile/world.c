@@ -1,0 +1,176 @@
+#include "backends/hostile/world.h"
+
+#include "support/dice.h"
+
+/* One span in FREAK_ONE_IN may outlast many rounds. */
+enum { FREAK_ONE_IN = 200, FREAK_BITS = 24, SLOW_RANK_BITS = 6 };
+
+hostile_mood hostile_draw_mood(uint64_t *dice, int ranks)
+{
+    hostile_mood mood;
+    mood.stall_one_in = 2 << ub_roll(dice, 8);
+    mood.stall_bits = 2 + ub_roll(dice, 14);
+    mood.delay_bits = 2 + ub_roll(dice, 14);
+    mood.slow_rank = ub_roll(dice, 2 * ranks);
+    return mood;
+}
+
+static uint32_t draw_span(hostile_world *world, int bits)
+{
+    bits = ub_roll(&world->dice, FREAK_ONE_IN) ? bits : FREAK_BITS;
+    return (uint32_t)ub_roll(&world->dice, 2 << ub_roll(&world->dice, bits));
+}
+
+void hostile_wake(hostile_world *world, hostile_task *task, int64_t delay)
+{
+    if (!ub_event_push(&world->events, world->memory.now + delay, (uint32_t)(task - world->tasks)))
+        world->failed = !ub_failed(world->error, "out of memory");
+}
+
+void hostile_park(hostile_world *world)
+{
+    ub_fiber_switch(&world->current->fiber, &world->scheduler);
+}
+
+void hostile_run_tasks(hostile_world *world)
+{
+    while (world->events.count && !world->failed) {
+        ub_event event = ub_event_pop(&world->events);
+        world->memory.now = event.time_ps;
+        world->current = world->tasks + event.subject;
+        ub_fiber_switch(&world->scheduler, &world->current->fiber);
+    }
+}
+
+void hostile_judge(hostile_world *world, hostile_access access, hostile_outcome outcome)
+{
+    if (!outcome.trouble)
+        return;
+    hostile_tell_trouble(world, access, outcome, world->error);
+    world->failed = true;
+    hostile_park(world);
+}
+
+void hostile_need_memory(hostile_world *world, bool ok)
+{
+    if (!ok)
+        hostile_judge(world, (hostile_access){0}, (hostile_outcome){.trouble = HOSTILE_EXHAUSTED});
+}
+
+static void sleep_for(hostile_world *world, int64_t span)
+{
+    hostile_wake(world, world->current, span);
+    hostile_park(world);
+}
+
+void hostile_maybe_stall(hostile_lane *lane)
+{
+    hostile_world *world = lane->world;
+    const hostile_mood *mood = &world->mood;
+    int bits = mood->stall_bits + (lane->rank.index == mood->slow_rank ? SLOW_RANK_BITS : 0);
+    if (ub_roll(&world->dice, mood->stall_one_in) == 0)
+        sleep_for(world, draw_span(world, bits));
+}
+
+static void rouse(hostile_lane *lane)
+{
+    hostile_wake(lane->world, lane->sleeper, 0);
+    lane->sleeper = NULL;
+}
+
+void hostile_store(hostile_lane *lane, hostile_kind kind, int peer, uint64_t at, const void *from,
+                   uint64_t bytes)
+{
+    hostile_world *world = lane->world;
+    hostile_access access = {lane->agent, kind, peer, at, bytes};
+    if (bytes == 0)
+        return;
+    hostile_maybe_stall(lane);
+    uint32_t delay = draw_span(world, world->mood.delay_bits);
+    hostile_judge(world, access, hostile_memory_store(&world->memory, access, from, delay));
+    hostile_lane *lanes = world->ranks[peer].lanes;
+    for (hostile_lane *other = lanes; other < lanes + world->lanes_per_rank; other++)
+        if (other->sleeper && other->bytes && other->at < at + bytes &&
+            at < other->at + other->bytes)
+            rouse(other);
+}
+
+void hostile_load(hostile_lane *lane, hostile_kind kind, int peer, uint64_t at, void *to,
+                  uint64_t bytes)
+{
+    hostile_access access = {lane->agent, kind, peer, at, bytes};
+    hostile_maybe_stall(lane);
+    hostile_judge(lane->world, access, hostile_memory_load(&lane->world->memory, access, to));
+}
+
+void hostile_fence_release(hostile_lane *lane)
+{
+    hostile_order *order = &lane->world->memory.order;
+    hostile_need_memory(lane->world,
+                        hostile_ledgers_publish(&lane->home->ledgers, order, lane->index) &&
+                            hostile_order_release(order, lane->agent));
+}
+
+void hostile_fence_acquire(hostile_lane *lane)
+{
+    hostile_order *order = &lane->world->memory.order;
+    hostile_order_acquire(order, lane->agent);
+    hostile_ledgers_refresh(&lane->home->ledgers, order, lane->index);
+}
+
+static bool sleep_on(hostile_lane *lane, int peer, uint64_t at, uint64_t bytes)
+{
+    hostile_world *world = lane->world;
+    if (world->stuck)
+        return false;
+    lane->sleeper = world->current;
+    lane->peer = peer;
+    lane->at = at;
+    lane->bytes = bytes;
+    hostile_park(world);
+    return !world->stuck;
+}
+
+bool hostile_barrier(hostile_lane *lane)
+{
+    hostile_world *world = lane->world;
+    hostile_order *order = &world->memory.order;
+    hostile_rank *home = lane->home;
+    hostile_maybe_stall(lane);
+    hostile_fence_acquire(lane);
+    hostile_need_memory(world, hostile_ledgers_publish(&home->ledgers, order, lane->index));
+    /* The program sleeps through a launch, so its agent can stand for the meeting. */
+    hostile_order_join(order, home->agent, lane->agent);
+    if (++home->gathered < world->lanes_per_rank)
+        return sleep_on(lane, lane->rank.index, 0, 0);
+    home->gathered = 0;
+    hostile_need_memory(world, hostile_order_release(order, home->agent));
+    for (hostile_lane *each = home->lanes; each < home->lanes + world->lanes_per_rank; each++) {
+        hostile_need_memory(world, hostile_order_restart(order, each->agent, home->agent));
+        hostile_ledgers_refresh(&home->ledgers, order, each->index);
+        if (each->sleeper)
+            rouse(each);
+    }
+    return true;
+}
+
+void hostile_wait_begin(hostile_lane *lane)
+{
+    lane->looked_from = lane->world->memory.now;
+}
+
+bool hostile_wait(hostile_lane *lane, int peer, uint64_t at, uint64_t bytes)
+{
+    hostile_world *world = lane->world;
+    hostile_access range = {lane->agent, HOSTILE_WORDS, lane->rank.index, at, bytes};
+    int64_t first, last;
+    if (hostile_memory_pending(&world->memory, range, lane->looked_from, &first, &last)) {
+        /* Somewhere between, so that looks close in on the moment when one piece is missing. */
+        int64_t time = first + ub_roll(&world->dice, (int)(last - first + 1));
+        sleep_for(world, time > world->memory.now ? time - world->memory.now : 0);
+    } else if (!sleep_on(lane, peer, at, bytes)) {
+        return false;
+    }
+    hostile_wait_begin(lane);
+    return true;
+}

@@ -1,0 +1,105 @@
+/* The tasks of a hostile run, and what a lane may ask of their world. */
+#ifndef UB_BACKENDS_HOSTILE_WORLD_H
+#define UB_BACKENDS_HOSTILE_WORLD_H
+
+#include "backends/cpu/vector.h"
+#include "backends/hostile/hostile.h"
+#include "backends/hostile/ledgers.h"
+#include "backends/hostile/memory.h"
+#include "support/event_queue.h"
+#include "support/fiber.h"
+
+typedef struct hostile_world hostile_world;
+
+/* Runs a rank's program, or one thread of a lane. */
+typedef struct {
+    ub_fiber fiber;
+    void *owner;
+    int thread;
+} hostile_task;
+
+typedef struct {
+    ubep_group group;
+    ub_player player;
+    hostile_world *world;
+    hostile_task *task;
+    hostile_lane *lanes;
+    uint32_t agent; /* of the program; those of the lanes follow */
+    hostile_ledgers ledgers;
+    const ub_call *call;
+    int running, gathered;
+    bool is_meeting;
+} hostile_rank;
+
+struct hostile_lane {
+    ub_rank rank; /* the group's, with the lane's own copy of the ledgers */
+    hostile_world *world;
+    hostile_rank *home;
+    hostile_task *threads;
+    int index;
+    uint32_t agent;
+    char *scratch;        /* and then the table */
+    uint64_t first_epoch; /* of the launch's first step */
+
+    int64_t looked_from;
+    /* While only another task can wake it: the thread, and what it waits for. No bytes is a
+     * barrier. */
+    hostile_task *sleeper;
+    int peer;
+    uint64_t at, bytes;
+};
+
+/* How one run misbehaves. Spans of time are below two to the power of their bits. */
+typedef struct {
+    int stall_one_in, stall_bits, delay_bits;
+    int slow_rank; /* may be none */
+} hostile_mood;
+
+struct hostile_world {
+    hostile_memory memory; /* has the clock */
+    hostile_mood mood;
+    uint64_t dice;
+    const ub_vector *vector;
+    int rank_count, lanes_per_rank;
+    hostile_rank *ranks;
+    hostile_task *tasks, *current;
+    ub_event_queue events;
+    ub_fiber scheduler;
+
+    bool stuck;  /* every wait gives up */
+    bool failed; /* no task goes on */
+    ub_error *error;
+};
+
+hostile_mood hostile_draw_mood(uint64_t *dice, int ranks);
+
+/* Queues a task. Those that are due at the same time run in the order in which they came. */
+void hostile_wake(hostile_world *world, hostile_task *task, int64_t delay);
+/* Leaves the current task until it is woken. */
+void hostile_park(hostile_world *world);
+/* Until no task is queued, or the run has failed. */
+void hostile_run_tasks(hostile_world *world);
+/* Ends the run, from within a task, unless `ok`. */
+void hostile_need_memory(hostile_world *world, bool ok);
+
+/* These stand behind the functions of core/lane.h. One thread calls them for its lane. */
+void hostile_maybe_stall(hostile_lane *lane);
+void hostile_store(hostile_lane *lane, hostile_kind kind, int peer, uint64_t at, const void *from,
+                   uint64_t bytes);
+void hostile_load(hostile_lane *lane, hostile_kind kind, int peer, uint64_t at, void *to,
+                  uint64_t bytes);
+void hostile_fence_release(hostile_lane *lane);
+void hostile_fence_acquire(hostile_lane *lane);
+bool hostile_barrier(hostile_lane *lane);
+void hostile_wait_begin(hostile_lane *lane);
+bool hostile_wait(hostile_lane *lane, int peer, uint64_t at, uint64_t bytes);
+
+/* Ends the run unless the access went well. */
+void hostile_judge(hostile_world *world, hostile_access access, hostile_outcome outcome);
+
+/* In words.c. */
+void hostile_tell_trouble(const hostile_world *world, hostile_access access,
+                          hostile_outcome outcome, ub_error *error);
+void hostile_tell_deadlock(const hostile_world *world, ub_error *error);
+
+#endif

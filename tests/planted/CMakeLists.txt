@@ -1,0 +1,56 @@
+# Builds of the tool with one fault each in the core, which `ubep verify` must catch.
+if(NOT TARGET ubep)
+  return()
+endif()
+
+# plant(NAME FILE SOUND FAULTY): builds planted/NAME/ubep with a copy of core/FILE in which the one
+# occurrence of SOUND is replaced. Its object comes before the libraries, so the linker prefers it.
+function(plant name file sound faulty)
+  set(original ${PROJECT_SOURCE_DIR}/core/${file})
+  set(folder ${CMAKE_CURRENT_BINARY_DIR}/${name})
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${original})
+  file(READ ${original} text)
+  string(FIND "${text}" "${sound}" first)
+  string(FIND "${text}" "${sound}" last REVERSE)
+  if(first EQUAL -1 OR NOT first EQUAL last)
+    message(FATAL_ERROR "To plant ${name}, core/${file} must have this once: ${sound}")
+  endif()
+  string(REPLACE "${sound}" "${faulty}" text "${text}")
+  file(CONFIGURE OUTPUT ${folder}/core/${file} CONTENT "@text@" @ONLY)
+
+  if(file MATCHES "\\.c$")
+    add_executable(planted_${name} ${folder}/core/${file})
+  else()
+    add_executable(planted_${name} ${PROJECT_SOURCE_DIR}/backends/hostile/kernel.c)
+  endif()
+  target_include_directories(planted_${name} BEFORE PRIVATE ${folder})
+  target_compile_options(planted_${name} PRIVATE -Og -Wno-unused)
+  target_link_libraries(planted_${name} PRIVATE ub_main)
+  set_target_properties(planted_${name} PROPERTIES
+    OUTPUT_NAME ubep RUNTIME_OUTPUT_DIRECTORY ${folder} EXPORT_COMPILE_COMMANDS OFF)
+endfunction()
+
+plant(no_release_of_rows wire.h "lane_release(round->lane);" "{}")
+plant(no_release_of_counts counts.h "lane_release(lane);" "")
+plant(no_release_of_wipes combine.h "lane_release(round->lane);" "")
+plant(no_acquire_of_rows wire.h "lane_acquire(round->lane);" "")
+plant(no_acquire_of_news round.h "lane_acquire(round->lane);" "")
+plant(no_acquire_of_counts counts.h "lane_acquire(lane);" "")
+plant(no_barrier_before_mail dispatch.h " && ub_barrier(round) &&" " &&")
+plant(blocks_wider_than_atomic plan.c
+  "block = {plan->shape.rows.atomic_bytes," "block = {2 * plan->shape.rows.atomic_bytes,")
+plant(one_buffer_too_few round.h "at) + UB_BUFFERS <=" "at) + UB_BUFFERS + 1 <=")
+plant(no_news_from_combine combine.h " && next_mail_has_left" " && false")
+plant(flag_without_epoch round.h "if (ub_is_stamped(round, word))" "if (word >> 32)")
+plant(no_wipe_of_cells wire.h "lane_clear(round->lane, place->signal_at, signal);" "{}")
+plant(no_wipe_of_count_flags combine.h
+  "lane_store(round->lane, round->rank->index," "(void)(round->lane, round->rank->index,")
+plant(checksum_of_first_bytes wire.h
+  "sum += ub_mix(" "sum += 8 * (uint32_t)i % format->block.bytes ? 0 : ub_mix(")
+plant(checksum_without_epoch wire.h "ub_mix(round->epoch + 1)" "ub_mix(1)")
+plant(sentinel_without_escape wire.h "ub_escape(round, format, wire);"
+  "wire[ub_units_of(format).last] = 0;")
+plant(sentinel_without_refill wire.h
+  "lane_clear(round->lane, place->at, format->wire);" "")
+
+ubep_pytest(planted test_planted.py)

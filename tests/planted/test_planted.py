@@ -1,0 +1,75 @@
+"""`ubep verify` catches each fault of CMakeLists.txt, and says how to see it again."""
+
+import json
+import re
+import shlex
+import subprocess
+from pathlib import Path
+
+import pytest
+
+UBEP = Path.cwd().parents[1] / "ubep"
+RUNS = 3000  # as in tests/cli/test_verify.py, which the sound core passes
+ANY = "barrier|flag|fused|checksum|sentinel"
+NO_BARRIER = "flag|fused|checksum|sentinel"
+WRONG = "wrong|placement|died|stray"  # what a stale label or count may lead to
+
+# The sync modes that a fault can hurt, and how at least one failure must show.
+FAULTS = {
+    "no_release_of_rows": ("flag", "race: .* reads"),
+    "no_release_of_counts": (NO_BARRIER, WRONG),
+    "no_release_of_wipes": (NO_BARRIER, "race: .* overwrites"),
+    "no_acquire_of_rows": ("flag", "race: .* reads"),
+    "no_acquire_of_news": (ANY, "race: .* overwrites"),
+    "no_acquire_of_counts": (NO_BARRIER, WRONG),
+    "no_barrier_before_mail": ("barrier", "race: .* reads"),
+    "blocks_wider_than_atomic": (NO_BARRIER, WRONG),
+    "one_buffer_too_few": (ANY, "race: .* overwrites"),
+    "no_news_from_combine": (ANY, r"deadlock .* waits on rank \d+ for the news in rank \d+'s mail"),
+    "flag_without_epoch": ("barrier|flag", "race|" + WRONG),
+    "no_wipe_of_cells": ("flag", "race|" + WRONG),
+    "no_wipe_of_count_flags": (NO_BARRIER, WRONG),
+    "checksum_of_first_bytes": ("checksum", WRONG),
+    "checksum_without_epoch": ("checksum", WRONG),
+    "sentinel_without_escape": ("sentinel", r"deadlock .* waits on rank \d+ for rank \d+'s row"),
+    "sentinel_without_refill": ("sentinel", WRONG),
+}
+
+
+def verify(tool, command):
+    words = [tool, *shlex.split(command)[1:], "--json"]
+    done = subprocess.run(words, capture_output=True, text=True, timeout=600)
+    return done.returncode, json.loads(done.stdout)
+
+
+def test_every_planted_fault_is_listed():
+    planted = re.findall(
+        r"^plant\((\w+)", Path(__file__).with_name("CMakeLists.txt").read_text(), re.M
+    )
+    assert planted == list(FAULTS)
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+def test_is_caught(fault):
+    syncs, symptom = FAULTS[fault]
+    tool = Path.cwd() / fault / "ubep"
+    status, report = verify(tool, f"ubep verify --runs {RUNS} --jobs 1")
+    assert status == 1
+    assert report["failures"] == len(report["failed"]) > 0
+    print(
+        fault,
+        "first at seed",
+        report["failed"][0]["seed"],
+        report["failures"],
+        "in",
+        report["runs"],
+    )
+    for failure in report["failed"]:
+        assert re.search(f"sync ({syncs}),", failure["setting"])
+    telling = [failure for failure in report["failed"] if re.search(symptom, failure["error"])]
+    assert telling, report["failed"]
+
+    status, again = verify(tool, telling[0]["command"])
+    assert (status, again["failed"]) == (1, telling[:1])
+    status, sound = verify(UBEP, telling[0]["command"])
+    assert (status, sound["failures"]) == (0, 0)
