@@ -9,7 +9,7 @@ static const char default_system[] = "cm384";
 static bool run(const ub_machine *machine, const ub_design *design, ub_program *program,
                 void *context, ub_error *error)
 {
-    ub_sim_options options = {&machine->system, machine->fabric, machine->network};
+    ub_sim_options options = {&machine->system, machine->fabric, machine->network, 0};
     return ub_sim_run(&options, design, program, context, error);
 }
 

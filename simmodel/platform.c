@@ -11,6 +11,8 @@ typedef struct {
     const ub_tier *tier;
     const ub_tier *below; /* whose switches are the members; NULL where the ranks are */
     int member_ranks, members;
+    int index;
+    const ub_fault_spans *degraded;
 } level;
 
 static int groups_of(int size, int ranks)
@@ -18,12 +20,23 @@ static int groups_of(int size, int ranks)
     return (ranks + size - 1) / size;
 }
 
+bool ub_platform_links_are_own(const ub_system *system, int tier)
+{
+    return tier == 0 || system->tiers[tier - 1].direct;
+}
+
+int ub_platform_link_ranks(const ub_system *system, int tier)
+{
+    return ub_platform_links_are_own(system, tier) ? 1 : system->tiers[tier - 1].ranks;
+}
+
 static level level_of(const ub_system *system, int index, int ranks)
 {
     const ub_tier *tier = &system->tiers[index];
-    const ub_tier *below = index > 0 && !tier[-1].direct ? tier - 1 : NULL;
-    int member_ranks = below ? below->ranks : 1;
-    return (level){tier, below, member_ranks, groups_of(member_ranks, ranks)};
+    const ub_tier *below = ub_platform_links_are_own(system, index) ? NULL : tier - 1;
+    int member_ranks = ub_platform_link_ranks(system, index);
+    return (level){
+        tier, below, member_ranks, groups_of(member_ranks, ranks), index, &system->slowdowns.links};
 }
 
 /* Those up to the first that holds every rank. */
@@ -33,6 +46,19 @@ static int tiers_in_use(const ub_system *system, int ranks)
     while (count < system->tier_count && system->tiers[count - 1].ranks < ranks)
         count++;
     return count;
+}
+
+int ub_platform_links(const ub_system *system, int tier, int ranks)
+{
+    return tier < tiers_in_use(system, ranks) ? level_of(system, tier, ranks).members : 0;
+}
+
+static double slowdown_of(level at, int member)
+{
+    const ub_fault_span *span = ub_fault_span_of(at.degraded, at.index, member);
+    if (!span && !at.below)
+        span = ub_fault_span_of(at.degraded, UB_NO_TIER, member);
+    return span ? span->value : 1;
 }
 
 static void write_escaped(FILE *out, const char *text)
@@ -73,8 +99,8 @@ static void write_head(FILE *out, const ub_system *system)
 static void write_link(FILE *out, level at, const char *way, int member, long long latency_ps)
 {
     const ub_tier *tier = at.tier;
-    double nominal_bytes_per_s =
-        at.member_ranks * tier->link_gb_per_s * 1e9 / tier->oversubscription;
+    double nominal_bytes_per_s = at.member_ranks * tier->link_gb_per_s * 1e9 /
+                                 tier->oversubscription / slowdown_of(at, member);
     fprintf(out,
             "    <link id=\"%s.%s.%d\" bandwidth=\"%.17gBps\" latency=\"%lldps\">"
             "<prop id=\"" UB_NOMINAL_RATE_PROPERTY "\" value=\"%.17g\"/></link>\n",

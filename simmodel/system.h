@@ -2,6 +2,7 @@
 #ifndef UB_SIMMODEL_SYSTEM_H
 #define UB_SIMMODEL_SYSTEM_H
 
+#include "simmodel/slowdowns.h"
 #include "support/error.h"
 
 enum { UB_MAX_TIERS = 7, UB_MAX_SYSTEM_RANKS = 4096, UB_NAME_BYTES = 64, UB_UNLIMITED = 0 };
@@ -42,6 +43,7 @@ typedef struct {
     ub_system_costs costs;
     int tier_count;
     ub_tier tiers[UB_MAX_TIERS]; /* innermost first */
+    ub_slowdowns slowdowns;      /* not from the file: a loaded system has none */
 } ub_system;
 
 /* `name` is a built-in system or a file. Each of `settings` is a KEY=VALUE from --set. */

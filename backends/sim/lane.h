@@ -54,9 +54,9 @@ UB_LANE void sim_settle(ub_lane *lane)
         sim_sleep(lane, SIM_RUNS, lane->phase);
     }
     int64_t now_ps = lane->task.now_ps, *free_ps = &lane->home->memory_free_ps;
-    int64_t own_ps = sim_ps((double)lane->owed_lane_bytes / (2 * world->costs.lane_gb_per_s));
+    int64_t own_ps = sim_ps((double)lane->owed_lane_bytes / (2 * lane->home->costs.lane_gb_per_s));
     *free_ps = sim_later(*free_ps, now_ps) +
-               sim_ps((double)lane->owed_memory_bytes / world->costs.memory_gb_per_s);
+               sim_ps((double)lane->owed_memory_bytes / lane->home->costs.memory_gb_per_s);
     sim_spend(lane, lane->phase, sim_later(own_ps, *free_ps - now_ps));
     lane->owed_lane_bytes = lane->owed_memory_bytes = 0;
 }
@@ -72,7 +72,7 @@ UB_LANE void sim_drain(ub_lane *lane, ub_phase phase)
 /* A row between two ranks waits for one of the lane's `in_flight` places. */
 UB_LANE char *sim_move_row(ub_lane *lane, int from, int to, uint64_t at, ub_size size)
 {
-    int limit = lane->world->costs.in_flight;
+    int limit = lane->home->costs.in_flight;
     sim_settle(lane);
     while (from != to && limit != UB_UNLIMITED && lane->task.rows_in_flight >= limit)
         sim_sleep(lane, SIM_DRAINS, lane->phase);
@@ -91,7 +91,7 @@ UB_LANE int32_t *lane_table(ub_lane *lane, bool *filled)
  * time. */
 UB_LANE void lane_load_words(ub_lane *lane, uint64_t *words, uint64_t at, int count)
 {
-    sim_spend(lane, lane->phase, lane->world->poll_ps);
+    sim_spend(lane, lane->phase, lane->home->poll_ps);
     memcpy(words, lane->home->window + at, (size_t)count * sizeof *words);
 }
 
@@ -100,7 +100,7 @@ UB_LANE void lane_store_words(ub_lane *lane, int peer, uint64_t at, const uint64
 {
     uint32_t bytes = (uint32_t)((size_t)count * sizeof *words);
     sim_settle(lane);
-    sim_spend(lane, lane->phase, lane->world->poll_ps);
+    sim_spend(lane, lane->phase, lane->home->poll_ps);
     char *data =
         sim_transfer_start(lane, lane->rank->index, peer, at, (ub_size){bytes, bytes}, false);
     if (data)
@@ -110,7 +110,7 @@ UB_LANE void lane_store_words(ub_lane *lane, int peer, uint64_t at, const uint64
 UB_LANE void lane_release(ub_lane *lane)
 {
     sim_drain(lane, lane->phase);
-    sim_spend(lane, lane->phase, lane->world->fence_ps);
+    sim_spend(lane, lane->phase, lane->home->fence_ps);
 }
 
 UB_LANE void lane_acquire(ub_lane *lane)
@@ -123,16 +123,16 @@ UB_LANE bool lane_barrier(ub_lane *lane)
     sim_world *world = lane->world;
     sim_rank *home = lane->home;
     lane_release(lane);
-    if (world->stuck)
+    if (home->gave_up)
         return false;
     home->gathered_ps = sim_later(home->gathered_ps, lane->task.now_ps);
     if (++home->gathered < world->lanes_per_rank) {
         sim_sleep(lane, SIM_GATHERS, UB_PHASE_BARRIER);
-        return !world->stuck;
+        return !home->gave_up;
     }
     home->gathered = 0;
     for (int i = 0; i < world->lanes_per_rank; i++)
-        sim_wake_lane(home->lanes + i, home->gathered_ps + world->barrier_ps);
+        sim_wake_lane(home->lanes + i, home->gathered_ps + home->barrier_ps);
     sim_sleep(lane, SIM_RUNS, UB_PHASE_BARRIER);
     return true;
 }
@@ -140,24 +140,25 @@ UB_LANE bool lane_barrier(ub_lane *lane)
 UB_LANE void lane_wait_begin(ub_lane *lane)
 {
     sim_settle(lane);
-    lane->looked_from_ps = lane->task.now_ps;
+    lane->looked_from_ps = lane->waits_since_ps = lane->task.now_ps;
 }
 
 UB_LANE bool lane_wait(ub_lane *lane, int peer, uint64_t at, uint32_t bytes)
 {
-    if (lane->world->stuck)
+    if (lane->home->gave_up)
         return false;
     /* Only the look that succeeds is charged, from the moment at which it could. */
     sim_spend(lane, lane->phase, lane->looked_from_ps - lane->task.now_ps);
     lane->owed_lane_bytes = lane->owed_memory_bytes = 0;
     lane->home->watches[lane->home->watch_count++] = (sim_watch){at, at + bytes, lane};
+    sim_set_alarm(lane);
     sim_sleep(lane, SIM_WATCHES, UB_PHASE_WAIT);
     _Atomic uint64_t *waited_ns =
         lane->home->group.peer_wait_ns + peer; /* no other thread has it */
     atomic_init(waited_ns,
                 *waited_ns + (uint64_t)(lane->task.now_ps - lane->looked_from_ps) / 1000);
     lane->looked_from_ps = lane->task.now_ps;
-    return !lane->world->stuck;
+    return !lane->home->gave_up;
 }
 
 UB_LANE void lane_put(ub_lane *lane, int peer, uint64_t at, const ub_format *format,
@@ -265,7 +266,7 @@ UB_LANE void lane_quantise(ub_lane *lane, void *values, float *scales, const voi
 
 UB_LANE void lane_work(ub_lane *lane, uint32_t entries)
 {
-    sim_spend(lane, lane->phase, sim_ps(entries * lane->world->costs.entry_ns));
+    sim_spend(lane, lane->phase, sim_ps(entries * lane->home->costs.entry_ns));
 }
 
 UB_LANE int lane_count(ub_lane *lane, const int32_t *values, int n, int32_t low, int32_t high)

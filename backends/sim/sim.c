@@ -13,6 +13,7 @@ enum { RANKS, LANES, WATCHES, WINDOWS, SCRATCH, TABLES, LANE_STACKS, PROGRAM_STA
 
 typedef struct {
     sim_world world;
+    const ub_system *system;
     ub_program *program;
     void *context;
     ub_mapping memory[MAPPINGS];
@@ -138,6 +139,25 @@ static bool map_memory(sim_run *run, const ub_plan *plan, ub_error *error)
     return true;
 }
 
+static void set_costs(sim_rank *rank, const ub_system *system, int index)
+{
+    const ub_fault_span *slow = ub_fault_span_of(&system->slowdowns.ranks, UB_NO_TIER, index);
+    double factor = slow ? slow->value : 1;
+    ub_system_costs *costs = &rank->costs;
+    *costs = system->costs;
+    costs->lane_gb_per_s /= factor;
+    costs->memory_gb_per_s /= factor;
+    costs->poll_ns *= factor;
+    costs->fence_ns *= factor;
+    costs->barrier_ns *= factor;
+    costs->entry_ns *= factor;
+    costs->dispatch_ns *= factor;
+    costs->combine_ns *= factor;
+    rank->poll_ps = sim_ps(costs->poll_ns);
+    rank->fence_ps = sim_ps(costs->fence_ns);
+    rank->barrier_ps = sim_ps(costs->barrier_ns);
+}
+
 static bool open_rank(sim_run *run, const ub_design *design, int index, ub_error *error)
 {
     static const ub_group_ops ops = {.launch = launch};
@@ -146,6 +166,8 @@ static bool open_rank(sim_run *run, const ub_design *design, int index, ub_error
     uint64_t first_lane = (uint64_t)index * (uint64_t)world->lanes_per_rank;
     sim_rank *rank = world->ranks + index;
     rank->world = world;
+    rank->alarm_ps = UB_NEVER_PS;
+    set_costs(rank, run->system, index);
     rank->lanes = world->lanes + first_lane;
     rank->watches = part(run, WATCHES, first_lane, lanes);
     rank->window = part(run, WINDOWS, (uint64_t)index, ranks);
@@ -177,10 +199,7 @@ static void release_sleepers(sim_world *world)
     world->stuck = true;
     for (int index = 0; index < world->rank_count; index++) {
         sim_rank *rank = world->ranks + index;
-        rank->watch_count = 0;
-        for (struct ub_lane *lane = rank->lanes; lane < rank->lanes + world->lanes_per_rank; lane++)
-            if (lane->task.state == SIM_WATCHES || lane->task.state == SIM_GATHERS)
-                sim_wake_lane(lane, world->now_ps);
+        sim_give_up(rank);
         if (rank->task.state == SIM_GATHERS)
             sim_wake_program(rank, world->now_ps);
     }
@@ -216,16 +235,13 @@ static bool simulate(sim_run *run, const ub_design *design, ub_error *error)
 bool ub_sim_run(const ub_sim_options *options, const ub_design *design, ub_program *program,
                 void *context, ub_error *error)
 {
-    const ub_system_costs *costs = &options->system->costs;
     sim_run run = {
-        .world = {.costs = *costs,
-                  .poll_ps = sim_ps(costs->poll_ns),
-                  .fence_ps = sim_ps(costs->fence_ns),
-                  .barrier_ps = sim_ps(costs->barrier_ns),
+        .world = {.timeout_ps = options->timeout_ms * INT64_C(1000000000),
                   .vector = ub_vector_choose(NULL, error),
                   .network = ub_network_create(options->fabric, options->network, error),
                   .rank_count = design->plan.shape.ranks,
                   .lanes_per_rank = design->plan.shape.lanes},
+        .system = options->system,
         .program = program,
         .context = context,
         .error = error,

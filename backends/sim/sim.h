@@ -9,6 +9,7 @@ typedef struct {
     const ub_system *system;
     const ub_fabric *fabric;
     ub_network_model network; /* `flow` works once a process */
+    int timeout_ms;           /* of a lane's wait for data, in simulated time; 0 for none */
 } ub_sim_options;
 
 /* What the library is told of a system's first `ranks` ranks. Fills hop_classes[ranks][ranks]. */
@@ -17,8 +18,8 @@ ubep_topology ub_sim_topology(const ub_system *system, int ranks, uint8_t *hop_c
 /* The memory that the simulator itself needs, beyond the windows and the groups. */
 double ub_sim_memory_bytes(const ub_system *system, const ub_plan *plan);
 
-/* Runs `program` for each rank, from time 0, and reports the first failure. A wait gives up when
- * nothing is left that could end it. */
+/* Runs `program` for each rank, from time 0, and reports the first failure. A wait gives up at
+ * the timeout or, with none, when nothing is left that could end it. */
 bool ub_sim_run(const ub_sim_options *options, const ub_design *design, ub_program *program,
                 void *context, ub_error *error);
 

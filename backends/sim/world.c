@@ -2,8 +2,8 @@
 
 #include <string.h>
 
-/* An event's subject: a lane, a program or a ticket, above two bits that say which. */
-enum { LANE, PROGRAM, LANDING, KINDS = 4 };
+/* An event's subject: a lane, a rank or a ticket, above two bits that say which. */
+enum { LANE, PROGRAM, LANDING, ALARM, KINDS };
 
 static void schedule(sim_world *world, int64_t at_ps, uint32_t number, uint32_t kind)
 {
@@ -29,6 +29,45 @@ void sim_suspend(sim_world *world, sim_task *task, sim_state why)
 {
     task->state = why;
     ub_fiber_switch(&task->fiber, &world->scheduler);
+}
+
+/* One alarm a rank, for its oldest wait, costs far less than an event for each wait. */
+void sim_set_alarm(struct ub_lane *lane)
+{
+    sim_world *world = lane->world;
+    sim_rank *rank = lane->home;
+    if (!world->timeout_ps)
+        return;
+    int64_t due_ps = sim_later(lane->waits_since_ps + world->timeout_ps, world->now_ps);
+    if (due_ps < rank->alarm_ps) {
+        rank->alarm_ps = due_ps;
+        schedule(world, due_ps, (uint32_t)(rank - world->ranks), ALARM);
+    }
+}
+
+void sim_give_up(sim_rank *rank)
+{
+    sim_world *world = rank->world;
+    rank->gave_up = true;
+    rank->watch_count = 0;
+    for (struct ub_lane *lane = rank->lanes; lane < rank->lanes + world->lanes_per_rank; lane++)
+        if (lane->task.state == SIM_WATCHES || lane->task.state == SIM_GATHERS)
+            sim_wake_lane(lane, world->now_ps);
+}
+
+static void ring_alarm(sim_world *world, sim_rank *rank)
+{
+    if (rank->alarm_ps != world->now_ps) /* an earlier one took its place */
+        return;
+    rank->alarm_ps = UB_NEVER_PS;
+    struct ub_lane *oldest = NULL;
+    for (int i = 0; i < rank->watch_count; i++)
+        if (!oldest || rank->watches[i].lane->waits_since_ps < oldest->waits_since_ps)
+            oldest = rank->watches[i].lane;
+    if (oldest && oldest->waits_since_ps + world->timeout_ps <= world->now_ps)
+        sim_give_up(rank);
+    else if (oldest)
+        sim_set_alarm(oldest);
 }
 
 static sim_transfer *new_transfer(sim_world *world)
@@ -140,6 +179,8 @@ void sim_run_events(sim_world *world)
         prefetch_lanes(world);
         if (kind == LANDING)
             land(world, number);
+        else if (kind == ALARM)
+            ring_alarm(world, world->ranks + number);
         else
             ub_fiber_switch(&world->scheduler, kind == LANE ? &world->lanes[number].task.fiber
                                                             : &world->ranks[number].task.fiber);

@@ -40,7 +40,7 @@ struct ub_lane {
     /* Moves whose time is not yet booked: bytes read or written in all, and of those in the rank's
      * memory. */
     uint64_t owed_lane_bytes, owed_memory_bytes;
-    int64_t looked_from_ps;
+    int64_t looked_from_ps, waits_since_ps;
     ub_phase phase;
     int64_t phase_ps[UB_PHASES];
 };
@@ -59,7 +59,11 @@ struct sim_rank {
     char *window;
     int32_t *table;
     bool table_filled;
+    ub_system_costs costs; /* its own, as it may be slow */
+    int64_t poll_ps, fence_ps, barrier_ps;
     int64_t memory_free_ps;
+    int64_t alarm_ps; /* when its waits are next checked against the timeout */
+    bool gave_up;     /* once one of its waits has, all do */
     sim_watch *watches;
     int watch_count;
     int gathered;
@@ -87,8 +91,7 @@ typedef struct {
 } sim_transfer;
 
 struct sim_world {
-    ub_system_costs costs;
-    int64_t poll_ps, fence_ps, barrier_ps;
+    int64_t timeout_ps; /* 0 for none */
     const ub_vector *vector;
     ub_network *network;
     ub_event_queue events;
@@ -103,7 +106,7 @@ struct sim_world {
 
     ub_term terms[UB_MAX_TOPK]; /* of the sum being made; too large for a lane's stack */
 
-    bool stuck; /* every wait gives up */
+    bool stuck; /* nothing can happen any more */
     bool out_of_memory;
 };
 
@@ -126,6 +129,12 @@ void sim_wake_program(sim_rank *rank, int64_t at_ps);
 
 /* Leaves the calling task until it is woken; the world's clock then has the time. */
 void sim_suspend(sim_world *world, sim_task *task, sim_state why);
+
+/* For a lane that is about to sleep on its window: sees to it that the timeout wakes it. */
+void sim_set_alarm(struct ub_lane *lane);
+
+/* Ends all waits of the rank's lanes, now and from now on. */
+void sim_give_up(sim_rank *rank);
 
 /* Starts a transfer at the lane's time, and returns where to write its `bytes`. They land in the
  * window of `to`. NULL when out of memory. */

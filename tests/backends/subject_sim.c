@@ -19,7 +19,7 @@ bool subject_run(int variant, const ub_design *design, ub_program *program, void
     ub_fabric *fabric = ub_fabric_create(&system, design->plan.shape.ranks, error);
     if (!fabric)
         return false;
-    ub_sim_options options = {&system, fabric, UB_NETWORK_PORT};
+    ub_sim_options options = {.system = &system, .fabric = fabric, .network = UB_NETWORK_PORT};
     bool ok = ub_sim_run(&options, design, program, context, error);
     ub_fabric_destroy(fabric);
     return ok;
