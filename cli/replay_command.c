@@ -12,7 +12,7 @@ enum { BENCH_ROUNDS = 96 };
 
 typedef struct {
     ub_replay_options replay;
-    ub_repeats settings;
+    ub_repeats settings, faults[UB_FAULT_FLAGS];
     const char *count_lanes, *csv;
     bool json, help;
 } arguments;
@@ -80,7 +80,7 @@ static bool parse(arguments *given, bool is_benchmark, int argc, char **argv, ub
          .number = &options->jobs, .most = MOST_JOBS},
         {"vector", "NAME", "host: portable, avx2 or avx512 (the widest there is)",
          .text = &machine->vector},
-        {"timeout", "SECONDS", "host: the longest that a rank waits for another (60)",
+        {"timeout", "SECONDS", "host, or with faults: the longest wait for another rank (60)",
          .number = &machine->timeout_s, .most = MOST_SECONDS},
 
         {.help = "How (a switch overrides every protocol's own setting)"},
@@ -98,6 +98,20 @@ static bool parse(arguments *given, bool is_benchmark, int argc, char **argv, ub
          .choice = &switches->layout, .choices = ub_layout_names},
         {"combine", NULL, "who moves the results",
          .choice = &switches->combine, .choices = ub_combine_names},
+
+        {.help = "Faults (replay only; each may be repeated; RANKS is such as 3 or 0,4-7)"},
+        {ub_fault_flag_names[UB_SLOW_RANK], "RANKS:FACTOR",
+         "sim: all their own work takes FACTOR times as long",
+         .repeats = given->faults + UB_SLOW_RANK},
+        {ub_fault_flag_names[UB_DEGRADE_LINK], "RANKS:FACTOR|TIER.LINKS:FACTOR",
+         "sim: divide the rate of ranks' own links, or a tier's (pod.1:4)",
+         .repeats = given->faults + UB_DEGRADE_LINK},
+        {ub_fault_flag_names[UB_LATE], "RANKS:US|random:US",
+         "they enter each call US microseconds late, or all by 0 to US",
+         .repeats = given->faults + UB_LATE},
+        {ub_fault_flag_names[UB_DEAD_RANK], "RANKS",
+         "they never call; exit 0 if all others time out and name them",
+         .repeats = given->faults + UB_DEAD_RANK},
 
         {.help = "Output"},
         {"json", NULL, "one JSON object in place of the table", .present = &given->json},
@@ -125,6 +139,10 @@ static bool parse(arguments *given, bool is_benchmark, int argc, char **argv, ub
         work->steps = BENCH_ROUNDS;
     machine->settings = given->settings.items;
     machine->setting_count = given->settings.count;
+    for (int flag = 0; flag < UB_FAULT_FLAGS; flag++) {
+        options->faults.values[flag] = given->faults[flag].items;
+        options->faults.counts[flag] = given->faults[flag].count;
+    }
     return !given->count_lanes ||
            parse_count_lanes(given->count_lanes, &switches->count_lanes, error);
 }
@@ -151,7 +169,7 @@ static bool open_csv(output *out, ub_error *error)
     if (!out->csv)
         return ub_bad_input(error, "cannot write %s: %s", path, strerror(errno));
     if (!options->is_benchmark)
-        ub_csv_begin(out->csv);
+        ub_csv_begin(out->csv, out->replay);
     return true;
 }
 

@@ -6,7 +6,8 @@ add_library(ub_verify STATIC scenario.c scenario_play.c verify.c)
 target_link_libraries(ub_verify PUBLIC ub_exercise ub_hostile)
 
 if(UBEP_HAVE_JANSSON)
-  add_library(ub_experiments STATIC batches.c floor.c machine.c mpi_launch.c replay.c)
+  add_library(ub_experiments STATIC
+    batches.c dead_rank.c faults.c floor.c machine.c mpi_launch.c replay.c)
   target_link_libraries(ub_experiments PUBLIC ub_verify ub_traces ub_system)
   if(UBEP_HAVE_SIMGRID)
     target_sources(ub_experiments PRIVATE machine_sim.c)

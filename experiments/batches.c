@@ -125,6 +125,22 @@ static bool add_floors(const ub_machine *machine, const ub_sheet *sheet, int ste
     return ok;
 }
 
+static void fill_delays(const ub_batches *batches, ub_sheet *sheet)
+{
+    for (int step = 0; step < batches->steps; step++)
+        for (int operation = 0; operation < UB_OPERATIONS; operation++) {
+            int64_t *delays_ns = ub_sheet_delays_ns(sheet, step, operation);
+            uint64_t call = (uint64_t)(batches->first_step + step) * UB_OPERATIONS + operation;
+            for (int rank = 0; rank < batches->machine->ranks; rank++)
+                delays_ns[rank] = ub_faults_delay_ns(batches->faults, sheet->seed, call, rank);
+        }
+}
+
+static bool has_dead_rank(const ub_batches *batches)
+{
+    return batches->faults && batches->faults->dead.count;
+}
+
 static bool fill_sheet(const ub_batches *batches, ub_sheet *sheet, ub_error *error)
 {
     const ub_machine *machine = batches->machine;
@@ -141,6 +157,8 @@ static bool fill_sheet(const ub_batches *batches, ub_sheet *sheet, ub_error *err
     };
     snprintf(sheet->vector, sizeof sheet->vector, "%s",
              machine->vector ? machine->vector->name : "");
+    if (batches->faults)
+        fill_delays(batches, sheet);
     for (int step = 0; step < batches->steps; step++)
         if (!ub_workload_batch(batches->workload, batches->layer, batches->first_step + step,
                                ub_sheet_ids(sheet, step), error))
@@ -153,6 +171,9 @@ static bool play(const ub_batches *batches, ub_sheet *sheet, int descriptor, ub_
 {
     ub_design design = *batches->design;
     design.config.placement = ub_sheet_placement(sheet);
+    if (has_dead_rank(batches))
+        return ub_dead_rank_run(batches->machine, &design, sheet, batches->faults,
+                                batches->timeouts, error);
     if (batches->mover == UB_BY_MPI)
         return ub_run_mpi(sheet, descriptor, error);
     if (batches->mover == UB_BY_FLOOR)
@@ -186,7 +207,7 @@ bool ub_batches_run(const ub_batches *batches, ub_round_result *results, ub_erro
                       : mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, descriptor, 0);
     bool ok = sheet != MAP_FAILED
                   ? fill_sheet(batches, sheet, error) && play(batches, sheet, descriptor, error) &&
-                        read_sheet(batches, sheet, results, error)
+                        (has_dead_rank(batches) || read_sheet(batches, sheet, results, error))
                   : ub_failed(error, "cannot make room for the routing: %s", strerror(errno));
     if (sheet != MAP_FAILED)
         munmap(sheet, bytes);

@@ -2,6 +2,7 @@
 #ifndef UB_EXPERIMENTS_BATCHES_H
 #define UB_EXPERIMENTS_BATCHES_H
 
+#include "experiments/dead_rank.h"
 #include "experiments/machine.h"
 #include "experiments/sheet.h"
 #include "traces/workload.h"
@@ -20,6 +21,7 @@ typedef struct {
 typedef struct {
     int layer, step;
     ub_measure operations[UB_OPERATIONS];
+    double healthy_us[UB_OPERATIONS]; /* in a replay with faults: the same calls without them */
 } ub_round_result;
 
 typedef struct {
@@ -29,6 +31,8 @@ typedef struct {
     ub_mover mover;
     int layer, first_step, steps;
     uint64_t seed;
+    const ub_faults *faults; /* or NULL. Their slowdowns are in the machine already */
+    ub_timeouts *timeouts;   /* if a rank is dead, this is filled in place of any results */
 } ub_batches;
 
 /* About the most memory that ub_batches_run will touch. */

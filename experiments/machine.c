@@ -9,7 +9,7 @@ const char *const ub_payload_names[] = {"tagged", "full", NULL};
 enum {
     DEFAULT_RANKS = 2,
     MOST_DEFAULT_LANES = 8,
-    MAX_THREADS = 8192,
+    MAX_THREADS = UB_MAX_MACHINE_RANKS,
     PROCESS_BYTES = 1 << 20,
 };
 
@@ -77,6 +77,14 @@ bool ub_machine_open(ub_machine *machine, const ub_machine_options *options, ub_
     return options->backend == UB_BACKEND_HOST
                ? open_host(machine, options, notes, error)
                : ub_machine_open_sim(machine, options, notes, error);
+}
+
+bool ub_machine_open_faulty(ub_machine *faulty, const ub_machine *healthy,
+                            const ub_slowdowns *slowdowns, int timeout_s, ub_error *error)
+{
+    *faulty = *healthy;
+    faulty->timeout_ms = (int)ub_timeout_ms(1000 * timeout_s);
+    return !faulty->ops->slow_down || faulty->ops->slow_down(faulty, slowdowns, error);
 }
 
 void ub_machine_close(ub_machine *machine)

@@ -7,6 +7,7 @@
 #include "simmodel/network.h"
 #include "support/notes.h"
 
+enum { UB_MAX_MACHINE_RANKS = 8192 };
 enum { UB_BACKEND_SIM, UB_BACKEND_HOST, UB_BACKEND_CUDA };
 enum { UB_PAYLOAD_TAGGED, UB_PAYLOAD_FULL };
 extern const char *const ub_backend_names[], *const ub_network_names[], *const ub_payload_names[];
@@ -23,6 +24,7 @@ typedef struct {
     int lanes;
     const char *vector;
     int timeout_s;
+    bool has_faults; /* any of their flags */
 } ub_machine_options;
 
 typedef struct ub_machine ub_machine;
@@ -35,6 +37,8 @@ typedef struct {
     /* As ub_fabric_floor_ns. NULL on a real back end. */
     bool (*floor_ns)(const ub_machine *machine, const uint64_t *bytes, double *floor_ns,
                      ub_error *error);
+    /* Makes a copy of a machine its own, with these slowdowns. NULL on a real back end. */
+    bool (*slow_down)(ub_machine *copy, const ub_slowdowns *slowdowns, ub_error *error);
     void (*close)(ub_machine *machine); /* may be NULL */
 } ub_machine_ops;
 
@@ -47,13 +51,17 @@ struct ub_machine {
     ub_system system; /* simulated only, as are the next two */
     ub_network_model network;
     ub_fabric *fabric;
-    const ub_vector *vector; /* on the host only, as is the next */
-    int timeout_ms;
+    const ub_vector *vector; /* on the host only */
+    int timeout_ms;          /* 0 on a simulated machine without faults */
 };
 
 /* A machine that failed to open may be closed. */
 bool ub_machine_open(ub_machine *machine, const ub_machine_options *options, ub_notes *notes,
                      ub_error *error);
+/* The same machine with slowdowns, and a timeout even if simulated. It runs the designs made for
+ * `healthy`, as the library is not told of faults. Close it too, whatever the result. */
+bool ub_machine_open_faulty(ub_machine *faulty, const ub_machine *healthy,
+                            const ub_slowdowns *slowdowns, int timeout_s, ub_error *error);
 void ub_machine_close(ub_machine *machine);
 
 /* In machine_sim.c or, without SimGrid, machine_no_sim.c. */

@@ -4,12 +4,14 @@
 #include "experiments/machine.h"
 
 enum { DEFAULT_RANKS = 64 };
+_Static_assert((int)UB_MAX_SYSTEM_RANKS <= UB_MAX_MACHINE_RANKS, "a system is a machine");
 static const char default_system[] = "cm384";
 
 static bool run(const ub_machine *machine, const ub_design *design, ub_program *program,
                 void *context, ub_error *error)
 {
-    ub_sim_options options = {&machine->system, machine->fabric, machine->network, 0};
+    ub_sim_options options = {&machine->system, machine->fabric, machine->network,
+                              machine->timeout_ms};
     return ub_sim_run(&options, design, program, context, error);
 }
 
@@ -24,6 +26,14 @@ static bool floor_ns(const ub_machine *machine, const uint64_t *bytes, double *f
     return ub_fabric_floor_ns(machine->fabric, bytes, floor, error);
 }
 
+static bool slow_down(ub_machine *copy, const ub_slowdowns *slowdowns, ub_error *error)
+{
+    copy->topology.hop_classes = NULL; /* the original's to free */
+    copy->system.slowdowns = *slowdowns;
+    copy->fabric = ub_fabric_create(&copy->system, copy->ranks, error);
+    return copy->fabric != NULL;
+}
+
 static void close_sim(ub_machine *machine)
 {
     ub_fabric_destroy(machine->fabric);
@@ -33,7 +43,7 @@ static void close_sim(ub_machine *machine)
 bool ub_machine_open_sim(ub_machine *machine, const ub_machine_options *options, ub_notes *notes,
                          ub_error *error)
 {
-    static const ub_machine_ops ops = {run, memory_bytes, floor_ns, close_sim};
+    static const ub_machine_ops ops = {run, memory_bytes, floor_ns, slow_down, close_sim};
     ub_system *system = &machine->system;
     if (!ub_system_load(system, options->system ? options->system : default_system,
                         options->settings, options->setting_count, error))
@@ -47,7 +57,9 @@ bool ub_machine_open_sim(ub_machine *machine, const ub_machine_options *options,
         ranks = system->max_ranks < DEFAULT_RANKS ? system->max_ranks : DEFAULT_RANKS;
         ub_note(notes, "No --ranks: assumed %d.", ranks);
     }
-    if (options->vector || options->timeout_s)
+    if (options->has_faults && options->vector)
+        ub_note(notes, "--vector has no effect on a simulation.");
+    if (!options->has_faults && (options->vector || options->timeout_s))
         ub_note(notes, "--vector and --timeout have no effect on a simulation.");
     if (options->lanes)
         system->lanes = options->lanes;

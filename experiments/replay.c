@@ -227,11 +227,38 @@ static bool fit_in_memory(ub_replay *replay, ub_error *error)
     return true;
 }
 
+static bool open_faults(ub_replay *replay, ub_error *error)
+{
+    const ub_replay_options *options = &replay->options;
+    const ub_machine *machine = &replay->machine;
+    bool simulated = machine->backend == UB_BACKEND_SIM;
+    if (options->is_benchmark)
+        return ub_bad_input(error, "bench takes no faults; use 'ubep replay --backend host'");
+    if (!ub_faults_parse(&replay->faults, &options->faults, simulated ? &machine->system : NULL,
+                         machine->ranks, error) ||
+        !ub_machine_open_faulty(&replay->faulty, machine, &replay->faults.slowdowns,
+                                options->machine.timeout_s, error))
+        return false;
+    int timeout_s = replay->faulty.timeout_ms / 1000;
+    if (ub_faults_latest_us(&replay->faults) >= 1e6 * timeout_s)
+        return ub_bad_input(error,
+                            "--late reaches the timeout of %d s, so the rank would be taken for "
+                            "dead; raise --timeout, or use --dead-rank",
+                            timeout_s);
+    if (ub_has_dead_rank(replay) && !options->machine.timeout_s)
+        ub_note(&replay->notes, "No --timeout: each protocol waits %d %s seconds for a dead rank.",
+                timeout_s, simulated ? "simulated" : "real");
+    return true;
+}
+
 bool ub_replay_open(ub_replay *replay, const ub_replay_options *options, ub_error *error)
 {
     *replay = (ub_replay){.options = *options, .dtype = options->dtype, .jobs = options->jobs};
     ub_notes *notes = &replay->notes;
-    if (!ub_machine_open(&replay->machine, &options->machine, notes, error))
+    ub_machine_options machine = options->machine;
+    machine.has_faults = replay->has_faults = ub_faults_are_given(&options->faults);
+    if (!ub_machine_open(&replay->machine, &machine, notes, error) ||
+        (replay->has_faults && !open_faults(replay, error)))
         return false;
     ub_workload_options workload = options->workload;
     workload.ranks = replay->machine.ranks;
@@ -261,6 +288,7 @@ bool ub_replay_open(ub_replay *replay, const ub_replay_options *options, ub_erro
 void ub_replay_close(ub_replay *replay)
 {
     ub_workload_close(&replay->workload);
+    ub_machine_close(&replay->faulty);
     ub_machine_close(&replay->machine);
     ub_notes_free(&replay->notes);
 }
@@ -271,28 +299,35 @@ static int by_value(const void *a, const void *b)
 }
 
 /* Returns the call's time. */
-static double add_share(ub_summary *summary, const ub_measure *measure, double share)
+static double add_share(ub_summary *summary, ub_measure measure, double share)
 {
-    summary->mean += share * measure->time_us;
-    summary->floor_us += share * measure->floor_us;
+    summary->mean += share * measure.time_us;
+    summary->floor_us += share * measure.floor_us;
     for (int phase = 0; phase < UB_PHASES; phase++)
-        summary->phase_us[phase] += share * measure->phase_us[phase];
-    return measure->time_us;
+        summary->phase_us[phase] += share * measure.phase_us[phase];
+    return measure.time_us;
 }
 
-static bool summarise(ub_protocol_result *protocol, const ub_round_result *rounds, ub_error *error)
+static ub_measure measure_of(const ub_round_result *round, int operation, bool healthy)
+{
+    return healthy ? (ub_measure){.time_us = round->healthy_us[operation]}
+                   : round->operations[operation];
+}
+
+static bool summarise(ub_protocol_result *protocol, const ub_round_result *rounds, bool healthy,
+                      ub_error *error)
 {
     size_t count = (size_t)protocol->calls;
     double *times = malloc(count * sizeof *times), share = 1 / (double)count;
     if (!times)
         return ub_failed(error, "out of memory");
     for (int operation = 0; operation <= UB_OPERATIONS; operation++) {
-        ub_summary *summary = protocol->operations + operation;
+        ub_summary *summary = (healthy ? protocol->healthy : protocol->operations) + operation;
         for (size_t i = 0; i < count; i++) {
             times[i] = 0;
             for (int part = 0; part < UB_OPERATIONS; part++)
                 if (operation == part || operation == UB_OPERATIONS)
-                    times[i] += add_share(summary, rounds[i].operations + part, share);
+                    times[i] += add_share(summary, measure_of(rounds + i, part, healthy), share);
         }
         qsort(times, count, sizeof *times, by_value);
         summary->p50 = times[(count - 1) / 2];
@@ -300,22 +335,66 @@ static bool summarise(ub_protocol_result *protocol, const ub_round_result *round
         summary->max = times[count - 1];
     }
     free(times);
-    protocol->verified = true;
     return true;
+}
+
+static bool conclude(const ub_replay *replay, ub_protocol_result *protocol,
+                     const ub_round_result *rounds, ub_error *error)
+{
+    protocol->verified = (ub_has_dead_rank(replay) || summarise(protocol, rounds, false, error)) &&
+                         (!replay->has_faults || summarise(protocol, rounds, true, error));
+    return protocol->verified;
 }
 
 typedef struct {
     ub_replay *replay;
     ub_round_result *rounds; /* [protocol][layer][step] */
+    ub_timeouts *timeouts;   /* [protocol] */
     ub_replay_observer *observer;
     void *context;
 } replay_run;
+
+typedef struct {
+    const ub_batches *batches;
+    ub_round_result *rounds;
+} healthy_run;
+
+static bool run_healthy(void *context, ub_error *error)
+{
+    const healthy_run *run = context;
+    return ub_batches_run(run->batches, run->rounds, error);
+}
+
+/* The two runs follow each other, so that on the host they meet the machine in the same mood. The
+ * first has a process of its own, as the flow network starts only once in each. */
+static bool run_without_and_with_faults(const replay_run *run, task_plan plan, ub_error *error)
+{
+    const ub_replay *replay = run->replay;
+    ub_batches *batches = &plan.batches;
+    ub_round_result *rounds = run->rounds + plan.first_call;
+    if (!ub_run_in_child("the run", run_healthy, &(healthy_run){batches, rounds}, 0, error)) {
+        ub_error_prefix(error, "without faults");
+        return false;
+    }
+    for (int step = 0; step < batches->steps; step++)
+        for (int operation = 0; operation < UB_OPERATIONS; operation++)
+            rounds[step].healthy_us[operation] = rounds[step].operations[operation].time_us;
+    /* A timeout breaks the group, so no call follows the first. */
+    if (ub_has_dead_rank(replay) && plan.first_call % replay->calls != 0)
+        return true;
+    batches->machine = &replay->faulty;
+    batches->faults = &replay->faults;
+    batches->timeouts = run->timeouts + plan.protocol;
+    return ub_batches_run(batches, rounds, error);
+}
 
 static bool run_task(void *context, int task, ub_error *error)
 {
     const replay_run *run = context;
     task_plan plan = plan_task(run->replay, task);
-    if (ub_batches_run(&plan.batches, run->rounds + plan.first_call, error))
+    if (run->replay->has_faults
+            ? run_without_and_with_faults(run, plan, error)
+            : ub_batches_run(&plan.batches, run->rounds + plan.first_call, error))
         return true;
     ub_error_prefix(error, "%s, layer %d", run->replay->protocols[plan.protocol].name,
                     plan.batches.layer);
@@ -328,9 +407,12 @@ static bool report_task(void *context, int task, ub_error *error)
     task_plan plan = plan_task(run->replay, task);
     ub_protocol_result *protocol = run->replay->protocols + plan.protocol;
     const ub_round_result *rounds = run->rounds + (size_t)plan.protocol * run->replay->calls;
+    if (protocol->calls == 0)
+        protocol->timeouts = run->timeouts[plan.protocol];
     for (int i = 0; i < plan.batches.steps; i++) {
         const ub_round_result *round = rounds + protocol->calls++;
-        if (protocol->calls == run->replay->calls && !summarise(protocol, rounds, error))
+        if (protocol->calls == run->replay->calls &&
+            !conclude(run->replay, protocol, rounds, error))
             return false;
         if (!run->observer(run->context, protocol, round, error))
             return false;
@@ -340,14 +422,17 @@ static bool report_task(void *context, int task, ub_error *error)
 
 bool ub_replay_run(ub_replay *replay, ub_replay_observer *observer, void *context, ub_error *error)
 {
-    ub_mapping results;
-    if (!ub_map(&results, (uint64_t)replay->protocol_count * (uint64_t)replay->calls,
-                sizeof(ub_round_result), UB_SHARED, "the results", error))
-        return false;
-    replay_run run = {replay, (ub_round_result *)results.base, observer, context};
+    uint64_t protocols = (uint64_t)replay->protocol_count;
+    ub_mapping results = {0}, timeouts = {0};
+    bool ok = ub_map(&results, protocols * (uint64_t)replay->calls, sizeof(ub_round_result),
+                     UB_SHARED, "the results", error) &&
+              ub_map(&timeouts, protocols, sizeof(ub_timeouts), UB_SHARED, "the results", error);
+    replay_run run = {replay, (ub_round_result *)results.base, (ub_timeouts *)timeouts.base,
+                      observer, context};
     int tasks = replay->protocol_count * tasks_per_protocol(replay);
     ub_pool pool = {"replay job", tasks, replay->jobs, run_task, report_task, &run, 0};
-    bool ok = ub_pool_run(&pool, error);
+    ok = ok && ub_pool_run(&pool, error);
+    ub_unmap(&timeouts);
     ub_unmap(&results);
     return ok;
 }
@@ -356,4 +441,10 @@ double ub_replay_gain(const ub_replay *replay, const ub_protocol_result *protoco
 {
     double time_us = protocol->operations[operation].mean;
     return time_us > 0 ? replay->protocols->operations[operation].mean / time_us - 1 : 0;
+}
+
+double ub_p99_change(const ub_protocol_result *protocol, int operation)
+{
+    double healthy_us = protocol->healthy[operation].p99;
+    return healthy_us > 0 ? protocol->operations[operation].p99 / healthy_us - 1 : 0;
 }

@@ -15,6 +15,7 @@ typedef struct {
     int dtype;                    /* or UB_UNSET */
     const char *protocols;        /* names between commas, or NULL */
     ub_switches switches;
+    ub_fault_options faults;
     int jobs;
     bool is_benchmark;
 } ub_replay_options;
@@ -31,11 +32,18 @@ typedef struct {
     int calls;                                /* finished and checked so far */
     bool verified;                            /* all calls are */
     ub_summary operations[UB_OPERATIONS + 1]; /* the last is of a dispatch and its combine */
+    /* With faults, `operations` has them and `healthy` has the same calls without: times only. With
+     * a dead rank, `timeouts` takes the place of `operations`. */
+    ub_summary healthy[UB_OPERATIONS + 1];
+    ub_timeouts timeouts;
 } ub_protocol_result;
 
 typedef struct {
     ub_replay_options options;
     ub_machine machine;
+    bool has_faults;
+    ub_faults faults;
+    ub_machine faulty;
     ub_workload workload;
     ub_notes notes;
     int dtype, jobs;
@@ -60,5 +68,13 @@ const ub_protocol_result *ub_replay_find(const ub_replay *replay, ub_mover mover
 /* The first protocol's mean time / this one's - 1, as the UBEP paper has it. An `operation` of
  * UB_OPERATIONS stands for both together. */
 double ub_replay_gain(const ub_replay *replay, const ub_protocol_result *protocol, int operation);
+
+/* p99 with the faults / p99 without - 1. */
+double ub_p99_change(const ub_protocol_result *protocol, int operation);
+
+static inline bool ub_has_dead_rank(const ub_replay *replay)
+{
+    return replay->faults.dead.count > 0;
+}
 
 #endif

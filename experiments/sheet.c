@@ -1,6 +1,6 @@
 #include "experiments/sheet.h"
 
-enum { TIMINGS, IDS, DELIVERIES, PLACEMENT, END };
+enum { TIMINGS, DELAYS, IDS, DELIVERIES, PLACEMENT, END };
 
 static size_t picks_of(const ub_plan *plan)
 {
@@ -12,6 +12,7 @@ static uint64_t offset_of(const ub_plan *plan, int steps, int part)
     uint64_t ranks = (uint64_t)plan->shape.ranks, at = sizeof(ub_sheet);
     const uint64_t bytes[END] = {
         [TIMINGS] = (uint64_t)steps * UB_OPERATIONS * ranks * sizeof(ub_timing),
+        [DELAYS] = (uint64_t)steps * UB_OPERATIONS * ranks * sizeof(int64_t),
         [IDS] = (uint64_t)steps * picks_of(plan) * sizeof(int32_t),
         [DELIVERIES] = (uint64_t)steps * picks_of(plan) * sizeof(int32_t),
         [PLACEMENT] = ranks * (uint64_t)plan->shape.slots_per_rank * sizeof(int32_t),
@@ -47,6 +48,12 @@ ub_timing *ub_sheet_timings(const ub_sheet *sheet, int step, int operation)
     return (ub_timing *)part_of(sheet, TIMINGS) + call * sheet->plan.shape.ranks;
 }
 
+int64_t *ub_sheet_delays_ns(const ub_sheet *sheet, int step, int operation)
+{
+    size_t call = (size_t)step * UB_OPERATIONS + operation;
+    return (int64_t *)part_of(sheet, DELAYS) + call * sheet->plan.shape.ranks;
+}
+
 ub_reference ub_sheet_reference(const ub_sheet *sheet, int step)
 {
     ub_reference reference = ub_reference_for(&sheet->plan);
@@ -57,6 +64,23 @@ ub_reference ub_sheet_reference(const ub_sheet *sheet, int step)
     reference.seed = sheet->seed ^ (uint64_t)(sheet->first_step + step);
     reference.only_normal_numbers = sheet->is_real;
     return reference;
+}
+
+uint64_t ub_sheet_be_late(const ub_sheet *sheet, ub_player *player, int step, int operation)
+{
+    int64_t delay_ns = ub_sheet_delays_ns(sheet, step, operation)[player->rank];
+    if (delay_ns == 0)
+        return 0;
+    if (!sheet->is_real) {
+        player->pause(player, delay_ns);
+        return ub_clock_ps(delay_ns);
+    }
+    /* A sleep would overshoot a short delay by tens of microseconds. */
+    ub_patience patience = {.timeout_ns = delay_ns, .crowded = sheet->is_crowded};
+    int64_t since_ns = ub_now_ns();
+    while (ub_pause(&patience, &since_ns))
+        continue;
+    return ub_clock_ps(ub_now_ns() - since_ns);
 }
 
 typedef struct {
@@ -91,6 +115,7 @@ static bool timed_call(const play *self, int step, int operation, ub_error *erro
 {
     if (!ub_meet(self->player, error))
         return false;
+    uint64_t late_ps = ub_sheet_be_late(self->sheet, self->player, step, operation);
     uint64_t start_ps = ub_clock_ps(ub_now_ns());
     if (!call(self, operation, error))
         return false;
@@ -103,6 +128,8 @@ static bool timed_call(const play *self, int step, int operation, ub_error *erro
         timing.start_ps = start_ps;
         timing.end_ps = end_ps;
     }
+    timing.start_ps -= late_ps; /* the common start, even if every rank is late */
+    timing.phase_ps[UB_PHASE_WAIT] += (int64_t)late_ps;
     ub_sheet_timings(self->sheet, step, operation)[self->player->rank] = timing;
     return ub_meet(self->player, error);
 }

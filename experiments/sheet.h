@@ -30,7 +30,12 @@ uint64_t ub_sheet_bytes(const ub_plan *plan, int steps);
 int32_t *ub_sheet_ids(const ub_sheet *sheet, int step);
 int32_t *ub_sheet_placement(const ub_sheet *sheet);
 ub_timing *ub_sheet_timings(const ub_sheet *sheet, int step, int operation); /* [ranks] */
+int64_t *ub_sheet_delays_ns(const ub_sheet *sheet, int step,
+                            int operation); /* [ranks]; 0 at first */
 ub_reference ub_sheet_reference(const ub_sheet *sheet, int step);
+
+/* Holds a rank back for its delay before a call. Gives the time that passed, in picoseconds. */
+uint64_t ub_sheet_be_late(const ub_sheet *sheet, ub_player *player, int step, int operation);
 
 /* What moves the rows, where the library does not. */
 typedef struct ub_baseline ub_baseline;

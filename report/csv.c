@@ -16,7 +16,7 @@ void ub_csv_cell(FILE *out, const char *text)
     fputc('"', out);
 }
 
-void ub_csv_begin(FILE *out)
+void ub_csv_begin(FILE *out, const ub_replay *replay)
 {
     fputs("schema,protocol,backend,system,basis,ranks,tokens,hidden,topk,experts,dtype,layer,step,"
           "verified",
@@ -28,8 +28,13 @@ void ub_csv_begin(FILE *out)
             fprintf(out, ",%s_%s_us", name, ub_phase_names[phase]);
     }
     fputs(",sync,schedule,count_lanes,dedup,layout,combine,lanes,slots,seed,network,set,routing,"
-          "placement\n",
+          "placement",
           out);
+    if (replay->has_faults)
+        fputs(",faults,dispatch_without_faults_us,combine_without_faults_us,survivors,gave_up,"
+              "named,gave_up_in,timeout_s,gave_up_after_us",
+              out);
+    fputc('\n', out);
 }
 
 /* What tells the rows of a sweep apart. */
@@ -57,6 +62,28 @@ static void print_setup(FILE *out, const ub_replay *replay, const ub_plan *plan)
     ub_csv_cell(out, work->placement ? work->placement : "contiguous");
 }
 
+static void print_faults(FILE *out, const ub_replay *replay, const ub_protocol_result *protocol,
+                         const ub_round_result *round)
+{
+    /* Values that parsed hold no quotes. */
+    const ub_fault_options *given = &replay->options.faults;
+    const char *before = ",\"";
+    for (int flag = 0; flag < UB_FAULT_FLAGS; flag++)
+        for (int i = 0; i < given->counts[flag]; i++, before = " ")
+            fprintf(out, "%s%s=%s", before, ub_fault_flag_names[flag], given->values[flag][i]);
+    fprintf(out, "\",%.6f,%.6f", round->healthy_us[UB_DISPATCH], round->healthy_us[UB_COMBINE]);
+    if (!ub_has_dead_rank(replay) || protocol->calls > 1) {
+        fputs(",,,,,,", out);
+        return;
+    }
+    const ub_timeouts *timeouts = &protocol->timeouts;
+    fprintf(out, ",%d,%d,\"", timeouts->survivors, timeouts->gave_up);
+    ub_print_named(out, timeouts, replay->machine.ranks);
+    fputs("\",\"", out);
+    ub_print_steps(out, timeouts);
+    fprintf(out, "\",%d,%.6f", replay->faulty.timeout_ms / 1000, timeouts->longest_us);
+}
+
 void ub_csv_row(FILE *out, const ub_replay *replay, const ub_protocol_result *protocol,
                 const ub_round_result *round)
 {
@@ -71,6 +98,11 @@ void ub_csv_row(FILE *out, const ub_replay *replay, const ub_protocol_result *pr
             round->layer, round->step);
     for (int operation = 0; operation < UB_OPERATIONS; operation++) {
         const ub_measure *measure = round->operations + operation;
+        if (ub_has_dead_rank(replay)) { /* no time, floor, slowest rank or phases */
+            for (int column = 0; column < 3 + UB_PHASES; column++)
+                fputc(',', out);
+            continue;
+        }
         fprintf(out, ",%.6f,", measure->time_us);
         if (machine->ops->floor_ns)
             fprintf(out, "%.6f", measure->floor_us);
@@ -79,5 +111,7 @@ void ub_csv_row(FILE *out, const ub_replay *replay, const ub_protocol_result *pr
             fprintf(out, ",%.6f", measure->phase_us[phase]);
     }
     print_setup(out, replay, &protocol->design.plan);
+    if (replay->has_faults)
+        print_faults(out, replay, protocol, round);
     fputc('\n', out);
 }

@@ -61,6 +61,34 @@ static json_t *phases_json(const ub_summary *summary)
     return phases;
 }
 
+static json_t *healthy_json(const ub_summary *healthy)
+{
+    return json_pack("{so so so}", "dispatch_us", times_json(healthy + UB_DISPATCH), "combine_us",
+                     times_json(healthy + UB_COMBINE), "round_trip_us",
+                     times_json(healthy + UB_OPERATIONS));
+}
+
+static json_t *p99_change_json(const ub_protocol_result *protocol)
+{
+    return json_pack("{so so so}", "dispatch", number(ub_p99_change(protocol, UB_DISPATCH)),
+                     "combine", number(ub_p99_change(protocol, UB_COMBINE)), "round_trip",
+                     number(ub_p99_change(protocol, UB_OPERATIONS)));
+}
+
+static json_t *timeouts_json(const ub_replay *replay, const ub_timeouts *timeouts)
+{
+    json_t *named = json_array(), *steps = json_object();
+    for (int rank = 0; rank < replay->machine.ranks; rank++)
+        if (ub_was_named(timeouts, rank))
+            json_array_append_new(named, json_integer(rank));
+    for (int step = 0; step < UB_STEPS; step++)
+        if (timeouts->in_step[step])
+            json_object_set_new(steps, ub_step_names[step], json_integer(timeouts->in_step[step]));
+    return json_pack("{si si so so s{so so}}", "survivors", timeouts->survivors, "gave_up",
+                     timeouts->gave_up, "named", named, "steps", steps, "after_us", "min",
+                     number(timeouts->shortest_us), "max", number(timeouts->longest_us));
+}
+
 static json_t *result_json(const ub_replay *replay, const ub_protocol_result *protocol)
 {
     const ub_summary *dispatch = protocol->operations + UB_DISPATCH;
@@ -72,6 +100,14 @@ static json_t *result_json(const ub_replay *replay, const ub_protocol_result *pr
                   protocol->calls, "verified", protocol->verified);
     if (!protocol->verified)
         return result;
+    if (replay->has_faults)
+        json_object_set_new(result, "without_faults", healthy_json(protocol->healthy));
+    if (ub_has_dead_rank(replay)) {
+        json_object_set_new(result, "timeouts", timeouts_json(replay, &protocol->timeouts));
+        return result;
+    }
+    if (replay->has_faults)
+        json_object_set_new(result, "p99_change", p99_change_json(protocol));
     json_object_set_new(result, "dispatch_us", times_json(dispatch));
     json_object_set_new(result, "combine_us", times_json(combine));
     json_object_set_new(result, "round_trip_us", times_json(protocol->operations + UB_OPERATIONS));
@@ -120,6 +156,37 @@ static json_t *workload_json(const ub_replay *replay)
                      workload->steps, "seed", (json_int_t)options->seed);
 }
 
+/* An item for each rank or link that a flag named. */
+static json_t *fault_list(const ub_replay *replay, int flag)
+{
+    const ub_fault_spans *spans = ub_faults_named_by(&replay->faults, flag);
+    const char *unit = flag == UB_LATE ? "us" : "factor";
+    json_t *list = json_array();
+    for (const ub_fault_span *span = spans->items; span < spans->items + spans->count; span++)
+        for (int index = span->first; index <= span->last; index++) {
+            json_t *item;
+            if (flag == UB_DEAD_RANK)
+                item = json_integer(index);
+            else if (span->tier == UB_NO_TIER)
+                item = json_pack("{si sf}", "rank", index, unit, span->value);
+            else
+                item =
+                    json_pack("{ss si sf}", "tier", replay->machine.system.tiers[span->tier].name,
+                              "link", index, unit, span->value);
+            json_array_append_new(list, item);
+        }
+    return list;
+}
+
+static json_t *faults_json(const ub_replay *replay)
+{
+    return json_pack("{so so so sf so si}", "slow_ranks", fault_list(replay, UB_SLOW_RANK),
+                     "degraded_links", fault_list(replay, UB_DEGRADE_LINK), "late_ranks",
+                     fault_list(replay, UB_LATE), "late_random_us", replay->faults.spread_us,
+                     "dead_ranks", fault_list(replay, UB_DEAD_RANK), "timeout_s",
+                     replay->faulty.timeout_ms / 1000);
+}
+
 bool ub_json_print(FILE *out, const ub_replay *replay, const char *failure)
 {
     const ub_machine *machine = &replay->machine;
@@ -132,6 +199,8 @@ bool ub_json_print(FILE *out, const ub_replay *replay, const char *failure)
                   ub_payload_names[machine->payload], "lanes", machine->lanes);
     int failures = json_object_update_new(root, machine_json(replay));
     failures |= json_object_update_new(root, workload_json(replay));
+    if (replay->has_faults)
+        failures |= json_object_set_new(root, "faults", faults_json(replay));
     failures |= json_object_set_new(
         root, "notes", text_list((const char *const *)replay->notes.lines, replay->notes.count));
     failures |= json_object_set_new(root, "results", results);

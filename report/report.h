@@ -7,6 +7,7 @@
 #include "experiments/replay.h"
 
 extern const char *const ub_operation_names[UB_OPERATIONS], *const ub_phase_names[UB_PHASES];
+extern const char *const ub_step_names[UB_STEPS];
 
 /* "measured", or "simulated" and how far to trust it. */
 const char *ub_basis_of(const ub_machine *machine);
@@ -25,9 +26,18 @@ void ub_table_begin(FILE *out, const ub_replay *replay);
 void ub_table_row(FILE *out, const ub_replay *replay, const ub_protocol_result *protocol);
 void ub_table_end(FILE *out, const ub_replay *replay);
 
+/* The parts of that table that only a replay with faults has. */
+void ub_print_faults(FILE *out, const ub_replay *replay);
+void ub_print_p99_changes(FILE *out, const ub_replay *replay);
+void ub_timeout_table_begin(FILE *out, const ub_replay *replay);
+void ub_timeout_table_row(FILE *out, const ub_replay *replay, const ub_protocol_result *protocol);
+/* Whom the survivors named, such as 0,4-7, and in which steps. Both give the width printed. */
+int ub_print_named(FILE *out, const ub_timeouts *timeouts, int ranks);
+int ub_print_steps(FILE *out, const ub_timeouts *timeouts);
+
 /* A comma and a cell that stays text in a spreadsheet. */
 void ub_csv_cell(FILE *out, const char *text);
-void ub_csv_begin(FILE *out);
+void ub_csv_begin(FILE *out, const ub_replay *replay);
 void ub_csv_row(FILE *out, const ub_replay *replay, const ub_protocol_result *protocol,
                 const ub_round_result *round);
 

@@ -32,13 +32,20 @@ void ub_print_setting(FILE *out, const ub_replay *replay)
     fprintf(out, "%d rank%s x %d token%s, top-%d of %d experts, hidden %d, %s; ", workload->ranks,
             ub_plural(workload->ranks), workload->tokens, ub_plural(workload->tokens),
             workload->topk, workload->experts, workload->hidden, ub_dtype_names[replay->dtype]);
-    fprintf(out, "%d layer%s x %d step%s.\n\n", workload->layer_count,
+    fprintf(out, "%d layer%s x %d step%s.\n", workload->layer_count,
             ub_plural(workload->layer_count), workload->steps, ub_plural(workload->steps));
+    if (replay->has_faults)
+        ub_print_faults(out, replay);
+    fputc('\n', out);
 }
 
 void ub_table_begin(FILE *out, const ub_replay *replay)
 {
     ub_print_setting(out, replay);
+    if (ub_has_dead_rank(replay)) {
+        ub_timeout_table_begin(out, replay);
+        return;
+    }
     fputs("          ------ dispatch, us ------  ------ combine, us -------\n"
           "protocol      mean      p99    floor      mean      p99    floor  total us     gain  "
           "check\n",
@@ -47,6 +54,10 @@ void ub_table_begin(FILE *out, const ub_replay *replay)
 
 void ub_table_row(FILE *out, const ub_replay *replay, const ub_protocol_result *protocol)
 {
+    if (ub_has_dead_rank(replay)) {
+        ub_timeout_table_row(out, replay, protocol);
+        return;
+    }
     double total_us = 0;
     fprintf(out, "%-8s", protocol->name);
     for (int operation = 0; operation < UB_OPERATIONS; operation++) {
@@ -100,8 +111,14 @@ static void print_switches(FILE *out, const ub_replay *replay)
 
 void ub_table_end(FILE *out, const ub_replay *replay)
 {
+    if (ub_has_dead_rank(replay)) {
+        print_switches(out, replay);
+        return;
+    }
     if (replay->protocol_count > 1)
         fprintf(out, "gain = %s's total / this total - 1\n", replay->protocols[0].name);
+    if (replay->has_faults)
+        ub_print_p99_changes(out, replay);
     print_phases(out, replay);
     print_switches(out, replay);
 }
