@@ -7,7 +7,6 @@
 #include "experiments/replay.h"
 
 extern const char *const ub_operation_names[UB_OPERATIONS], *const ub_phase_names[UB_PHASES];
-extern const char *const ub_step_names[UB_STEPS];
 
 /* "measured", or "simulated" and how far to trust it. */
 const char *ub_basis_of(const ub_machine *machine);

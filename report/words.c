@@ -3,8 +3,6 @@
 const char *const ub_operation_names[UB_OPERATIONS] = {"dispatch", "combine"};
 const char *const ub_phase_names[UB_PHASES] = {"fixed",   "route", "count",  "send",
                                                "barrier", "wait",  "receive"};
-const char *const ub_step_names[UB_STEPS] = {"dispatch send", "dispatch receive", "combine send",
-                                             "combine receive"};
 
 const char *ub_basis_of(const ub_machine *machine)
 {
