@@ -41,8 +41,7 @@ static bool check(const ub_verify_options *options, const char *operand, ub_erro
 
 bool ub_verify_command(int argc, char **argv, ub_error *error)
 {
-    ub_verify_options options = {
-        .first_seed = 1, .runs = DEFAULT_RUNS, .sync = UB_UNSET, .kernel = &ub_hostile_one_thread};
+    ub_verify_options options = {.first_seed = 1, .runs = DEFAULT_RUNS, .sync = UB_UNSET};
     output out = {.options = &options};
     bool help = false;
     const char *operand = NULL;

@@ -1,6 +1,7 @@
 #include "experiments/verify.h"
 
 #include "backends/cpu/vector.h"
+#include "backends/hostile/hostile.h"
 #include "experiments/host_team.h"
 #include "experiments/scenario.h"
 #include "support/dice.h"
@@ -67,7 +68,7 @@ static bool play(void *context, ub_error *error)
     const ub_design *design = &self->drawn->design;
     if (self->options->backend == UB_VERIFY_HOST)
         return ub_host_run(&design->config, true, ub_scenario_play, self->drawn, error);
-    ub_hostile_options hostile = {.kernel = self->options->kernel,
+    ub_hostile_options hostile = {.kernel = ub_hostile_one_thread,
                                   .seed = self->run->seed,
                                   .atomic_bytes = design->plan.shape.rows.atomic_bytes};
     bool ok = ub_hostile_run(&hostile, design, ub_scenario_play, self->drawn, error);

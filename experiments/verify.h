@@ -2,7 +2,7 @@
 #ifndef UB_EXPERIMENTS_VERIFY_H
 #define UB_EXPERIMENTS_VERIFY_H
 
-#include "backends/hostile/hostile.h"
+#include "core/plan.h"
 
 enum { UB_VERIFY_HOSTILE, UB_VERIFY_HOST };
 extern const char *const ub_verify_backend_names[];
@@ -17,7 +17,6 @@ typedef struct {
     int backend;
     int ranks, rounds; /* 0 to draw them */
     int sync;          /* or UB_UNSET */
-    const ub_hostile_kernel *kernel;
 } ub_verify_options;
 
 typedef struct {

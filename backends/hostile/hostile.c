@@ -11,7 +11,7 @@ enum { RANKS, LANES, TASKS, STACKS, SCRATCH, WINDOWS, MAPPINGS };
 
 typedef struct {
     hostile_world world;
-    const ub_hostile_kernel *kernel;
+    ub_hostile_kernel *kernel;
     ub_program *program;
     void *context;
     ub_mapping memory[MAPPINGS];
@@ -44,7 +44,6 @@ static void launch(ubep_group *group, const ub_call *call)
     hostile_rank *rank = (hostile_rank *)group;
     hostile_world *world = rank->world;
     hostile_order *order = &world->memory.order;
-    int threads = ((hostile_run *)world)->kernel->threads;
     const uint64_t *epochs = group->rank.states->epochs;
     if (call->first_step == UB_COMBINE_SEND && group->rank.plan.shape.result_rows &&
         epochs[UB_COMBINE_SEND] < epochs[UB_DISPATCH_RECEIVE])
@@ -52,7 +51,7 @@ static void launch(ubep_group *group, const ub_call *call)
     hostile_need_memory(world, hostile_order_release(order, rank->agent));
 
     rank->call = call;
-    rank->running = world->lanes_per_rank * threads;
+    rank->running = world->lanes_per_rank;
     for (hostile_lane *lane = rank->lanes; lane < rank->lanes + world->lanes_per_rank; lane++) {
         hostile_need_memory(world, hostile_order_restart(order, lane->agent, rank->agent));
         hostile_ledgers_refresh(&rank->ledgers, order, lane->index);
@@ -61,8 +60,7 @@ static void launch(ubep_group *group, const ub_call *call)
         lane->first_epoch = group->rank.states[lane->index].epochs[call->first_step];
         memset(lane->scratch, ub_roll(&world->dice, 2) * ub_roll(&world->dice, 256),
                scratch_bytes(&group->rank.plan));
-        for (int thread = 0; thread < threads; thread++)
-            hostile_wake(world, lane->threads + thread, ub_roll(&world->dice, 4));
+        hostile_wake(world, lane->task, ub_roll(&world->dice, 4));
     }
     hostile_ledgers_forget(&rank->ledgers);
     hostile_park(world);
@@ -73,12 +71,11 @@ static void launch(ubep_group *group, const ub_call *call)
     }
 }
 
-static void thread_main(void *argument)
+static void lane_main(void *argument)
 {
-    hostile_task *task = argument;
-    hostile_lane *lane = task->owner;
+    hostile_lane *lane = argument;
     for (;; hostile_park(lane->world)) {
-        ((hostile_run *)lane->world)->kernel->run(lane, task->thread, lane->home->call);
+        ((hostile_run *)lane->world)->kernel(lane, lane->home->call);
         if (--lane->home->running == 0)
             hostile_wake(lane->world, lane->home->task, 0);
     }
@@ -109,7 +106,7 @@ static void pause_for(ub_player *player, int64_t ns)
 
 static void program_main(void *argument)
 {
-    hostile_rank *rank = ((hostile_task *)argument)->owner;
+    hostile_rank *rank = argument;
     hostile_run *run = (hostile_run *)rank->world;
     ub_error error;
     if (!run->program(&rank->player, run->context, &error)) {
@@ -120,12 +117,11 @@ static void program_main(void *argument)
     hostile_park(&run->world);
 }
 
-static hostile_task *add_task(hostile_run *run, void (*body)(void *), void *owner, int thread)
+static hostile_task *add_task(hostile_run *run, void (*body)(void *), void *owner)
 {
     hostile_task *task = run->world.tasks + run->task_count;
-    *task = (hostile_task){.owner = owner, .thread = thread};
-    ub_fiber_make(&task->fiber, run->memory[STACKS].base + run->task_count++ * STACK_BYTES,
-                  STACK_BYTES, body, task);
+    ub_fiber_make(task, run->memory[STACKS].base + run->task_count++ * STACK_BYTES, STACK_BYTES,
+                  body, owner);
     return task;
 }
 
@@ -139,20 +135,18 @@ static bool open_rank(hostile_run *run, const ub_design *design, int index, ub_e
     rank->player =
         (ub_player){.group = &rank->group, .rank = index, .meet = meet, .pause = pause_for};
     rank->world = world;
-    rank->task = add_task(run, program_main, rank, 0);
+    rank->task = add_task(run, program_main, rank);
     rank->lanes = (hostile_lane *)run->memory[LANES].base + first_lane;
     rank->agent = (uint32_t)(first_lane + index);
     for (int i = 0; i < world->lanes_per_rank; i++) {
         rank->lanes[i] = (hostile_lane){
             .world = world,
             .home = rank,
-            .threads = world->tasks + run->task_count,
+            .task = add_task(run, lane_main, rank->lanes + i),
             .index = i,
             .agent = rank->agent + 1 + i,
             .scratch = run->memory[SCRATCH].base + (first_lane + i) * scratch_bytes(plan),
         };
-        for (int thread = 0; thread < run->kernel->threads; thread++)
-            add_task(run, thread_main, rank->lanes + i, thread);
     }
     hostile_wake(world, rank->task, 0);
     if (!hostile_ledgers_open(&rank->ledgers, world->lanes_per_rank, rank->agent + 1,
@@ -170,7 +164,7 @@ static bool open_world(hostile_run *run, const ub_design *design, uint32_t atomi
 {
     const ub_plan *plan = &design->plan;
     uint64_t ranks = (uint64_t)plan->shape.ranks, lanes = ranks * (uint64_t)plan->shape.lanes;
-    uint64_t tasks = ranks + lanes * (uint64_t)run->kernel->threads;
+    uint64_t tasks = ranks + lanes;
     const uint64_t sizes[MAPPINGS][2] = {
         [RANKS] = {ranks, sizeof(hostile_rank)},  [LANES] = {lanes, sizeof(hostile_lane)},
         [TASKS] = {tasks, sizeof(hostile_task)},  [STACKS] = {tasks, STACK_BYTES},
@@ -195,9 +189,9 @@ static void give_up_all_waits(hostile_world *world)
         if (rank->is_meeting)
             hostile_wake(world, rank->task, 0);
         for (hostile_lane *lane = rank->lanes; lane < rank->lanes + world->lanes_per_rank; lane++) {
-            if (lane->sleeper)
-                hostile_wake(world, lane->sleeper, 0);
-            lane->sleeper = NULL;
+            if (lane->sleeps)
+                hostile_wake(world, lane->task, 0);
+            lane->sleeps = false;
         }
     }
 }

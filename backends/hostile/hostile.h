@@ -7,16 +7,13 @@
 
 typedef struct hostile_lane hostile_lane;
 
-/* The core as compiled for lanes of so many threads, each of which calls `run` once a launch. */
-typedef struct {
-    int threads;
-    void (*run)(hostile_lane *lane, int thread, const ub_call *call);
-} ub_hostile_kernel;
+/* The core as compiled for some kind of lane. It runs one launch. */
+typedef void ub_hostile_kernel(hostile_lane *lane, const ub_call *call);
 
-extern const ub_hostile_kernel ub_hostile_one_thread;
+ub_hostile_kernel ub_hostile_one_thread;
 
 typedef struct {
-    const ub_hostile_kernel *kernel;
+    ub_hostile_kernel *kernel;
     uint64_t seed;
     uint32_t atomic_bytes; /* of the memory, whatever the design was told */
     uint64_t stale_loads;  /* set by the run */

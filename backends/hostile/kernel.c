@@ -130,11 +130,8 @@ UB_LANE void lane_phase(ub_lane *lane, ub_phase phase)
 
 #include "core/protocol.h"
 
-static void run(hostile_lane *self, int thread, const ub_call *call)
+void ub_hostile_one_thread(hostile_lane *self, const ub_call *call)
 {
-    (void)thread;
     ub_lane lane = {self, &self->rank, self->index, self->scratch, self->world->vector};
     ub_run(&lane, call);
 }
-
-const ub_hostile_kernel ub_hostile_one_thread = {1, run};

@@ -85,7 +85,7 @@ static const hostile_lane *sleeper_of(const hostile_world *world, const hostile_
 {
     const hostile_lane *found = NULL;
     for (const hostile_lane *lane = rank->lanes; lane < rank->lanes + world->lanes_per_rank; lane++)
-        if (lane->sleeper && (!found || !found->bytes || lane->peer != lane->rank.index))
+        if (lane->sleeps && (!found || !found->bytes || lane->peer != lane->rank.index))
             found = lane;
     return found;
 }

@@ -29,7 +29,7 @@ void hostile_wake(hostile_world *world, hostile_task *task, int64_t delay)
 
 void hostile_park(hostile_world *world)
 {
-    ub_fiber_switch(&world->current->fiber, &world->scheduler);
+    ub_fiber_switch(world->current, &world->scheduler);
 }
 
 void hostile_run_tasks(hostile_world *world)
@@ -38,7 +38,7 @@ void hostile_run_tasks(hostile_world *world)
         ub_event event = ub_event_pop(&world->events);
         world->memory.now = event.time_ps;
         world->current = world->tasks + event.subject;
-        ub_fiber_switch(&world->scheduler, &world->current->fiber);
+        ub_fiber_switch(&world->scheduler, world->current);
     }
 }
 
@@ -74,8 +74,8 @@ void hostile_maybe_stall(hostile_lane *lane)
 
 static void rouse(hostile_lane *lane)
 {
-    hostile_wake(lane->world, lane->sleeper, 0);
-    lane->sleeper = NULL;
+    hostile_wake(lane->world, lane->task, 0);
+    lane->sleeps = false;
 }
 
 void hostile_store(hostile_lane *lane, hostile_kind kind, int peer, uint64_t at, const void *from,
@@ -90,7 +90,7 @@ void hostile_store(hostile_lane *lane, hostile_kind kind, int peer, uint64_t at,
     hostile_judge(world, access, hostile_memory_store(&world->memory, access, from, delay));
     hostile_lane *lanes = world->ranks[peer].lanes;
     for (hostile_lane *other = lanes; other < lanes + world->lanes_per_rank; other++)
-        if (other->sleeper && other->bytes && other->at < at + bytes &&
+        if (other->sleeps && other->bytes && other->at < at + bytes &&
             at < other->at + other->bytes)
             rouse(other);
 }
@@ -123,7 +123,7 @@ static bool sleep_on(hostile_lane *lane, int peer, uint64_t at, uint64_t bytes)
     hostile_world *world = lane->world;
     if (world->stuck)
         return false;
-    lane->sleeper = world->current;
+    lane->sleeps = true;
     lane->peer = peer;
     lane->at = at;
     lane->bytes = bytes;
@@ -148,7 +148,7 @@ bool hostile_barrier(hostile_lane *lane)
     for (hostile_lane *each = home->lanes; each < home->lanes + world->lanes_per_rank; each++) {
         hostile_need_memory(world, hostile_order_restart(order, each->agent, home->agent));
         hostile_ledgers_refresh(&home->ledgers, order, each->index);
-        if (each->sleeper)
+        if (each->sleeps)
             rouse(each);
     }
     return true;

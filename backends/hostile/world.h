@@ -11,12 +11,8 @@
 
 typedef struct hostile_world hostile_world;
 
-/* Runs a rank's program, or one thread of a lane. */
-typedef struct {
-    ub_fiber fiber;
-    void *owner;
-    int thread;
-} hostile_task;
+/* Runs a rank's program, or a lane. */
+typedef ub_fiber hostile_task;
 
 typedef struct {
     ubep_group group;
@@ -35,16 +31,15 @@ struct hostile_lane {
     ub_rank rank; /* the group's, with the lane's own copy of the ledgers */
     hostile_world *world;
     hostile_rank *home;
-    hostile_task *threads;
+    hostile_task *task;
     int index;
     uint32_t agent;
     char *scratch;        /* and then the table */
     uint64_t first_epoch; /* of the launch's first step */
 
     int64_t looked_from;
-    /* While only another task can wake it: the thread, and what it waits for. No bytes is a
-     * barrier. */
-    hostile_task *sleeper;
+    /* Whether only another task can wake it, and what it waits for. No bytes is a barrier. */
+    bool sleeps;
     int peer;
     uint64_t at, bytes;
 };
@@ -82,7 +77,7 @@ void hostile_run_tasks(hostile_world *world);
 /* Ends the run, from within a task, unless `ok`. */
 void hostile_need_memory(hostile_world *world, bool ok);
 
-/* These stand behind the functions of core/lane.h. One thread calls them for its lane. */
+/* These stand behind the functions of core/lane.h. */
 void hostile_maybe_stall(hostile_lane *lane);
 void hostile_store(hostile_lane *lane, hostile_kind kind, int peer, uint64_t at, const void *from,
                    uint64_t bytes);

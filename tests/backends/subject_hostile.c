@@ -11,7 +11,7 @@ int subject_variant(int variant, ubep_config *config)
 bool subject_run(int variant, const ub_design *design, ub_program *program, void *context,
                  ub_error *error)
 {
-    ub_hostile_options options = {.kernel = &ub_hostile_one_thread,
+    ub_hostile_options options = {.kernel = ub_hostile_one_thread,
                                   .seed = (uint64_t)variant,
                                   .atomic_bytes = design->plan.shape.rows.atomic_bytes};
     return ub_hostile_run(&options, design, program, context, error);
