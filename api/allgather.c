@@ -21,6 +21,7 @@ typedef struct {
     size_t bytes;
     char *all;
     int64_t timeout_ns, deadline_ns;
+    int own_failure; /* an errno that is neither the other end's doing nor the deadline's */
 } gathering;
 
 typedef struct {
@@ -28,7 +29,22 @@ typedef struct {
     uint64_t bytes;
 } greeting;
 
-static bool is_ready(const gathering *g, int socket, short events)
+/* After a call has failed. Always false. */
+static bool note_failure(gathering *g)
+{
+    if (errno != EPIPE && errno != ECONNRESET)
+        g->own_failure = errno;
+    return false;
+}
+
+/* Puts a failure of our own in place of whatever blame it led to. */
+static bool is_sound(const gathering *g, ub_error *error)
+{
+    return !g->own_failure || ub_failed(error, "rank %d cannot use the all-gather's socket: %s",
+                                        g->rank, strerror(g->own_failure));
+}
+
+static bool is_ready(gathering *g, int socket, short events)
 {
     for (;;) {
         int64_t left_ms = (g->deadline_ns - ub_now_ns() + 999999) / 1000000;
@@ -37,11 +53,11 @@ static bool is_ready(const gathering *g, int socket, short events)
         int ready =
             poll(&(struct pollfd){socket, events, 0}, 1, left_ms < 1000 ? (int)left_ms : 1000);
         if (ready > 0 || (ready < 0 && errno != EINTR))
-            return ready > 0;
+            return ready > 0 || note_failure(g);
     }
 }
 
-static bool transfer(const gathering *g, int socket, short way, void *data, size_t bytes)
+static bool transfer(gathering *g, int socket, short way, void *data, size_t bytes)
 {
     for (char *at = data; bytes > 0;) {
         ssize_t done = way == POLLOUT ? send(socket, at, bytes, MSG_NOSIGNAL | MSG_DONTWAIT)
@@ -49,19 +65,22 @@ static bool transfer(const gathering *g, int socket, short way, void *data, size
         if (done > 0) {
             at += done;
             bytes -= (size_t)done;
-        } else if (done == 0 || (errno != EAGAIN && errno != EINTR) || !is_ready(g, socket, way)) {
+        } else if (done < 0 && errno != EAGAIN && errno != EINTR) {
+            return note_failure(g);
+        } else if (done == 0 || !is_ready(g, socket, way)) {
             return false;
         }
     }
     return true;
 }
 
-static bool is_ours(int socket)
+static bool is_ours(gathering *g, int socket)
 {
     struct ucred other;
     socklen_t size = sizeof other;
-    return getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &other, &size) == 0 &&
-           other.uid == geteuid();
+    if (getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &other, &size) != 0)
+        return note_failure(g);
+    return other.uid == geteuid();
 }
 
 static int new_socket(void)
@@ -72,11 +91,11 @@ static int new_socket(void)
 /* ---- rank 0 ---- */
 
 /* Keeps `guest` in sockets[its rank], or closes it. */
-static bool admit(const gathering *g, int guest, int *sockets, ub_error *error)
+static bool admit(gathering *g, int guest, int *sockets, ub_error *error)
 {
     greeting hello;
     bool ok = true;
-    if (!is_ours(guest) || !transfer(g, guest, POLLIN, &hello, sizeof hello)) {
+    if (!is_ours(g, guest) || !transfer(g, guest, POLLIN, &hello, sizeof hello)) {
         /* A stranger, or a rank that has died and will be named as missing. */
     } else if (hello.ranks != g->ranks || hello.bytes != g->bytes) {
         ok = ub_bad_input(error, "rank %d gathers %llu bytes from %d ranks, but rank 0 %zu from %d",
@@ -89,7 +108,7 @@ static bool admit(const gathering *g, int guest, int *sockets, ub_error *error)
         return true;
     }
     close(guest);
-    return ok;
+    return ok && is_sound(g, error);
 }
 
 static bool name_the_missing(const gathering *g, const int *sockets, ub_error *error)
@@ -102,7 +121,7 @@ static bool name_the_missing(const gathering *g, const int *sockets, ub_error *e
     return ub_error_is(error, UB_TIMEOUT, "the all-gather timed out; missing ranks: %s", names);
 }
 
-static bool collect(const gathering *g, int listener, int *sockets, ub_error *error)
+static bool collect(gathering *g, int listener, int *sockets, ub_error *error)
 {
     if (listener < 0 ||
         bind(listener, (const struct sockaddr *)&g->address, g->address_bytes) != 0 ||
@@ -115,7 +134,7 @@ static bool collect(const gathering *g, int listener, int *sockets, ub_error *er
             continue;
         }
         if (!is_ready(g, listener, POLLIN))
-            return name_the_missing(g, sockets, error);
+            return is_sound(g, error) && name_the_missing(g, sockets, error);
         int guest = accept4(listener, NULL, NULL, SOCK_CLOEXEC);
         if (guest < 0 && errno != EAGAIN && errno != EINTR && errno != ECONNABORTED)
             return ub_failed(error, "cannot accept a rank: %s", strerror(errno));
@@ -148,7 +167,7 @@ static bool lead(gathering *g, ub_error *error)
     }
     ub_unmap(&memory);
     *error = verdict;
-    return ok;
+    return ok && is_sound(g, error);
 }
 
 /* ---- the other ranks ---- */
@@ -162,7 +181,7 @@ static bool talk(gathering *g, int socket, ub_error *error)
             return ub_error_is(error, UB_TIMEOUT, "the all-gather timed out; missing ranks: 0");
         ub_sleep_ns(RETRY_NS);
     }
-    if (!is_ours(socket))
+    if (!is_ours(g, socket))
         return ub_failed(error, "another user holds this all-gather's name");
 
     /* Rank 0 started before now, and names the missing when its own time is up. */
@@ -186,7 +205,7 @@ static bool follow(gathering *g, ub_error *error)
         return ub_failed(error, "cannot open the all-gather: %s", strerror(errno));
     bool ok = talk(g, socket, error);
     close(socket);
-    return ok;
+    return is_sound(g, error) && ok;
 }
 
 static bool gather(gathering *g, const char *name, const void *mine, int32_t timeout_ms,

@@ -112,7 +112,8 @@ static bool map_peer(ubep_group *group, int peer, const ub_address *address, ub_
 {
     host_group *host = (host_group *)group;
     uint64_t stride = window_stride(&group->rank.plan);
-    if (address->words[BOOT] != group->address.words[BOOT])
+    uint64_t their_boot = address->words[BOOT], our_boot = group->address.words[BOOT];
+    if (their_boot && our_boot && their_boot != our_boot)
         return ub_bad_input(error,
                             "rank %d is on another machine, which the host back end cannot "
                             "reach",
