@@ -38,6 +38,25 @@ static bool is_late(const ubep_group *group, int peer, int step, uint64_t round)
            progress_of(group, peer, UB_COMBINE_SEND) + 1 < round;
 }
 
+/* Ranks take their steps in one order, and wait only for earlier ones. So where late ranks are held
+ * up by others, the cause is the one that has taken the fewest. -1 if all have taken as many. */
+static int furthest_behind(const ubep_group *group)
+{
+    uint64_t fewest = UINT64_MAX, most = 0;
+    int found = -1;
+    for (int peer = 0; peer < group->rank.plan.shape.ranks; peer++) {
+        if (!group->missing[peer])
+            continue;
+        uint64_t steps = 0;
+        for (int step = 0; step < UB_STEPS; step++)
+            steps += progress_of(group, peer, step);
+        found = steps < fewest ? peer : found;
+        fewest = steps < fewest ? steps : fewest;
+        most = steps > most ? steps : most;
+    }
+    return fewest < most ? found : -1;
+}
+
 static bool name_the_missing(ubep_group *group, const ub_lane_state *state, ub_error *error)
 {
     int self = group->rank.index, step = (int)state->fault.second, count = 0, used = 0;
@@ -51,9 +70,13 @@ static bool name_the_missing(ubep_group *group, const ub_lane_state *state, ub_e
     }
     if (count == 0)
         return ub_error_is(error, UB_TIMEOUT, "rank %d gave up waiting for its own lanes", self);
-    return ub_error_is(error, UB_TIMEOUT, "rank %d gave up waiting for rank%s %s%s in %s", self,
+    char cause[64] = "";
+    int laggard = furthest_behind(group);
+    if (laggard >= 0)
+        snprintf(cause, sizeof cause, "; none is further behind than rank %d", laggard);
+    return ub_error_is(error, UB_TIMEOUT, "rank %d gave up waiting for rank%s %s%s in %s%s", self,
                        count > 1 ? "s" : "", names, count > NAMED_RANKS ? " and more" : "",
-                       ub_step_names[step]);
+                       ub_step_names[step], cause);
 }
 
 static const char *why_out_of_order(ub_fault fault)

@@ -308,6 +308,34 @@ static void autos_window_stays_under_300_mib_at_64_ranks(void **state)
     assert_int_equal(sizes.dedup, UBEP_DEDUP_ON);
 }
 
+static void the_rank_that_holds_up_the_rest_is_named_however_many_they_are(void **state)
+{
+    (void)state;
+    enum { RANKS = 70 }; /* more than a message lists */
+    static member all[RANKS];
+    static ubep_handle handles[RANKS];
+    ubep_config config = tiny;
+    config.ranks = config.experts = RANKS;
+    config.timeout_ms = 50;
+    for (config.rank = 0; config.rank < RANKS; config.rank++) {
+        member *self = all + config.rank;
+        member_init(self, config.rank);
+        self->tokens.tokens = config.rank == 0;
+        assert_ok(ubep_create(&config, &self->group, &last_error));
+        assert_ok(ubep_export(self->group, handles + config.rank, &last_error));
+    }
+    for (member *self = all; self < all + RANKS; self++) {
+        assert_ok(ubep_connect(self->group, handles, &last_error));
+        assert_ok(ubep_dispatch_send(self->group, &self->tokens, &last_error));
+    }
+    for (member *self = all; self < all + RANKS - 1; self++)
+        assert_ok(ubep_dispatch_receive(self->group, &self->arrivals, &last_error));
+    assert_refused(ubep_combine(all->group, &all->results, &all->sums, &last_error), UBEP_TIMEOUT,
+                   "64 and more in combine receive; none is further behind than rank 69");
+    for (member *self = all; self < all + RANKS; self++)
+        ubep_destroy(self->group);
+}
+
 static long mapped_pages(void)
 {
     char text[64] = "";
@@ -378,6 +406,7 @@ int main(void)
         cmocka_unit_test(structs_may_grow),
         cmocka_unit_test(bad_arguments_are_named),
         cmocka_unit_test(autos_window_stays_under_300_mib_at_64_ranks),
+        cmocka_unit_test(the_rank_that_holds_up_the_rest_is_named_however_many_they_are),
         cmocka_unit_test(memory_is_as_promised_and_no_call_takes_more),
         cmocka_unit_test(refused_memory_is_a_failure_that_leaks_nothing),
     };
