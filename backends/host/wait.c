@@ -3,7 +3,11 @@
 #include <sched.h>
 #include <time.h>
 
-enum { SPIN_NS = 20000, YIELD_NS = 20000000, NAP_NS = 100000, NS_PER_S = 1000000000 };
+enum { SPIN_NS = 20000, YIELD_NS = 20000000, NS_PER_S = 1000000000 };
+
+/* A nap is this part of the wait so far, so a long wait costs little and ends only that much late.
+ */
+enum { NAPS_PER_WAIT = 200, LONGEST_NAP_NS = 5000000 };
 
 int64_t ub_now_ns(void)
 {
@@ -29,7 +33,8 @@ bool ub_pause(ub_patience *patience, int64_t *since_ns)
         return false;
 
     if (waited_ns > YIELD_NS) {
-        ub_sleep_ns(NAP_NS);
+        int64_t nap_ns = waited_ns / NAPS_PER_WAIT;
+        ub_sleep_ns(nap_ns < LONGEST_NAP_NS ? nap_ns : LONGEST_NAP_NS);
     } else if (waited_ns > SPIN_NS || patience->crowded) {
         sched_yield();
     } else {
