@@ -22,7 +22,7 @@ void ub_fiber_retire_stacks(char *stacks, size_t bytes)
 #endif
 }
 
-#if defined(__x86_64__) && !defined(__SANITIZE_ADDRESS__)
+#ifdef __x86_64__
 
 /* swapcontext makes a system call for the signal mask, which would take most of a simulation's
  * time. This saves the registers that the System V ABI has a callee keep, and nothing else. */
@@ -45,11 +45,16 @@ __asm__(".pushsection .text\n"
 
 void ub_fiber_start(void);
 
+#ifdef __SANITIZE_ADDRESS__
+const size_t ub_fiber_overhead_bytes = 56 << 10;
+#else
 const size_t ub_fiber_overhead_bytes = 0;
+#endif
 
 void ub_fiber_make(ub_fiber *fiber, char *stack, size_t stack_bytes, void (*entry)(void *),
                    void *argument)
 {
+    ub_fiber_retire_stacks(stack, stack_bytes); /* an earlier fiber may have had it */
     memcpy(stack, canary, sizeof canary);
     char *top = stack + stack_bytes - (uintptr_t)(stack + stack_bytes) % 16;
     /* As ub_fiber_switch pops them: r15, r14, four more registers, and where to return to. */
