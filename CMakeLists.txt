@@ -23,6 +23,7 @@ add_compile_options("$<$<COMPILE_LANGUAGE:C,CXX>:${flags}>")
 include(CTest)
 include(GNUInstallDirs)
 include(cmake/Dependencies.cmake)
+include(cmake/Sanitizers.cmake)
 include(cmake/Testing.cmake)
 
 foreach(part support simmodel backends api traces experiments report cli)

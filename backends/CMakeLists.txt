@@ -18,6 +18,9 @@ add_library(ub_engine STATIC
   ../scheduler/tables.c faults.c group.c cpu/vector_choice.c ${vectors}
   host/host.c host/lanes.c host/wait.c)
 target_link_libraries(ub_engine PUBLIC ub_support Threads::Threads)
+if(UBEP_SANITIZE MATCHES thread)
+  target_sources(ub_engine PRIVATE host/order_tsan.c)
+endif()
 
 add_library(ub_hostile STATIC
   hostile/hostile.c hostile/kernel.c hostile/ledgers.c hostile/memory.c hostile/order.c

@@ -1,6 +1,10 @@
 add_library(ub_exercise STATIC
   exercise.c host_team.c reference.c reference_numbers.c sheet.c sorter.c $<TARGET_OBJECTS:ub_api>)
 target_link_libraries(ub_exercise PUBLIC ub_engine m)
+if(UBEP_SANITIZE MATCHES thread)
+  # The reference's own atomics would order the ranks, and so hide the protocol's races.
+  set_source_files_properties(reference.c PROPERTIES COMPILE_OPTIONS -fno-sanitize=thread)
+endif()
 
 add_library(ub_verify STATIC scenario.c scenario_play.c verify.c)
 target_link_libraries(ub_verify PUBLIC ub_exercise ub_hostile)
@@ -24,6 +28,9 @@ if(UBEP_HAVE_JANSSON)
     set_target_properties(ubep-mpi-reference PROPERTIES
       RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
     install(TARGETS ubep-mpi-reference)
+    if(UBEP_SANITIZE MATCHES address)
+      target_sources(ubep-mpi-reference PRIVATE mpi_leaks.c)
+    endif()
   endif()
   set_source_files_properties(mpi_launch.c PROPERTIES COMPILE_DEFINITIONS UB_MPIEXEC="${mpiexec}")
 endif()

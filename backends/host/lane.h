@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "backends/cpu/vector.h"
+#include "backends/host/order.h"
 #include "backends/host/wait.h"
 
 #define UB_LANE static inline
@@ -21,6 +22,7 @@ struct ub_lane {
     const ub_vector *vector;
     ub_patience *patience;
     ub_gate *gate;
+    ub_order order;
     int64_t waiting_since_ns;
     _Atomic uint64_t *peer_wait_ns;
 
@@ -53,7 +55,7 @@ UB_LANE void lane_load_words(ub_lane *lane, uint64_t *words, uint64_t at, int co
 {
     _Atomic uint64_t *from = (_Atomic uint64_t *)host_address(lane, lane->rank->index, at);
     for (int i = 0; i < count; i++)
-        words[i] = atomic_load_explicit(from + i, memory_order_relaxed);
+        words[i] = ub_order_load(&lane->order, from + i);
 }
 
 UB_LANE void lane_store_words(ub_lane *lane, int peer, uint64_t at, const uint64_t *words,
@@ -61,19 +63,17 @@ UB_LANE void lane_store_words(ub_lane *lane, int peer, uint64_t at, const uint64
 {
     _Atomic uint64_t *to = (_Atomic uint64_t *)host_address(lane, peer, at);
     for (int i = 0; i < count; i++)
-        atomic_store_explicit(to + i, words[i], memory_order_relaxed);
+        ub_order_store(&lane->order, to + i, words[i]);
 }
 
 UB_LANE void lane_release(ub_lane *lane)
 {
-    (void)lane;
-    atomic_thread_fence(memory_order_release);
+    ub_order_release(&lane->order);
 }
 
 UB_LANE void lane_acquire(ub_lane *lane)
 {
-    (void)lane;
-    atomic_thread_fence(memory_order_acquire);
+    ub_order_acquire(&lane->order);
 }
 
 UB_LANE bool lane_barrier(ub_lane *lane)
@@ -132,17 +132,23 @@ UB_LANE void lane_spread(ub_lane *lane, void *const *to, int count, const void *
 
 UB_LANE void lane_clear(ub_lane *lane, uint64_t at, ub_size size)
 {
+    ub_racing_begin();
     memset(host_address(lane, lane->rank->index, at), 0, size.bytes);
+    ub_racing_end();
 }
 
 UB_LANE void lane_put_blocks(ub_lane *lane, int peer, uint64_t at, const void *from, ub_size size)
 {
+    ub_racing_begin();
     lane->vector->copy_blocks(host_address(lane, peer, at), from, size.bytes);
+    ub_racing_end();
 }
 
 UB_LANE void lane_get_blocks(ub_lane *lane, void *to, uint64_t at, ub_size size)
 {
+    ub_racing_begin();
     lane->vector->copy_blocks(to, host_address(lane, lane->rank->index, at), size.bytes);
+    ub_racing_end();
 }
 
 UB_LANE void lane_sum(ub_lane *lane, void *out, const ub_term *terms, int count, ub_size size)

@@ -115,6 +115,7 @@ bool ub_host_lanes_start(ub_host_lanes *lanes, ub_error *error)
             .gate = &lanes->gate,
             .peer_wait_ns = lanes->group->peer_wait_ns,
         };
+        ub_order_open(&self->lane.order);
         sem_init(&self->start, 0, 0);
         int failure = index ? start_thread(self) : 0;
         if (failure)
@@ -132,6 +133,8 @@ void ub_host_lanes_stop(ub_host_lanes *lanes)
         sem_post(&worker_at(lanes, index)->start);
         pthread_join(worker_at(lanes, index)->thread, NULL);
     }
+    for (size_t index = 0; index < lanes->workers.bytes / sizeof(worker); index++)
+        ub_order_close(&worker_at(lanes, (int)index)->lane.order);
     ub_unmap(&lanes->workers);
     ub_unmap(&lanes->scratch);
 }

@@ -19,3 +19,8 @@ ubep_vector_variant(width64 64 -Wno-psabi)
 ubep_test(vector SOURCES test_vector.c LIBRARIES ub_vector_width64 ub_exercise)
 ubep_test(hostile_memory SOURCES test_hostile_memory.c LIBRARIES ub_hostile)
 ubep_test(host_deaths SOURCES test_host_deaths.c LIBRARIES ub_exercise)
+
+ubep_subject(threads)
+if(UBEP_SANITIZE MATCHES thread)
+  include(missing_fences.cmake)
+endif()

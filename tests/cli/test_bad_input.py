@@ -4,7 +4,7 @@ import resource
 import shutil
 
 import pytest
-from tool import EXAMPLE, needs_sim, run
+from tool import EXAMPLE, needs_sim, needs_small_address_space, run
 
 
 def refused(done, *words):
@@ -69,6 +69,7 @@ def test_conflicts_and_limits(words, causes):
 
 
 @needs_sim
+@needs_small_address_space
 def test_a_limit_on_virtual_memory():
     def limit():
         resource.setrlimit(resource.RLIMIT_AS, (1 << 30, 1 << 30))

@@ -55,3 +55,7 @@ needs_sim = pytest.mark.skipif(
     "without" in _built, reason="the tool was built without SimGrid or GSL"
 )
 needs_gsl = pytest.mark.skipif("without GSL" in _built, reason="the tool was built without GSL")
+needs_small_address_space = pytest.mark.skipif(
+    b"__asan_init" in Path(UBEP).read_bytes(),
+    reason="AddressSanitizer reserves terabytes, and cannot start under a limit",
+)
