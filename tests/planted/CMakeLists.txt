@@ -3,6 +3,10 @@ if(NOT TARGET ubep)
   return()
 endif()
 
+if(UBEP_SANITIZE) # which would report what the faults lead to
+  return()
+endif()
+
 # plant(NAME FILE SOUND FAULTY): builds planted/NAME/ubep with a copy of core/FILE in which the one
 # occurrence of SOUND is replaced. Its object comes before the libraries, so the linker prefers it.
 function(plant name file sound faulty)
