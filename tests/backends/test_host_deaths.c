@@ -140,18 +140,20 @@ static int next_step(const trial *t, const int *passed, uint64_t *dice)
 static bool run_rounds(trial *t, ubep_group *group, ub_error *error)
 {
     int rank = group->rank.index, passed[UB_STEPS] = {0};
-    ub_exercise exercises[UB_BUFFERS];
-    ub_reference references[UB_BUFFERS];
-    if (!ub_exercise_open(exercises, group, error) ||
-        !ub_exercise_open(exercises + 1, group, error))
-        return false;
+    struct {
+        ub_exercise exercise;
+        ub_reference reference;
+    } in_flight[UB_BUFFERS];
+    for (int i = 0; i < UB_BUFFERS; i++)
+        if (!ub_exercise_open(&in_flight[i].exercise, group, error))
+            return false;
     uint64_t dice = t->dice;
     for (int call = 0; passed[UB_COMBINE_RECEIVE] < ROUNDS; call++) {
         int first = next_step(t, passed, &dice), last = first + !t->in_halves;
         int round = passed[first];
-        ub_exercise *exercise = exercises + round % UB_BUFFERS;
+        ub_exercise *exercise = &in_flight[round % UB_BUFFERS].exercise;
         if (first == UB_DISPATCH_SEND) {
-            ub_reference *reference = references + round % UB_BUFFERS;
+            ub_reference *reference = &in_flight[round % UB_BUFFERS].reference;
             *reference = ub_reference_for(&group->rank.plan);
             reference->tokens = t->rounds[round].tokens;
             reference->ids = t->rounds[round].ids;
