@@ -1,22 +1,19 @@
-/* An all-gather through rank 0, over a Unix socket in Linux's abstract namespace: it leaves no file
- * behind. Any user can reach such a socket, so each end checks whose the other is. */
+/* An all-gather through rank 0, over a Unix socket. */
 #include <errno.h>
 #include <poll.h>
 #include <stdio.h>
 #include <string.h>
-#include <sys/socket.h>
-#include <sys/un.h>
 #include <unistd.h>
 
 #include "api/api.h"
+#include "backends/host/system.h"
 #include "backends/host/wait.h"
 
 enum { MAX_NAME_BYTES = 64, RETRY_NS = 500000, MAX_RANKS = 1 << 16 };
 enum { GRACE_NS = 1000000000 };
 
 typedef struct {
-    struct sockaddr_un address;
-    socklen_t address_bytes;
+    ub_socket_name name;
     int rank, ranks;
     size_t bytes;
     char *all;
@@ -76,11 +73,7 @@ static bool transfer(gathering *g, int socket, short way, void *data, size_t byt
 
 static bool is_ours(gathering *g, int socket)
 {
-    struct ucred other;
-    socklen_t size = sizeof other;
-    if (getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &other, &size) != 0)
-        return note_failure(g);
-    return other.uid == geteuid();
+    return ub_is_own_user(socket) || (errno != EACCES && note_failure(g));
 }
 
 static int new_socket(void)
@@ -124,7 +117,7 @@ static bool name_the_missing(const gathering *g, const int *sockets, ub_error *e
 static bool collect(gathering *g, int listener, int *sockets, ub_error *error)
 {
     if (listener < 0 ||
-        bind(listener, (const struct sockaddr *)&g->address, g->address_bytes) != 0 ||
+        bind(listener, (const struct sockaddr *)&g->name.address, g->name.bytes) != 0 ||
         listen(listener, g->ranks) != 0)
         return ub_failed(error, "cannot open the all-gather: %s%s", strerror(errno),
                          errno == EADDRINUSE ? "; another rank 0 has this name" : "");
@@ -174,7 +167,7 @@ static bool lead(gathering *g, ub_error *error)
 
 static bool talk(gathering *g, int socket, ub_error *error)
 {
-    while (connect(socket, (const struct sockaddr *)&g->address, g->address_bytes) != 0) {
+    while (connect(socket, (const struct sockaddr *)&g->name.address, g->name.bytes) != 0) {
         if (errno != ECONNREFUSED && errno != EAGAIN && errno != EINTR)
             return ub_failed(error, "cannot reach rank 0: %s", strerror(errno));
         if (ub_now_ns() > g->deadline_ns)
@@ -220,9 +213,7 @@ static bool gather(gathering *g, const char *name, const void *mine, int32_t tim
         !ub_check_range("bytes", (int64_t)g->bytes, 0, INT32_MAX, error) ||
         !ub_check_range("timeout_ms", timeout_ms, 0, INT32_MAX, error))
         return false;
-    int length = snprintf(g->address.sun_path + 1, sizeof g->address.sun_path - 1, "ubep/%u/%s",
-                          (unsigned)geteuid(), name);
-    g->address_bytes = (socklen_t)(offsetof(struct sockaddr_un, sun_path) + 1 + (size_t)length);
+    g->name = ub_socket_name_for("ubep", name);
     g->timeout_ns = ub_timeout_ms(timeout_ms) * 1000000;
     g->deadline_ns = ub_now_ns() + g->timeout_ns;
     memmove(g->all + (size_t)g->rank * g->bytes, mine, g->bytes);
@@ -233,7 +224,6 @@ ubep_status ubep_allgather_local(const char *name, int32_t rank, int32_t ranks, 
                                  size_t bytes, void *all, int32_t timeout_ms, ubep_error *error)
 {
     ub_error cause;
-    gathering g = {
-        .address.sun_family = AF_UNIX, .rank = rank, .ranks = ranks, .bytes = bytes, .all = all};
+    gathering g = {.rank = rank, .ranks = ranks, .bytes = bytes, .all = all};
     return ub_answer(gather(&g, name, mine, timeout_ms, &cause), &cause, error);
 }

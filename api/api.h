@@ -9,7 +9,12 @@
 bool ub_read_struct(void *ours, size_t size, size_t oldest_size, const void *theirs,
                     const char *type, ub_error *error);
 
-/* Every struct is still in its first version. */
+/* The config has grown since its first version. */
+#define UB_READ_CONFIG(ours, theirs, error)                                                        \
+    ub_read_struct((ours), sizeof(ubep_config), offsetof(ubep_config, stream), (theirs),           \
+                   "ubep_config", (error))
+
+/* For the structs that have not. */
 #define UB_READ(type, ours, theirs, error)                                                         \
     ub_read_struct((ours), sizeof(type), sizeof(type), (theirs), #type, (error))
 

@@ -12,7 +12,7 @@ static bool check_fields(const ubep_config *c, ub_error *error)
         const char *name;
         int64_t value, least, most;
     } fields[] = {
-        {"backend", c->backend, 0, UBEP_BACKEND_HOST},
+        {"backend", c->backend, 0, UBEP_BACKEND_CUDA},
         {"ranks", c->ranks, 1, MOST},
         {"rank", c->rank, 0, (int64_t)c->ranks - 1},
         {"lanes", c->lanes, 0, MOST},
@@ -40,6 +40,9 @@ static bool check_fields(const ubep_config *c, ub_error *error)
         {"combine", c->combine, 0, UBEP_COMBINE_PULL},
         {"stamp_period", c->stamp_period, 0, INT32_MAX},
         {"reserved", c->reserved, 0, 0},
+        {"max_sms", c->max_sms, 0, MOST},
+        {"sharing", c->sharing, 0, UBEP_SHARING_IPC},
+        {"allow_pcie", c->allow_pcie, 0, 1},
     };
     for (size_t i = 0; i < sizeof fields / sizeof *fields; i++)
         if (!ub_check_range(fields[i].name, fields[i].value, fields[i].least, fields[i].most,

@@ -2,20 +2,58 @@
 #include <string.h>
 
 #include "api/api.h"
+#include "backends/cuda/backend.h"
+#include "backends/cuda/job.h"
 #include "backends/host/host.h"
 
 /* The first word of a handle. Its last byte changes with the handle's or the window's layout. */
-static const uint64_t handle_magic = 0x7562657000000001u;
+static const uint64_t handle_magic = 0x7562657000000002u;
 
-static bool design_for_host(ub_design *design, const ub_vector **vector, const ubep_config *given,
-                            ub_error *error)
+enum { DEFAULT_SMS = 32 };
+
+/* Assumed, for the lane split: a warp's rate, and NVLink's latency. */
+static const ub_costs cuda_costs = {
+    .lane_gb_per_s = 8, .latency_ns = 1000, .poll_ns = 300, .entry_ns = 0.5};
+
+static bool design_for_cuda(ub_design *design, ubep_config config, ub_error *error)
+{
+    int64_t most_lanes = (int64_t)(config.max_sms ? config.max_sms : DEFAULT_SMS) * UB_MOST_WARPS;
+    if (config.atomic_bytes != 0 && config.atomic_bytes != 8 && config.atomic_bytes != 16 &&
+        config.atomic_bytes != 128)
+        return ub_bad_input(error, "atomic_bytes is %d, and must be 8, 16 or 128 on CUDA",
+                            config.atomic_bytes);
+    if (config.max_sms > 0 && config.lanes > most_lanes)
+        return ub_bad_input(error, "%d lanes do not fit in max_sms %d, at %d warps an SM",
+                            config.lanes, config.max_sms, UB_MOST_WARPS);
+    if (config.lanes == 0 && config.max_sms >= 0)
+        config.lanes = most_lanes < UB_MAX_LANES ? (int32_t)most_lanes : UB_MAX_LANES;
+    return ub_design_make(design, &config, config.atomic_bytes ? config.atomic_bytes : 8,
+                          &cuda_costs, NULL, error);
+}
+
+/* `*vector` is NULL unless it is for the host. */
+static bool design_for(ub_design *design, const ub_vector **vector, const ubep_config *given,
+                       ub_error *error)
 {
     ubep_config config;
-    if (!UB_READ(ubep_config, &config, given, error))
+    *vector = NULL;
+    if (!UB_READ_CONFIG(&config, given, error))
         return false;
+    if (config.backend == UBEP_BACKEND_CUDA)
+        return design_for_cuda(design, config, error);
+    if (config.atomic_bytes)
+        return ub_bad_input(error,
+                            "atomic_bytes is for CUDA; on the host it follows from `vector`");
     *vector = ub_vector_choose(config.vector, error);
     return *vector &&
            ub_design_make(design, &config, (*vector)->atomic_bytes, &ub_host_costs, NULL, error);
+}
+
+/* On CUDA, as if nothing fitted in shared memory. */
+static uint64_t lane_bytes(const ub_plan *plan, bool is_host)
+{
+    ub_cuda_grid grid = ub_cuda_grid_for(plan, UB_MOST_WARPS, 0);
+    return is_host ? ub_host_bytes(plan) : grid.blocks * grid.far_bytes;
 }
 
 static bool get_sizes(const ubep_config *config, ubep_sizes *sizes, ub_error *error)
@@ -26,7 +64,7 @@ static bool get_sizes(const ubep_config *config, ubep_sizes *sizes, ub_error *er
     /* Only its size is read: the rest may hold an earlier answer. */
     if (!sizes || sizes->size < sizeof ours)
         return ub_bad_input(error, "start the ubep_sizes with UBEP_INIT(ubep_sizes)");
-    if (!design_for_host(&design, &vector, config, error))
+    if (!design_for(&design, &vector, config, error))
         return false;
     const ub_plan *plan = &design.plan;
     ubep_config resolved;
@@ -34,7 +72,7 @@ static bool get_sizes(const ubep_config *config, ubep_sizes *sizes, ub_error *er
     ours = (ubep_sizes){
         .size = sizes->size,
         .window_bytes = plan->window_bytes,
-        .private_bytes = ub_group_bytes(plan) + ub_host_bytes(plan),
+        .private_bytes = ub_group_bytes(plan) + lane_bytes(plan, vector != NULL),
         .max_rows = plan->max_rows,
         .row_bytes = (int32_t)plan->shape.rows.row_bytes,
         .scale_bytes = (int32_t)plan->shape.scale_bytes,
@@ -64,9 +102,9 @@ static bool create(const ubep_config *config, ubep_group **group, ub_error *erro
     ub_design design;
     const ub_vector *vector;
     *group = NULL;
-    if (!design_for_host(&design, &vector, config, error))
+    if (!design_for(&design, &vector, config, error))
         return false;
-    *group = ub_host_create(&design, vector, error);
+    *group = vector ? ub_host_create(&design, vector, error) : ub_cuda_create(&design, error);
     return *group != NULL;
 }
 
@@ -74,6 +112,52 @@ ubep_status ubep_create(const ubep_config *config, ubep_group **group, ubep_erro
 {
     ub_error cause;
     return ub_answer(create(config, group, &cause), &cause, error);
+}
+
+static bool create_loopback(const ubep_config *given, ubep_group **groups, ub_error *error)
+{
+    ubep_config config;
+    ub_design design;
+    if (!UB_READ_CONFIG(&config, given, error))
+        return false;
+    if (!groups)
+        return ub_bad_input(error, "the place for the groups is NULL");
+    if (config.backend != UBEP_BACKEND_CUDA)
+        return ub_bad_input(error, "a loopback group needs backend UBEP_BACKEND_CUDA");
+    if (!ub_check_range("the ranks of a loopback group", config.ranks, 1, UB_MOST_LOOPBACK_RANKS,
+                        error))
+        return false;
+    if (config.lanes == 0 && config.max_sms == 0) {
+        int sms;
+        if (!ub_cuda_count_sms(&sms, error))
+            return false;
+        config.max_sms = sms > config.ranks ? sms / config.ranks : 1;
+    }
+    return design_for_cuda(&design, config, error) &&
+           ub_cuda_create_loopback(&design, groups, error);
+}
+
+ubep_status ubep_create_loopback(const ubep_config *config, ubep_group **groups, ubep_error *error)
+{
+    ub_error cause;
+    return ub_answer(create_loopback(config, groups, &cause), &cause, error);
+}
+
+ubep_status ubep_launch_loopback(ubep_group *group, ubep_error *error)
+{
+    ub_error cause;
+    return ub_answer(group ? ub_cuda_launch_loopback(group, &cause)
+                           : ub_bad_input(&cause, "the group is NULL"),
+                     &cause, error);
+}
+
+void ubep_disconnect(ubep_group *group)
+{
+    if (!group)
+        return;
+    if (group->ops->disconnect)
+        group->ops->disconnect(group);
+    group->broken = true;
 }
 
 void ubep_destroy(ubep_group *group)
@@ -84,7 +168,7 @@ void ubep_destroy(ubep_group *group)
 
 /* ---- handles ---- */
 
-enum { AGREED = 24 };
+enum { AGREED = 25 };
 
 typedef struct {
     const char *name;
@@ -92,14 +176,16 @@ typedef struct {
 } field;
 
 /* What ranks must agree on, each cause before what follows from it. */
-static void list_agreed(const ub_plan *plan, field fields[AGREED])
+static void list_agreed(const ubep_group *group, field fields[AGREED])
 {
+    const ub_plan *plan = &group->rank.plan;
     const ub_shape *shape = &plan->shape;
     ubep_config chosen;
     ub_config_choose(&chosen, plan->switches);
     const field all[AGREED] = {
+        {"backend", group->ops->queue ? UBEP_BACKEND_CUDA : UBEP_BACKEND_HOST},
         {"ranks", shape->ranks},
-        {"lanes", shape->lanes},
+        {"lanes (or max_sms)", shape->lanes},
         {"max_tokens", shape->max_tokens},
         {"hidden", shape->rows.hidden},
         {"shared_expert", shape->shared_expert},
@@ -114,7 +200,7 @@ static void list_agreed(const ub_plan *plan, field fields[AGREED])
         {"alignment", shape->alignment},
         {"slot_capacity", shape->slot_capacity},
         {"result_rows", shape->result_rows},
-        {"vector (its atomic bytes)", shape->rows.atomic_bytes},
+        {"vector or atomic_bytes", shape->rows.atomic_bytes},
         {"protocol or sync", chosen.sync},
         {"protocol or schedule", chosen.schedule},
         {"protocol or count_lanes", chosen.count_lanes},
@@ -138,7 +224,7 @@ static handle handle_of(const ubep_group *group)
 {
     handle made = {handle_magic, group->placement_hash, group->address, group->rank.index, {0}};
     field fields[AGREED];
-    list_agreed(&group->rank.plan, fields);
+    list_agreed(group, fields);
     for (int i = 0; i < AGREED; i++)
         made.agreed[i] = (int32_t)fields[i].value;
     return made;
@@ -162,7 +248,7 @@ static bool check_handle(const ubep_group *group, int peer, const handle *theirs
         return ub_bad_input(error, "handle %d is not from ubep_export of ubep %s", peer,
                             UB_VERSION);
     field fields[AGREED];
-    list_agreed(&group->rank.plan, fields);
+    list_agreed(group, fields);
     for (int i = 0; i < AGREED; i++)
         if (theirs->agreed[i] != fields[i].value)
             return ub_bad_input(error, "ranks differ in %s: rank %d has %lld and rank %d has %d",
@@ -190,7 +276,7 @@ static bool connect_all(ubep_group *group, const ubep_handle *handles, ub_error 
         if (!check_handle(group, peer, &theirs, error))
             return false;
     }
-    if (group->windows)
+    if (group->window)
         return ub_bad_input(error, "rank %d is connected already", group->rank.index);
     for (int peer = 0; peer < group->rank.plan.shape.ranks; peer++) {
         memcpy(&theirs, handles[peer].bytes, sizeof theirs);

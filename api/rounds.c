@@ -8,9 +8,11 @@ static bool is_usable(const ubep_group *group, ub_error *error)
     if (!group)
         return ub_bad_input(error, "the group is NULL");
     if (group->broken)
-        return ub_error_is(error, UB_BROKEN, "rank %d failed in an earlier call; make a new group",
-                           group->rank.index);
-    return group->windows || ub_bad_input(error, "rank %d is not connected", group->rank.index);
+        return ub_error_is(
+            error, UB_BROKEN,
+            "rank %d failed in an earlier call, or was disconnected; make a new group",
+            group->rank.index);
+    return group->window || ub_bad_input(error, "rank %d is not connected", group->rank.index);
 }
 
 /* Lanes keep the epochs, and between calls they all agree. */
@@ -42,6 +44,9 @@ static bool read_tokens(const ubep_group *group, const ubep_tokens *given, ub_ca
     return ub_check_range("tokens.reserved", in.reserved, 0, 0, error) &&
            need(any, in.rows, quantises ? 2 : 1, "tokens.rows", error) &&
            need(any, in.ids, sizeof(int32_t), "tokens.ids", error) &&
+           need(any && in.weights, in.weights, sizeof(float), "tokens.weights", error) &&
+           need(any && in.shared_weights, in.shared_weights, sizeof(float), "tokens.shared_weights",
+                error) &&
            need(any && shape->scale_bytes && !quantises, in.scales, 1, "tokens.scales", error);
 }
 
@@ -69,6 +74,10 @@ static bool read_arrivals(const ubep_group *group, const ubep_arrivals *given, u
     bool any = out.capacity > 0, lists = any && plan->switches.layout == UB_LAYOUT_RANK;
     return need(any, out.rows, 1, "arrivals.rows", error) &&
            need(any && plan->shape.scale_bytes, out.scales, 1, "arrivals.scales", error) &&
+           need(out.origins, out.origins, sizeof(int32_t), "arrivals.origins", error) &&
+           need(out.slot_rows, out.slot_rows, sizeof(uint32_t), "arrivals.slot_rows", error) &&
+           need(out.source_rows, out.source_rows, sizeof(uint32_t), "arrivals.source_rows",
+                error) &&
            need(lists, out.slots, sizeof(int32_t), "arrivals.slots", error) &&
            need(lists, out.weights, sizeof(float), "arrivals.weights", error);
 }
@@ -86,8 +95,8 @@ static bool has_round_for(const ubep_group *group, int step)
 static void *result_buffer(const ubep_group *group)
 {
     const ub_plan *plan = &group->rank.plan;
-    return group->windows + (uint64_t)group->rank.index * group->window_stride +
-           buffer_due_for(group, UB_COMBINE_SEND) * plan->buffer.bytes + plan->buffer.offers.at;
+    return group->window + buffer_due_for(group, UB_COMBINE_SEND) * plan->buffer.bytes +
+           plan->buffer.offers.at;
 }
 
 static bool read_results(const ubep_group *group, const ubep_results *given, ub_call *call,
@@ -97,6 +106,7 @@ static bool read_results(const ubep_group *group, const ubep_results *given, ub_
     if (!UB_READ(ubep_results, &in, given, error))
         return false;
     call->results = in.rows;
+    call->result_buffer = (uint32_t)buffer_due_for(group, UB_COMBINE_SEND);
     if (group->rank.plan.shape.result_rows && in.rows && in.rows != result_buffer(group))
         return ub_bad_input(error,
                             "this round's results are read from what ubep_result_buffer gives "
@@ -129,7 +139,9 @@ static ubep_status run(ubep_group *group, int first, int last, const void *input
               (last != UB_DISPATCH_RECEIVE || read_arrivals(group, output, &call, &cause)) &&
               (first != UB_COMBINE_SEND || read_results(group, input, &call, &cause)) &&
               (last != UB_COMBINE_RECEIVE || read_sums(group, output, &call, &cause));
-    if (ok) {
+    if (ok && group->ops->queue) {
+        ok = group->ops->queue->enqueue(group, &call, &cause);
+    } else if (ok) {
         group->ops->launch(group, &call);
         ok = ub_group_outcome(group, &cause);
     }
@@ -188,13 +200,46 @@ ubep_status ubep_result_buffer(ubep_group *group, void **rows, ubep_error *error
     return ub_answer(find_results(group, rows, &cause), &cause, error);
 }
 
+static bool poll_calls(ubep_group *group, bool waits, ub_error *error)
+{
+    if (!is_usable(group, error))
+        return false;
+    const ub_queue_ops *queue = group->ops->queue;
+    return !queue || ((!waits || queue->drain(group, error)) && queue->poll(group, error));
+}
+
+ubep_status ubep_poll(ubep_group *group, ubep_error *error)
+{
+    ub_error cause;
+    return ub_answer(poll_calls(group, false, &cause), &cause, error);
+}
+
+ubep_status ubep_wait(ubep_group *group, ubep_error *error)
+{
+    ub_error cause;
+    return ub_answer(poll_calls(group, true, &cause), &cause, error);
+}
+
+ubep_status ubep_set_stream(ubep_group *group, void *stream, ubep_error *error)
+{
+    ub_error cause;
+    if (!group || !group->ops->queue)
+        return ub_answer(ub_bad_input(&cause, "only a group on CUDA has a stream"), &cause, error);
+    group->ops->queue->set_stream(group, stream);
+    return UBEP_OK;
+}
+
 static bool set_placement(ubep_group *group, const int32_t *placement, ub_error *error)
 {
     if (!is_usable(group, error))
         return false;
     if (has_round_for(group, UB_DISPATCH_RECEIVE))
         return ub_bad_input(error, "the placement cannot change while a dispatch is unreceived");
-    return ub_group_place(group, placement, error);
+    const ub_queue_ops *queue = group->ops->queue;
+    if ((queue && !queue->drain(group, error)) || !ub_group_place(group, placement, error))
+        return false;
+    group->broken = queue && !queue->transfer(group, UB_WRITE_TABLES, error);
+    return !group->broken;
 }
 
 ubep_status ubep_set_placement(ubep_group *group, const int32_t *placement, ubep_error *error)
@@ -214,13 +259,21 @@ ubep_status ubep_get_placement(const ubep_group *group, int32_t *placement, ubep
     return UBEP_OK;
 }
 
+static bool transfer_counters(const ubep_group *group, ub_transfer what, ub_error *error)
+{
+    const ub_queue_ops *queue = group->ops->queue;
+    ubep_group *cache = (ubep_group *)group; /* only its copy of the device's counters changes */
+    return !queue || (queue->drain(cache, error) && queue->transfer(cache, what, error));
+}
+
 ubep_status ubep_read_counters(const ubep_group *group, const ubep_counters *counters,
                                ubep_error *error)
 {
     ub_error cause;
     ubep_counters out;
     if (!need(true, group, 1, "the group", &cause) ||
-        !UB_READ(ubep_counters, &out, counters, &cause))
+        !UB_READ(ubep_counters, &out, counters, &cause) ||
+        !transfer_counters(group, UB_READ_COUNTERS, &cause))
         return ub_answer(false, &cause, error);
     const ub_shape *shape = &group->rank.plan.shape;
     if (out.expert_rows)
@@ -234,7 +287,7 @@ ubep_status ubep_read_counters(const ubep_group *group, const ubep_counters *cou
 
 void ubep_reset_counters(ubep_group *group)
 {
-    if (!group)
+    if (!group || !transfer_counters(group, UB_CLEAR_COUNTERS, &(ub_error){0}))
         return;
     const ub_shape *shape = &group->rank.plan.shape;
     memset(group->rank.expert_rows, 0, (size_t)shape->experts * sizeof(uint64_t));

@@ -12,11 +12,11 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   list(APPEND vectors $<TARGET_OBJECTS:ub_vector_avx2> $<TARGET_OBJECTS:ub_vector_avx512>)
 endif()
 
-# The core, the scheduler and the host back end. They need nothing but libc.
+# The core, the scheduler and the real back ends. They link nothing but libc.
 add_library(ub_engine STATIC
   ../core/plan.c ../core/switches.c ../scheduler/costs.c ../scheduler/placement.c
   ../scheduler/tables.c faults.c group.c cpu/vector_choice.c ${vectors}
-  host/host.c host/lanes.c host/wait.c)
+  host/host.c host/lanes.c host/system.c host/wait.c)
 target_link_libraries(ub_engine PUBLIC ub_support Threads::Threads)
 if(UBEP_SANITIZE MATCHES thread)
   target_sources(ub_engine PRIVATE host/order_tsan.c)
@@ -33,8 +33,9 @@ if(TARGET ub_network)
 endif()
 
 if(UBEP_HAVE_CUDA)
-  add_library(ub_cuda_core OBJECT cuda/kernel.cu)
-  set_target_properties(ub_cuda_core PROPERTIES CUDA_ARCHITECTURES 90)
-  target_compile_options(ub_cuda_core PRIVATE
-    --fmad=false $<$<BOOL:${UBEP_WERROR}>:-Werror=all-warnings>)
+  add_subdirectory(cuda)
+  target_sources(ub_engine PRIVATE $<TARGET_OBJECTS:ub_cuda>)
+  target_link_libraries(ub_engine PUBLIC ${CMAKE_DL_LIBS})
+else()
+  target_sources(ub_engine PRIVATE cuda/absent.c)
 endif()

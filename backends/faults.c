@@ -20,7 +20,7 @@ static uint64_t progress_of(const ubep_group *group, int peer, int step)
 {
     const ub_plan *plan = &group->rank.plan;
     const ub_lane_state *states =
-        (const ub_lane_state *)(group->windows + peer * group->window_stride + plan->states_at);
+        (const ub_lane_state *)(group->all_states + peer * group->states_stride);
     uint64_t least = UINT64_MAX;
     for (int lane = 0; lane < plan->shape.lanes; lane++) {
         uint64_t rounds = __atomic_load_n(&states[lane].epochs[step], __ATOMIC_RELAXED);

@@ -30,6 +30,16 @@ uint64_t ub_group_bytes(const ub_plan *plan)
     return lay_out(&unused, plan, NULL);
 }
 
+uint64_t ub_group_table_bytes(const ubep_group *group)
+{
+    return (uint64_t)((char *)group->rank.expert_rows - group->memory.base);
+}
+
+uint64_t ub_group_counter_bytes(const ubep_group *group)
+{
+    return (uint64_t)((char *)group->missing - (char *)group->rank.expert_rows);
+}
+
 bool ub_group_open(ubep_group *group, const ub_design *design, int index, const ub_group_ops *ops,
                    ub_error *error)
 {
@@ -47,10 +57,11 @@ bool ub_group_open(ubep_group *group, const ub_design *design, int index, const 
 
 void ub_group_attach(ubep_group *group, char *windows, uint64_t window_stride)
 {
-    char *own = windows + (uint64_t)group->rank.index * window_stride;
+    group->window = windows + (uint64_t)group->rank.index * window_stride;
     group->windows = windows;
-    group->window_stride = window_stride;
-    group->rank.states = (ub_lane_state *)(own + group->rank.plan.states_at);
+    group->window_stride = group->states_stride = window_stride;
+    group->all_states = windows + group->rank.plan.states_at;
+    group->rank.states = (ub_lane_state *)(group->window + group->rank.plan.states_at);
 }
 
 void ub_group_close(ubep_group *group)

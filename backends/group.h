@@ -21,16 +21,31 @@ typedef struct {
 
 /* How a peer finds a rank's window. Only the back end reads it. */
 typedef struct {
-    uint64_t words[8];
+    uint64_t words[16];
 } ub_address;
 
-/* A back end's slow path. */
+typedef enum { UB_WRITE_TABLES, UB_READ_COUNTERS, UB_CLEAR_COUNTERS } ub_transfer;
+
+/* For a back end whose lanes run later, in memory of their own. */
+typedef struct {
+    bool (*enqueue)(ubep_group *group, const ub_call *call, ub_error *error);
+    /* As ub_group_outcome, for the calls that have run so far. */
+    bool (*poll)(ubep_group *group, ub_error *error);
+    /* Returns when all queued calls have run. A transfer needs that first. */
+    bool (*drain)(ubep_group *group, ub_error *error);
+    bool (*transfer)(ubep_group *group, ub_transfer what, ub_error *error);
+    void (*set_stream)(ubep_group *group, void *stream);
+} ub_queue_ops;
+
+/* A back end's slow path. It has either `launch` or `queue`. */
 typedef struct {
     /* Runs ub_run on all lanes, and returns when they and their stores are done. */
     void (*launch)(ubep_group *group, const ub_call *call);
-    /* These two are NULL where a group is attached from the start, and is not the caller's to end.
-     * Once map_peer has succeeded for every rank, the back end has attached the group. */
+    const ub_queue_ops *queue;
+    /* These are NULL where a group is attached from the start, and is not the caller's to end. Once
+     * map_peer has succeeded for every rank, the back end has attached the group. */
     bool (*map_peer)(ubep_group *group, int peer, const ub_address *address, ub_error *error);
+    void (*disconnect)(ubep_group *group); /* NULL if peers need nothing of it */
     void (*destroy)(ubep_group *group);
 } ub_group_ops;
 
@@ -38,8 +53,11 @@ struct ubep_group {
     ub_rank rank;
     const ub_group_ops *ops;
     ub_address address;
-    char *windows; /* base + rank * stride + offset; NULL until attached */
+    char *window;  /* its own, as its lanes address it; NULL until attached */
+    char *windows; /* base + rank * stride + offset, where the host can reach them */
     uint64_t window_stride;
+    const char *all_states; /* every rank's lane states, `states_stride` apart */
+    uint64_t states_stride;
     uint64_t placement_hash;
     bool broken;
     ub_timing timing;                 /* of the last launch */
@@ -53,6 +71,10 @@ extern const char *const ub_step_names[UB_STEPS];
 
 /* What ub_group_open maps. */
 uint64_t ub_group_bytes(const ub_plan *plan);
+
+/* The tables start group->memory. The counters follow, from rank.expert_rows on. */
+uint64_t ub_group_table_bytes(const ubep_group *group);
+uint64_t ub_group_counter_bytes(const ubep_group *group);
 
 /* A group that failed to open may be closed. */
 bool ub_group_open(ubep_group *group, const ub_design *design, int index, const ub_group_ops *ops,

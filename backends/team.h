@@ -6,6 +6,18 @@
 
 typedef struct ub_player ub_player;
 
+/* A rank's GPU. Transfers return when they are done. */
+typedef struct ub_device ub_device;
+struct ub_device {
+    char *(*allocate)(ub_device *self, uint64_t bytes, ub_error *error); /* zeroed; NULL on error */
+    void (*release)(ub_device *self, char *memory);
+    bool (*write)(ub_device *self, void *to, const void *from, uint64_t bytes, ub_error *error);
+    bool (*read)(ub_device *self, void *to, const void *from, uint64_t bytes, ub_error *error);
+    /* Just before a call; and, if that was accepted, for its outcome. */
+    bool (*start)(ub_device *self, ub_error *error);
+    bool (*finish)(ub_device *self, ub_error *error);
+};
+
 /* One rank as its program sees it. */
 struct ub_player {
     ubep_group *group; /* connected */
@@ -14,6 +26,7 @@ struct ub_player {
     bool (*meet)(ub_player *player);
     /* Lets time pass, so that ranks enter a call at different times. */
     void (*pause)(ub_player *player, int64_t ns);
+    ub_device *device; /* NULL if the rank's memory is the host's */
 };
 
 /* Ranks may be processes: `context` is read-only, but for memory that was mapped UB_SHARED. */

@@ -54,6 +54,9 @@ typedef struct {
     /* Combine send: a row for each row that arrived. In the `rank` layout it is already the
      * weighted sum over the row's slots. Not read if the results are in the window. */
     const void *results;
+    /* Which buffer's offers they are then in. The caller takes turns, but a launch that is replayed
+     * need not match the round's own buffer (core/combine.h). */
+    uint32_t result_buffer;
     void *sums; /* combine receive: [tokens][hidden] */
 } ub_call;
 

@@ -35,8 +35,14 @@ UB_LANE int ub_list_slots(const ub_round *round, const ub_pick *label)
     return count;
 }
 
-/* Results that the experts wrote into the window need only be pointed at. Flags carry their rows.
- */
+/* Results that the experts wrote into the window need only be pointed at, by their row and, in the
+ * top bit, their buffer. That buffer was last pulled from two rounds ago or, between two replays of
+ * whole rounds, in a round that every peer finished before it sent this round's mail. */
+UB_LANE uint32_t ub_result_pointer(const ub_round *round, uint32_t row)
+{
+    return round->call->result_buffer << 31 | row;
+}
+
 UB_LANE void ub_point_at_results(ub_round *round, int source, const ub_pick *label)
 {
     const ub_plan *plan = round->plan;
@@ -44,7 +50,7 @@ UB_LANE void ub_point_at_results(ub_round *round, int source, const ub_pick *lab
     for (int i = 0; i < results && label[i].slot != UB_NO_SLOT; i++) {
         ub_place place =
             ub_place_of(round, &plan->combine, source, plan->buffer.returns, label[i].cell);
-        ub_queue_signal(round, &place, label[i].index, 0);
+        ub_queue_signal(round, &place, ub_result_pointer(round, label[i].index), 0);
     }
 }
 
@@ -139,7 +145,7 @@ UB_LANE bool ub_combine_send(ub_round *round)
     for (int place = places.first; stops && place < places.first + places.count; place++) {
         int peer = round->rank->order.peers[place];
         uint32_t first_row = ub_kept_label(round, ub_row_cell(round, peer, 0))->index;
-        lane_store(lane, peer, at, ub_stamped(round, first_row));
+        lane_store(lane, peer, at, ub_stamped(round, ub_result_pointer(round, first_row)));
     }
     ub_free_buffer(round, places);
     return true;
@@ -176,7 +182,9 @@ UB_LANE bool ub_await_offer(const ub_round *round, const ub_place *place, ub_sen
         cell = ub_row_cell(round, round->rank->index, sent.position);
     }
     term->peer = sent.peer;
-    term->at = ub_cell_at(round, plan->buffer.offers, cell);
+    term->at = ub_cell_at(round, plan->buffer.offers, cell & INT32_MAX);
+    if (plan->shape.result_rows)
+        term->at += (cell >> 31) * plan->buffer.bytes - round->buffer_at;
     return true;
 }
 

@@ -33,12 +33,19 @@ UB_LANE const ub_rank *lane_rank(const ub_lane *lane);
 /* The lane's threads meet, and each then sees what the others wrote. */
 UB_LANE void lane_sync(ub_lane *lane);
 
-/* plan.scratch.bytes of memory for this lane alone. Nothing in it outlives a launch. */
+/* Memory for this lane alone, laid out as plan.scratch. Nothing in it outlives a launch. */
 UB_LANE char *lane_scratch(ub_lane *lane);
 
-/* plan.table_bytes of memory that every lane of the rank would fill alike. A back end may therefore
- * hand out a table that another lane has filled in this launch; `*filled` then says so. */
-UB_LANE int32_t *lane_table(ub_lane *lane, bool *filled);
+/* plan.table_bytes of memory that every lane of the rank would fill alike, so lanes may share the
+ * memory and the work. This thread fills parts `first`, `first + step`, ... and, once
+ * lane_table_filled has returned, sees all parts. Each lane calls both once in a dispatch send. */
+typedef struct {
+    int32_t *entries;
+    int first, step;
+} ub_table;
+
+UB_LANE ub_table lane_table(ub_lane *lane);
+UB_LANE void lane_table_filled(ub_lane *lane);
 
 /* Words. Each is atomic and relaxed; they have no order among themselves. Loads read the rank's own
  * window. lane_store is a lane_store_words of one. */
@@ -93,7 +100,7 @@ UB_LANE void lane_get_blocks(ub_lane *lane, void *to, uint64_t at, ub_size size)
 UB_LANE void lane_sum(ub_lane *lane, void *out, const ub_term *terms, int count, ub_size size);
 
 /* The same sum, as the body of a row in a window: a lane_put that needs no row in between.
- * It may spoil scratch's first plain row. */
+ * It may spoil scratch's first plain row, where the back end has all of plan.scratch.bytes. */
 UB_LANE void lane_put_sum(ub_lane *lane, int peer, uint64_t at, const ub_format *format,
                           const ub_term *terms, int count);
 

@@ -3,7 +3,7 @@
 #include "core/call.h"
 
 /* These limits keep every index within 31 bits and every offset within 58. */
-enum { MAX_ROW_BYTES = 1 << 22, MAX_SLOTS = 1 << 24, MAX_LANES = 1024, MAX_ATOMIC_BYTES = 512 };
+enum { MAX_ROW_BYTES = 1 << 22, MAX_SLOTS = 1 << 24, MAX_ATOMIC_BYTES = 512 };
 
 _Static_assert(sizeof(ub_pick) == 16, "rows are sized for labels of 16-byte picks");
 
@@ -40,7 +40,7 @@ static bool check_shape(const ub_shape *shape, ub_error *error)
     int64_t slots = (int64_t)shape->ranks * shape->slots_per_rank;
     int64_t tokens = (int64_t)shape->ranks * shape->max_tokens;
     return ub_check_range("the number of ranks", shape->ranks, 1, MAX_SLOTS, error) &&
-           ub_check_range("the number of lanes", shape->lanes, 1, MAX_LANES, error) &&
+           ub_check_range("the number of lanes", shape->lanes, 1, UB_MAX_LANES, error) &&
            ub_check_range("top-k", shape->topk, 1, UB_MAX_TOPK, error) &&
            ub_check_range("the number of experts", shape->experts, 1, MAX_SLOTS, error) &&
            ub_check_range("slots_per_rank", shape->slots_per_rank, 1, UB_MAX_SLOTS_PER_RANK,
@@ -120,9 +120,10 @@ static void lay_out_window(ub_plan *plan)
     plan->buffer.offers =
         shape->result_rows ? take_cells(plan, shape->result_rows, plan->combine.body.bytes, false)
                            : take_cells(plan, rows, pull ? plan->combine.wire.bytes : 0, false);
-    plan->states_at = UB_BUFFERS * *end;
-    plan->window_bytes = round_up(plan->states_at + sizeof(ub_lane_state) * (uint64_t)shape->lanes,
-                                  MAX_ATOMIC_BYTES);
+    uint64_t lanes = (uint64_t)shape->lanes;
+    plan->window_bytes = UB_BUFFERS * *end;
+    plan->states_at = take(&plan->window_bytes, sizeof(ub_lane_state) * lanes, UB_LINE_BYTES);
+    plan->barriers_at = take(&plan->window_bytes, sizeof(uint64_t) * lanes, MAX_ATOMIC_BYTES);
 }
 
 static void lay_out_ledger(ub_plan *plan)
@@ -159,10 +160,12 @@ static void lay_out_scratch(ub_plan *plan)
     plan->scratch.terms = take(end, sizeof(ub_term) * (uint64_t)shape->topk, UB_LINE_BYTES);
     plan->scratch.targets =
         take(end, sizeof(void *) * (uint64_t)plan->picks_per_row, UB_LINE_BYTES);
+    plan->scratch.signals = take(end, sizeof(ub_signal) * UB_SIGNAL_BATCH, UB_LINE_BYTES);
     plan->scratch.wire = take(end, sync == UB_SYNC_FUSED ? row_bytes : 0, UB_LINE_BYTES);
     plan->scratch.plain = take(end, plain_rows * row_bytes, UB_LINE_BYTES);
     plan->scratch.plain_stride = (uint32_t)row_bytes;
-    plan->scratch.signals = take(end, sizeof(ub_signal) * UB_SIGNAL_BATCH, UB_LINE_BYTES);
+    uint64_t quantised_bytes = shape->quantise ? plan->dispatch.wire.bytes : 0;
+    plan->scratch.least_bytes = decodes ? *end : plan->scratch.plain + quantised_bytes;
 }
 
 static bool size_output(ub_plan *plan, ub_error *error)

@@ -10,6 +10,7 @@
 
 enum {
     UB_MAX_TOPK = 64,
+    UB_MAX_LANES = 1024,
     UB_BUFFERS = 2,       /* and so rounds in flight */
     UB_SIGNAL_BATCH = 32, /* rows that share one release fence */
     UB_LINE_BYTES = 64,
@@ -128,6 +129,7 @@ typedef struct {
         uint64_t bytes;
     } buffer;
     uint64_t states_at; /* after the buffers: the lanes' states, where a peer can see who is late */
+    uint64_t barriers_at; /* [lane] words, for a back end to build its barrier on */
     uint64_t window_bytes;
     uint32_t max_rows; /* of a dispatch's output, with padding */
 
@@ -146,7 +148,7 @@ typedef struct {
     struct {
         uint64_t words, counts, label, terms, targets, signals, wire, plain;
         uint32_t plain_stride;
-        uint64_t bytes;
+        uint64_t bytes, least_bytes; /* the latter has no room for lane_put_sum's sake */
     } scratch;
     uint64_t table_bytes;
 } ub_plan;

@@ -4,25 +4,14 @@
 
 #include "core/combine.h"
 #include "core/dispatch.h"
-
-/* A step needs a round that has passed the step before, and a new round needs a free buffer. */
-UB_LANE bool ub_step_is_due(const ub_lane_state *state, int step)
-{
-    const uint64_t *epochs = state->epochs;
-    return step == UB_DISPATCH_SEND ? epochs[step] < epochs[UB_COMBINE_RECEIVE] + UB_BUFFERS
-                                    : epochs[step] < epochs[step - 1];
-}
+#include "core/refusal.h"
 
 UB_LANE bool ub_run_step(ub_lane *lane, const ub_call *call, int step)
 {
     ub_round round = ub_round_begin(lane, call, step);
-    if (!ub_step_is_due(round.state, step))
-        return ub_give_up(&round, UB_FAULT_ORDER, step, 0);
-    if (step < call->last_step && round.state->epochs[step + 1] != round.epoch)
-        return ub_give_up(&round, UB_FAULT_ORDER, step, 1); /* it would receive an older round */
-    int tokens = call->tokens.tokens;
-    if (step == UB_DISPATCH_SEND && (tokens < 0 || tokens > round.plan->shape.max_tokens))
-        return ub_give_up(&round, UB_FAULT_TOKENS, tokens, 0);
+    ub_fault refusal = ub_refusal(round.state, &round.plan->shape, call, step);
+    if (refusal.kind != UB_FAULT_NONE)
+        return ub_give_up(&round, refusal.kind, refusal.first, refusal.second);
 
     bool done = step == UB_DISPATCH_SEND      ? ub_dispatch_send(&round)
                 : step == UB_DISPATCH_RECEIVE ? ub_dispatch_receive(&round)

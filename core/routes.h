@@ -106,22 +106,20 @@ UB_LANE void ub_note_sent(const ub_round *round, const ub_routes *routes)
     lane_work(round->lane, (uint32_t)mine.count);
 }
 
-/* Every lane works all this out for itself, so that none waits for another. */
+/* Every lane needs all of this. It works it out for itself, or with the lanes next to it. */
 UB_LANE ub_routes ub_route(const ub_round *round, const ub_tokens *tokens, ub_roles roles)
 {
     ub_lane *lane = round->lane;
     const ub_plan *plan = round->plan;
-    bool filled;
-    int32_t *table = lane_table(lane, &filled);
+    ub_table table = lane_table(lane);
     int picks = tokens->tokens * plan->shape.topk;
     ub_scheduler scheduler = {&round->rank->order, plan->switches.schedule,
                               plan->switches.dedup ? 1 : plan->shape.slots_per_rank,
                               plan->shape.lanes - roles.first_sender};
-    ub_routes routes = {tokens, scheduler, picks, table, table + picks};
-    if (!filled)
-        UB_FOR_THREADS (lane, token, tokens->tokens)
-            ub_route_token(round, &routes, token);
-    lane_sync(lane);
+    ub_routes routes = {tokens, scheduler, picks, table.entries, table.entries + picks};
+    for (int token = table.first; token < tokens->tokens; token += table.step)
+        ub_route_token(round, &routes, token);
+    lane_table_filled(lane);
     lane_work(lane, (uint32_t)picks);
 
     if (lane_index(lane) == 0) {

@@ -1,9 +1,15 @@
 add_library(ub_exercise STATIC
-  exercise.c host_team.c reference.c reference_numbers.c sheet.c sorter.c $<TARGET_OBJECTS:ub_api>)
+  exercise.c host_team.c reference.c reference_numbers.c sheet.c sorter.c staging.c
+  $<TARGET_OBJECTS:ub_api>)
 target_link_libraries(ub_exercise PUBLIC ub_engine m)
 if(UBEP_SANITIZE MATCHES thread)
   # The reference's own atomics would order the ranks, and so hide the protocol's races.
   set_source_files_properties(reference.c PROPERTIES COMPILE_OPTIONS -fno-sanitize=thread)
+endif()
+if(UBEP_HAVE_CUDA)
+  add_library(ub_cuda_team STATIC cuda_loopback.c cuda_team.c)
+  target_include_directories(ub_cuda_team SYSTEM PUBLIC ${UBEP_CUDA_INCLUDE_DIR})
+  target_link_libraries(ub_cuda_team PUBLIC ub_exercise)
 endif()
 
 add_library(ub_verify STATIC scenario.c scenario_play.c verify.c)

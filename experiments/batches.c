@@ -62,7 +62,7 @@ static bool play_with_library(ub_player *player, void *context, ub_error *error)
 {
     const ub_sheet *sheet = context;
     ub_exercise exercise;
-    bool ok = ub_exercise_open(&exercise, player->group, error) &&
+    bool ok = ub_exercise_open(&exercise, player, error) &&
               ub_sheet_play(sheet, player, &exercise, NULL, error);
     ub_exercise_close(&exercise);
     return ok;

@@ -73,7 +73,7 @@ static bool play(ub_player *player, void *context, ub_error *error)
     const trial *self = context;
     ub_reference reference = ub_sheet_reference(self->sheet, 0);
     ub_exercise exercise;
-    bool ok = ub_exercise_open(&exercise, player->group, error);
+    bool ok = ub_exercise_open(&exercise, player, error);
     if (ok)
         ub_exercise_begin(&exercise, &reference);
     ok = ok && ub_meet(player, error) &&

@@ -50,7 +50,7 @@ bool ub_exercise_open_bare(ub_exercise *exercise, const ub_plan *plan, int rank,
     uint64_t at[PARTS + 1] = {0};
     for (int i = 0; i < PARTS; i++)
         at[i + 1] = at[i] + (bytes[i] + UB_LINE_BYTES - 1) / UB_LINE_BYTES * UB_LINE_BYTES;
-    *exercise = (ub_exercise){.plan = plan, .rank = rank};
+    *exercise = (ub_exercise){.plan = plan, .rank = rank, .input_bytes = at[SUMS]};
     if (!ub_map(&exercise->memory, 1, at[PARTS], UB_PRIVATE, "a rank's inputs and outputs", error))
         return false;
 
@@ -77,15 +77,22 @@ bool ub_exercise_open_bare(ub_exercise *exercise, const ub_plan *plan, int rank,
     return true;
 }
 
-bool ub_exercise_open(ub_exercise *exercise, ubep_group *group, ub_error *error)
+bool ub_exercise_open(ub_exercise *exercise, ub_player *player, ub_error *error)
 {
+    ubep_group *group = player->group;
     bool ok = ub_exercise_open_bare(exercise, &group->rank.plan, group->rank.index, error);
     exercise->group = group;
-    return ok;
+    if (!ok || !player->device)
+        return ok;
+    exercise->player = player;
+    exercise->twin = player->device->allocate(player->device, exercise->memory.bytes, error);
+    return exercise->twin != NULL;
 }
 
 void ub_exercise_close(ub_exercise *exercise)
 {
+    if (exercise->twin)
+        exercise->player->device->release(exercise->player->device, exercise->twin);
     ub_unmap(&exercise->memory);
 }
 
@@ -96,7 +103,13 @@ void ub_exercise_begin(ub_exercise *exercise, const ub_reference *reference)
     ub_reference_inputs(reference, exercise->rank, exercise->inputs);
 }
 
-bool ub_exercise_call(const ub_exercise *e, int first_step, int last_step, ub_error *error)
+bool ub_exercise_call(const ub_exercise *exercise, int first_step, int last_step, ub_error *error)
+{
+    return exercise->twin ? ub_exercise_call_on_device(exercise, first_step, last_step, error)
+                          : ub_exercise_submit(exercise, first_step, last_step, error);
+}
+
+bool ub_exercise_submit(const ub_exercise *e, int first_step, int last_step, ub_error *error)
 {
     ubep_error cause;
     ubep_status status;
@@ -145,7 +158,7 @@ bool ub_exercise_find_results(ub_exercise *exercise, ub_error *error)
 {
     void *results = exercise->own_results;
     ubep_error cause;
-    bool ok = !exercise->plan->shape.result_rows ||
+    bool ok = !exercise->plan->shape.result_rows || exercise->twin ||
               ub_api_ok(ubep_result_buffer(exercise->group, &results, &cause), &cause, error);
     exercise->results.rows = results;
     return ok;

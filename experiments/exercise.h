@@ -17,13 +17,16 @@ typedef struct {
     ub_inputs inputs;
     uint16_t *own_results; /* unless they go in the window */
     ub_mapping memory;
+    uint64_t input_bytes; /* with which it starts */
+    ub_player *player;    /* and the next: only if the rank is on a GPU */
+    char *twin;           /* of `memory` */
 } ub_exercise;
 
 /* A reference of the plan's shape, with no routing yet. */
 ub_reference ub_reference_for(const ub_plan *plan);
 
 /* The outputs have room for the worst case, and cost memory only for the rows that come. */
-bool ub_exercise_open(ub_exercise *exercise, ubep_group *group, ub_error *error);
+bool ub_exercise_open(ub_exercise *exercise, ub_player *player, ub_error *error);
 bool ub_exercise_open_bare(ub_exercise *exercise, const ub_plan *plan, int rank, ub_error *error);
 void ub_exercise_close(ub_exercise *exercise);
 
@@ -32,6 +35,9 @@ void ub_exercise_begin(ub_exercise *exercise, const ub_reference *reference);
 
 /* One step, or a send and its receive, through the public API. */
 bool ub_exercise_call(const ub_exercise *exercise, int first_step, int last_step, ub_error *error);
+/* The same with the pointers as they are, and without waiting for a GPU. */
+bool ub_exercise_submit(const ub_exercise *exercise, int first_step, int last_step,
+                        ub_error *error);
 bool ub_exercise_place(const ub_exercise *exercise, const int32_t *slot_expert, ub_error *error);
 
 /* After dispatch. */
@@ -42,5 +48,14 @@ bool ub_exercise_run_experts(ub_exercise *exercise, ub_error *error);
 bool ub_exercise_find_results(ub_exercise *exercise, ub_error *error);
 /* After combine. */
 bool ub_exercise_check_sums(const ub_exercise *exercise, ub_error *error);
+
+/* For a rank on a GPU, in staging.c. The first gives the same exercise with the twin's pointers.
+ * The second does too, and copies the inputs of a step to the device; the third copies its outputs
+ * back. */
+ub_exercise ub_exercise_on_device(const ub_exercise *host);
+bool ub_exercise_stage_in(const ub_exercise *host, int step, ub_exercise *staged, ub_error *error);
+bool ub_exercise_stage_out(const ub_exercise *host, int step, ub_error *error);
+bool ub_exercise_call_on_device(const ub_exercise *host, int first_step, int last_step,
+                                ub_error *error);
 
 #endif

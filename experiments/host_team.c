@@ -37,7 +37,7 @@ void ub_host_player_init(ub_host_player *self, const ubep_config *config, int ra
 {
     int64_t lanes = (int64_t)config->ranks * (config->lanes ? config->lanes : 1);
     *self = (ub_host_player){
-        .player = {NULL, rank, meet, pause_for},
+        .player = {NULL, rank, meet, pause_for, NULL},
         .gate = gate,
         .ranks = config->ranks,
         .patience = {.timeout_ns = (int64_t)patience_ms(config) * 1000000,

@@ -80,8 +80,8 @@ bool ub_scenario_play(ub_player *player, void *context, ub_error *error)
     /* Some ranks dawdle, so that the others run as far ahead as the protocol lets them. */
     int pause_one_in = 3 << ub_roll(&dice, 6);
     ub_exercise exercises[UB_BUFFERS] = {{0}};
-    bool ok = ub_exercise_open(exercises, player->group, error) &&
-              ub_exercise_open(exercises + 1, player->group, error);
+    bool ok = ub_exercise_open(exercises, player, error) &&
+              ub_exercise_open(exercises + 1, player, error);
     for (int i = 0; ok && i < drawn->call_count; i++) {
         ub_scenario_call call = drawn->calls[i];
         ub_exercise *exercise = exercises + call.round % UB_BUFFERS;

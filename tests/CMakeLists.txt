@@ -1,3 +1,3 @@
-foreach(part support scheduler backends api simmodel traces experiments cli model planted)
+foreach(part support scheduler cuda backends api simmodel traces experiments cli model planted)
   add_subdirectory(${part})
 endforeach()

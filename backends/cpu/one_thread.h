@@ -37,6 +37,11 @@ UB_LANE char *lane_scratch(ub_lane *lane)
     return lane->scratch;
 }
 
+UB_LANE void lane_table_filled(ub_lane *lane)
+{
+    (void)lane;
+}
+
 UB_LANE uint64_t lane_total(ub_lane *lane, uint64_t value)
 {
     (void)lane;

@@ -1,12 +1,15 @@
-/* The core as device code. Nothing launches it yet: it has no windows or set-up. */
-#include "backends/cuda/lane.cuh"
-#include "core/protocol.h"
+/* The core, compiled for warps. */
+#include "backends/cuda/intrinsics.cuh"
 
-extern "C" __global__ void ub_cuda_kernel(ub_cuda_rank home, ub_call call)
+#include "backends/cuda/block.h"
+
+extern "C" __global__ void __launch_bounds__(UB_MOST_THREADS, 1)
+    ubep_kernel(const __grid_constant__ ub_cuda_job job)
 {
-    ub_lane lane = {home, (int)((blockIdx.x * blockDim.x + threadIdx.x) / WARP), 0};
-    if (lane.index >= home.rank->plan.shape.lanes)
-        return;
-    lane_release(&lane); /* a peer that sees a store of this launch sees all earlier launches */
-    ub_run(&lane, &call);
+    cuda_run_job(&job, cuda_block());
+}
+
+extern "C" __global__ void ubep_post_kernel(const __grid_constant__ ub_cuda_job job)
+{
+    cuda_post_job(&job);
 }

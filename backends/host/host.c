@@ -12,6 +12,7 @@
 #include <unistd.h>
 
 #include "backends/host/lanes.h"
+#include "backends/host/system.h"
 
 enum { LARGEST_PAGE_BYTES = 64 << 10 };
 enum { PROCESS, DESCRIPTOR, DEVICE, INODE, BOOT, CORES }; /* the words of an address */
@@ -35,18 +36,6 @@ static uint64_t window_stride(const ub_plan *plan)
 uint64_t ub_host_bytes(const ub_plan *plan)
 {
     return sizeof(host_group) + ub_host_lanes_bytes(plan);
-}
-
-/* Tells one running kernel from another; 0 if it cannot be read. */
-static uint64_t boot_of_this_machine(void)
-{
-    uint64_t id = 0;
-    int file = open("/proc/sys/kernel/random/boot_id", O_RDONLY | O_CLOEXEC);
-    if (file < 0)
-        return 0;
-    bool whole = read(file, &id, sizeof id) == sizeof id;
-    close(file);
-    return whole ? id : 0;
 }
 
 /* Equal for processes that may run on the same cores. */
@@ -78,7 +67,7 @@ static bool make_window(host_group *host, ub_error *error)
         [DESCRIPTOR] = (uint64_t)host->descriptor,
         [DEVICE] = status.st_dev,
         [INODE] = status.st_ino,
-        [BOOT] = boot_of_this_machine(),
+        [BOOT] = ub_boot_id(),
         [CORES] = cores_of_this_thread(),
     }};
     return true;
@@ -161,7 +150,7 @@ static void destroy(ubep_group *group)
 
 ubep_group *ub_host_create(const ub_design *design, const ub_vector *vector, ub_error *error)
 {
-    static const ub_group_ops ops = {launch, map_peer, destroy};
+    static const ub_group_ops ops = {.launch = launch, .map_peer = map_peer, .destroy = destroy};
     const ubep_config *config = &design->config;
     const ub_shape *shape = &design->plan.shape;
     ub_mapping self;

@@ -45,10 +45,9 @@ UB_LANE void host_book(ub_lane *lane, ub_phase phase)
     lane->phase_since_ns = now_ns;
 }
 
-UB_LANE int32_t *lane_table(ub_lane *lane, bool *filled)
+UB_LANE ub_table lane_table(ub_lane *lane)
 {
-    *filled = false;
-    return lane->table;
+    return (ub_table){lane->table, 0, 1};
 }
 
 UB_LANE void lane_load_words(ub_lane *lane, uint64_t *words, uint64_t at, int count)

@@ -1,10 +1,9 @@
 #include "backends/host/lanes.h"
 
 #include <errno.h>
-#include <pthread.h>
-#include <signal.h>
 
 #include "backends/host/lane.h"
+#include "backends/host/system.h"
 #include "core/protocol.h"
 
 /* Waking a sleeping thread takes about this long, so a lane first waits that long awake. */
@@ -81,17 +80,6 @@ void ub_host_lanes_launch(ub_host_lanes *lanes, const ub_call *call)
         timing->phase_ps[phase] = 1000 * last->phase_ns[phase];
 }
 
-/* The caller's signals are for the caller's threads. */
-static int start_thread(worker *self)
-{
-    sigset_t all, before;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
-    int failure = pthread_create(&self->thread, NULL, serve, self);
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
-    return failure;
-}
-
 bool ub_host_lanes_start(ub_host_lanes *lanes, ub_error *error)
 {
     const ub_rank *rank = &lanes->group->rank;
@@ -117,7 +105,7 @@ bool ub_host_lanes_start(ub_host_lanes *lanes, ub_error *error)
         };
         ub_order_open(&self->lane.order);
         sem_init(&self->start, 0, 0);
-        int failure = index ? start_thread(self) : 0;
+        int failure = index ? ub_start_thread(&self->thread, serve, self) : 0;
         if (failure)
             return ub_failed(error, "cannot start a thread for lane %d: %s", index,
                              strerror(failure));

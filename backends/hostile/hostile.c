@@ -25,16 +25,15 @@ static uint64_t scratch_bytes(const ub_plan *plan)
 
 /* The experts write through a pointer, which the memory cannot see. It learns of all their results
  * when combine is launched, which is after no more fences than they were written after. */
-static void take_in_results(hostile_rank *rank)
+static void take_in_results(hostile_rank *rank, uint64_t buffer)
 {
     const ub_plan *plan = &rank->group.rank.plan;
-    uint64_t buffer = rank->group.rank.states->epochs[UB_COMBINE_SEND] % UB_BUFFERS;
     hostile_access access = {rank->agent, HOSTILE_PLAIN, rank->player.rank,
                              buffer * plan->buffer.bytes + plan->buffer.offers.at,
                              (uint64_t)plan->shape.result_rows * plan->combine.body.bytes};
-    const char *window = rank->group.windows + rank->player.rank * rank->group.window_stride;
-    hostile_judge(rank->world, access,
-                  hostile_memory_store(&rank->world->memory, access, window + access.at, 0));
+    hostile_judge(
+        rank->world, access,
+        hostile_memory_store(&rank->world->memory, access, rank->group.window + access.at, 0));
 }
 
 /* A launch starts with a release for all that the rank did before, and with nothing more: the
@@ -47,7 +46,7 @@ static void launch(ubep_group *group, const ub_call *call)
     const uint64_t *epochs = group->rank.states->epochs;
     if (call->first_step == UB_COMBINE_SEND && group->rank.plan.shape.result_rows &&
         epochs[UB_COMBINE_SEND] < epochs[UB_DISPATCH_RECEIVE])
-        take_in_results(rank);
+        take_in_results(rank, call->result_buffer);
     hostile_need_memory(world, hostile_order_release(order, rank->agent));
 
     rank->call = call;

@@ -17,10 +17,9 @@ struct ub_lane {
 #include "backends/cpu/one_thread.h"
 #include "backends/cpu/vector_steps.h"
 
-UB_LANE int32_t *lane_table(ub_lane *lane, bool *filled)
+UB_LANE ub_table lane_table(ub_lane *lane)
 {
-    *filled = false;
-    return (int32_t *)(lane->scratch + lane->rank->plan.scratch.bytes);
+    return (ub_table){(int32_t *)(lane->scratch + lane->rank->plan.scratch.bytes), 0, 1};
 }
 
 UB_LANE void lane_load_words(ub_lane *lane, uint64_t *words, uint64_t at, int count)

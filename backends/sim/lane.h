@@ -79,12 +79,12 @@ UB_LANE char *sim_move_row(ub_lane *lane, int from, int to, uint64_t at, ub_size
     return sim_transfer_start(lane, from, to, at, size, from != to);
 }
 
-UB_LANE int32_t *lane_table(ub_lane *lane, bool *filled)
+UB_LANE ub_table lane_table(ub_lane *lane)
 {
     /* No other lane runs until this one has filled it. All are charged for the work. */
-    *filled = lane->home->table_filled;
+    ub_table table = {lane->home->table, lane->home->table_filled ? INT32_MAX : 0, 1};
     lane->home->table_filled = true;
-    return lane->home->table;
+    return table;
 }
 
 /* A lane that is ahead of the world may miss a word here. It then waits, and wakes at its own

@@ -186,7 +186,7 @@ static bool open_rank(sim_run *run, const ub_design *design, int index, ub_error
         ub_fiber_make(&lane->task.fiber, part(run, LANE_STACKS, first_lane + (uint64_t)i, lanes),
                       LANE_STACK_BYTES, sim_lane_main, lane);
     }
-    rank->player = (ub_player){&rank->group, index, meet, pause_for};
+    rank->player = (ub_player){&rank->group, index, meet, pause_for, NULL};
     if (!ub_group_open(&rank->group, design, index, &ops, error))
         return false;
     ub_group_attach(&rank->group, run->memory[WINDOWS].base, design->plan.window_bytes);

@@ -55,7 +55,19 @@ UBEP_API const char *ubep_status_name(ubep_status status);
 
 /* ---- describing a group ---- */
 
-enum { UBEP_BACKEND_HOST = 0 }; /* processes or threads on one machine */
+enum {
+    UBEP_BACKEND_HOST = 0, /* processes or threads on one machine */
+    UBEP_BACKEND_CUDA =
+        1, /* GPUs (docs/cuda.md). Calls are queued on a stream, and return at once */
+};
+
+/* How a GPU's window reaches other processes. Within a process, ranks use plain pointers. */
+enum {
+    UBEP_SHARING_AUTO = 0,   /* the first of these that works */
+    UBEP_SHARING_FABRIC = 1, /* a fabric handle, across an NVL72 */
+    UBEP_SHARING_FD = 2,     /* a file descriptor, on one host */
+    UBEP_SHARING_IPC = 3,    /* legacy CUDA IPC, on one host */
+};
 
 enum { UBEP_BF16 = 0, UBEP_FP16 = 1 };
 
@@ -106,7 +118,7 @@ typedef struct {
     int32_t backend;
     int32_t rank; /* each rank's own */
     int32_t ranks;
-    int32_t lanes;      /* threads that work on a call, with the caller's. 0: one */
+    int32_t lanes; /* host: threads, with the caller's; 0 is one. CUDA: warps; 0 fills max_sms */
     int32_t timeout_ms; /* of any one wait; each rank's own. 0: a minute */
 
     int32_t max_tokens; /* that one rank gives to one dispatch */
@@ -131,6 +143,15 @@ typedef struct {
     /* For tests: reuse a round's stamp after so many uses of a buffer. 0: after 2^32 - 1. */
     int32_t stamp_period;
     int32_t reserved; /* zero */
+
+    /* For CUDA only. A rank's GPU is the one that is current when its group is made. */
+    void *stream;    /* a cudaStream_t or CUstream; each rank's own. NULL: the legacy default */
+    int32_t max_sms; /* that a call may occupy. 0: 32, or as many as `lanes` needs */
+    int32_t sharing;
+    /* What to trust the path to store whole. 0: the 8 bytes that CUDA promises. 16, or on NVLink
+     * 128, allows sync FUSED. */
+    int32_t atomic_bytes;
+    int32_t allow_pcie; /* 1: accept peers without native atomics; each rank's own */
 } ubep_config;
 
 enum { UBEP_WORST_CASE = -1 };
@@ -170,8 +191,21 @@ UBEP_API ubep_status ubep_export(const ubep_group *group, ubep_handle *handle, u
  * Waits for no other rank, but each one's group must still exist. */
 UBEP_API ubep_status ubep_connect(ubep_group *group, const ubep_handle *handles, ubep_error *error);
 
-/* Waits for no other rank, and may be called in any state, or with NULL. */
+/* Waits for no other rank, and may be called in any state, or with NULL. On CUDA it first waits for
+ * the GPU's queued work. */
 UBEP_API void ubep_destroy(ubep_group *group);
+
+/* Ends a rank's part in the group, but keeps its window. With UBEP_SHARING_IPC, or with peers in
+ * the same process, all ranks on CUDA must have done this before any destroys its group. */
+UBEP_API void ubep_disconnect(ubep_group *group);
+
+/* All of config.ranks (up to 64) on the current GPU, connected: for tests and timing on one card.
+ * Fills groups[ranks]; destroy each. One thread at a time may use them, and they share one stream.
+ * A rank's call is only posted. ubep_launch_loopback, on any of the groups, queues all posted calls
+ * as one grid. With `lanes` and `max_sms` 0, the ranks divide the GPU between them. */
+UBEP_API ubep_status ubep_create_loopback(const ubep_config *config, ubep_group **groups,
+                                          ubep_error *error);
+UBEP_API ubep_status ubep_launch_loopback(ubep_group *group, ubep_error *error);
 
 /* An all-gather for one user's processes or threads on one machine, for callers that have no other.
  * All give the same `name`, of up to 64 bytes, which no other gathering may use at the same time.
@@ -181,7 +215,7 @@ UBEP_API ubep_status ubep_allgather_local(const char *name, int32_t rank, int32_
                                           int32_t timeout_ms, ubep_error *error);
 
 /* Replaces the placement, when no dispatch is unreceived. Every rank does so, with the same one,
- * before the same round. */
+ * before the same round. On CUDA it waits for the stream. */
 UBEP_API ubep_status ubep_set_placement(ubep_group *group, const int32_t *placement,
                                         ubep_error *error);
 
@@ -257,6 +291,18 @@ UBEP_API ubep_status ubep_combine_receive(ubep_group *group, const ubep_sums *su
  * send. */
 UBEP_API ubep_status ubep_result_buffer(ubep_group *group, void **rows, ubep_error *error);
 
+/* ---- calls that are queued ---- */
+
+/* On CUDA a call returns once it is queued, and can report only a bad argument or an earlier
+ * failure. These report UBEP_BAD_ID, and whatever breaks the group: ubep_poll as far as the GPU has
+ * come, by reading a word, and ubep_wait once the stream is done. On the host, calls report for
+ * themselves. */
+UBEP_API ubep_status ubep_poll(ubep_group *group, ubep_error *error);
+UBEP_API ubep_status ubep_wait(ubep_group *group, ubep_error *error);
+
+/* For later calls. The caller sees to it that they run after the earlier ones. */
+UBEP_API ubep_status ubep_set_stream(ubep_group *group, void *stream, ubep_error *error);
+
 /* ---- counters ---- */
 
 /* Totals since the group was made or the counters were reset. Any pointer may be NULL. */
@@ -267,7 +313,7 @@ typedef struct {
     uint8_t *missing;       /* [ranks]: 1 for each rank that a timeout named */
 } ubep_counters;
 
-/* Works on a broken group too. */
+/* Works on a broken group too. On CUDA both wait for the stream. */
 UBEP_API ubep_status ubep_read_counters(const ubep_group *group, const ubep_counters *counters,
                                         ubep_error *error);
 UBEP_API void ubep_reset_counters(ubep_group *group);

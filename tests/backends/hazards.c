@@ -261,8 +261,8 @@ static bool perform(ub_player *player, void *context, ub_error *error)
 {
     const incident *what = context;
     actor self = {.drawn = what->drawn, .player = player, .error = error};
-    bool ok = ub_exercise_open(&self.first, player->group, error) &&
-              ub_exercise_open(&self.second, player->group, error);
+    bool ok = ub_exercise_open(&self.first, player, error) &&
+              ub_exercise_open(&self.second, player, error);
     if (ok) {
         ub_exercise_begin(&self.first, &what->drawn->rounds[0].reference);
         ub_exercise_begin(&self.second, &what->drawn->rounds[1].reference);

@@ -145,7 +145,7 @@ static bool run_rounds(trial *t, ubep_group *group, ub_error *error)
         ub_reference reference;
     } in_flight[UB_BUFFERS];
     for (int i = 0; i < UB_BUFFERS; i++)
-        if (!ub_exercise_open(&in_flight[i].exercise, group, error))
+        if (!ub_exercise_open(&in_flight[i].exercise, &(ub_player){.group = group}, error))
             return false;
     uint64_t dice = t->dice;
     for (int call = 0; passed[UB_COMBINE_RECEIVE] < ROUNDS; call++) {

@@ -19,7 +19,7 @@ static bool program(ub_player *player, void *context, ub_error *error)
 {
     two_models *models = context;
     ub_exercise round;
-    if (!ub_exercise_open(&round, player->group, error))
+    if (!ub_exercise_open(&round, player, error))
         return false;
     ub_exercise_begin(&round, &models->main->rounds[0].reference);
     player->pause(player, player->rank == 2 ? LATE_NS : 0);

@@ -100,7 +100,7 @@ static bool program(ub_player *player, void *context, ub_error *error)
     const trial *test = context;
     damage harm = player->rank == 1 ? test->harm : NOTHING;
     ub_exercise round;
-    if (!ub_exercise_open(&round, player->group, error) ||
+    if (!ub_exercise_open(&round, player, error) ||
         !ub_exercise_place(&round, test->slot_expert, error))
         return false;
     ub_exercise_begin(&round, &test->reference);

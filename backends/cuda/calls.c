@@ -1,0 +1,201 @@
+/* Queuing calls on the caller's stream, and hearing how they went. */
+#include <string.h>
+
+#include "backends/cuda/rank.h"
+
+#define UB_LANE static inline
+#include "core/refusal.h"
+
+static bool is_posted(const ub_cuda_rank *self)
+{
+    return self->launcher->homes && self->launcher->posted >> self->group.rank.index & 1;
+}
+
+static bool refuse_posted(const ub_cuda_rank *self, ub_error *error)
+{
+    return ub_bad_input(error, "rank %d has a call that ubep_launch_loopback has yet to launch",
+                        self->group.rank.index);
+}
+
+/* Needs the GPU entered. A peer that cannot be read counts as one that has done nothing. */
+static bool explain(ub_cuda_rank *self, ub_error *error)
+{
+    ubep_group *group = &self->group;
+    const ub_plan *plan = &group->rank.plan;
+    ub_lane_state failed = self->report->state;
+    for (int peer = 0; peer < plan->shape.ranks && failed.fault.kind == UB_FAULT_TIMEOUT; peer++)
+        ub_gpu_read(&self->launcher->gpu, self->peer_states + (size_t)peer * plan->shape.lanes,
+                    self->pointers[peer] + plan->states_at, group->states_stride, error);
+    *group->rank.states = failed;
+    ub_group_outcome(group, error);
+    group->broken = true; /* even by a refusal: a graph was replayed out of turn */
+    return false;
+}
+
+static bool is_sound(ub_cuda_rank *self, ub_error *error)
+{
+    return !__atomic_load_n(&self->report->broken, __ATOMIC_ACQUIRE) || explain(self, error);
+}
+
+/* A kernel that touched such memory would ruin the process's context. */
+static bool check_pointers(const ub_gpu *gpu, const ub_call *call, ub_error *error)
+{
+    const ub_tokens *in = &call->tokens;
+    const ub_arrivals *out = &call->arrivals;
+    const struct {
+        const void *pointer;
+        const char *name;
+    } all[] = {
+        {in->tokens ? in->rows : NULL, "tokens.rows"},
+        {in->tokens ? in->scales : NULL, "tokens.scales"},
+        {in->tokens ? in->ids : NULL, "tokens.ids"},
+        {in->tokens ? in->weights : NULL, "tokens.weights"},
+        {in->tokens ? in->shared_weights : NULL, "tokens.shared_weights"},
+        {out->rows, "arrivals.rows"},
+        {out->scales, "arrivals.scales"},
+        {out->slots, "arrivals.slots"},
+        {out->weights, "arrivals.weights"},
+        {out->origins, "arrivals.origins"},
+        {out->slot_rows, "arrivals.slot_rows"},
+        {out->source_rows, "arrivals.source_rows"},
+        {call->results, "results.rows"},
+        {call->sums, "sums.rows"},
+    };
+    for (size_t i = 0; i < sizeof all / sizeof *all && !gpu->reads_pageable_memory; i++) {
+        CUdeviceptr mapped;
+        CUresult result =
+            !all[i].pointer
+                ? CUDA_SUCCESS
+                : gpu->driver.cuPointerGetAttribute(&mapped, CU_POINTER_ATTRIBUTE_DEVICE_POINTER,
+                                                    (CUdeviceptr)all[i].pointer);
+        if (result == CUDA_ERROR_INVALID_VALUE)
+            return ub_bad_input(error, "%s is not memory that the GPU can reach", all[i].name);
+        if (!ub_cuda_ok(&gpu->driver, result, "look a pointer up", error))
+            return false;
+    }
+    return true;
+}
+
+static bool launch(ub_cuda_rank *self, const ub_call *call, ub_error *error)
+{
+    ub_launcher *launcher = self->launcher;
+    ub_cuda_job job = {.home = (ub_cuda_home *)ub_cuda_pointer(self->memory),
+                       .call = *call,
+                       .blocks_each = launcher->grid.blocks};
+    bool is_capturing;
+    /* In a capture, memory may not be mapped yet, and the driver may not be asked to copy. */
+    if (!ub_launcher_is_capturing(launcher, &is_capturing, error) ||
+        !(is_capturing || (is_sound(self, error) && check_pointers(&launcher->gpu, call, error))))
+        return false;
+    if (!launcher->homes)
+        return ub_launcher_run(launcher, &job, error);
+    if (!ub_launcher_post(launcher, &job, error))
+        return false;
+    launcher->posted |= (uint64_t)1 << self->group.rank.index;
+    return true;
+}
+
+static bool enqueue(ubep_group *group, const ub_call *call, ub_error *error)
+{
+    ub_cuda_rank *self = (ub_cuda_rank *)group;
+    ub_lane_state *state = group->rank.states, after = *state;
+    if (is_posted(self))
+        return refuse_posted(self, error);
+    for (int step = call->first_step; step <= call->last_step; step++) {
+        state->fault = ub_refusal(&after, &group->rank.plan.shape, call, step);
+        if (state->fault.kind != UB_FAULT_NONE)
+            return ub_group_outcome(group, error);
+        uint64_t buffer = after.epochs[step]++ % UB_BUFFERS;
+        if (step == UB_DISPATCH_SEND)
+            after.tokens[buffer] = call->tokens.tokens;
+        if (step == UB_DISPATCH_RECEIVE)
+            after.got_rows[buffer] = call->arrivals.capacity > 0; /* for all that the host knows */
+    }
+    if (!ub_gpu_enter(&self->launcher->gpu, error))
+        return false;
+    bool ok = launch(self, call, error);
+    ub_gpu_leave(&self->launcher->gpu);
+    after.fault.kind = UB_FAULT_NONE;
+    if (ok)
+        *state = after;
+    return ok;
+}
+
+bool ub_cuda_launch_loopback(ubep_group *group, ub_error *error)
+{
+    ub_launcher *launcher =
+        group->ops->queue == &ub_cuda_queue_ops ? ((ub_cuda_rank *)group)->launcher : NULL;
+    if (!launcher || !launcher->homes)
+        return ub_bad_input(error, "the group is not from ubep_create_loopback");
+    ub_cuda_job job = {.homes = (ub_cuda_home *const *)ub_cuda_pointer(launcher->homes),
+                       .posted = launcher->posted,
+                       .blocks_each = launcher->grid.blocks};
+    if (!job.posted)
+        return true;
+    if (!ub_gpu_enter(&launcher->gpu, error))
+        return false;
+    bool ok = ub_launcher_run(launcher, &job, error);
+    ub_gpu_leave(&launcher->gpu);
+    launcher->posted = ok ? 0 : job.posted;
+    return ok;
+}
+
+static bool poll_outcome(ubep_group *group, ub_error *error)
+{
+    ub_cuda_rank *self = (ub_cuda_rank *)group;
+    if (__atomic_load_n(&self->report->broken, __ATOMIC_ACQUIRE)) {
+        if (ub_gpu_enter(&self->launcher->gpu, error)) {
+            explain(self, error);
+            ub_gpu_leave(&self->launcher->gpu);
+        }
+        return false;
+    }
+    uint64_t bad_id = __atomic_load_n(&self->report->bad_id, __ATOMIC_RELAXED);
+    if (!bad_id)
+        return true;
+    __atomic_store_n(&self->report->bad_id, 0, __ATOMIC_RELAXED);
+    group->rank.states->fault =
+        (ub_fault){UB_FAULT_BAD_ID, (int32_t)(bad_id >> 32) - 1, (int32_t)bad_id};
+    return ub_group_outcome(group, error);
+}
+
+static bool drain(ubep_group *group, ub_error *error)
+{
+    ub_cuda_rank *self = (ub_cuda_rank *)group;
+    const ub_launcher *launcher = self->launcher;
+    bool is_capturing;
+    if (is_posted(self))
+        return refuse_posted(self, error);
+    if (!ub_gpu_enter(&launcher->gpu, error))
+        return false;
+    bool ok = ub_launcher_is_capturing(launcher, &is_capturing, error) &&
+              (!is_capturing ||
+               ub_bad_input(error, "this call waits for the stream, which is being captured")) &&
+              UB_CUDA(&launcher->gpu.driver, cuStreamSynchronize(launcher->stream),
+                      "finish the stream's work", error);
+    ub_gpu_leave(&launcher->gpu);
+    return ok;
+}
+
+static bool transfer(ubep_group *group, ub_transfer what, ub_error *error)
+{
+    ub_cuda_rank *self = (ub_cuda_rank *)group;
+    const ub_gpu *gpu = &self->launcher->gpu;
+    char *counters = (char *)group->rank.expert_rows;
+    uint64_t bytes = ub_group_counter_bytes(group);
+    if (!ub_gpu_enter(gpu, error))
+        return false;
+    bool ok = what == UB_WRITE_TABLES ? ub_cuda_upload(self, error)
+              : what == UB_READ_COUNTERS
+                  ? ub_gpu_read(gpu, counters, ub_cuda_twin(self, counters), bytes, error)
+                  : ub_gpu_clear(gpu, ub_cuda_twin(self, counters), bytes, error);
+    ub_gpu_leave(gpu);
+    return ok;
+}
+
+static void set_stream(ubep_group *group, void *stream)
+{
+    ((ub_cuda_rank *)group)->launcher->stream = stream;
+}
+
+const ub_queue_ops ub_cuda_queue_ops = {enqueue, poll_outcome, drain, transfer, set_stream};

@@ -1,0 +1,221 @@
+/* All that the kernel asks of the GPU. The rest of it is C, which the tests run on a processor with
+ * this file replaced (tests/cuda/intrinsics.h). Every access to a window goes through here. */
+#ifndef UB_BACKENDS_CUDA_INTRINSICS_CUH
+#define UB_BACKENDS_CUDA_INTRINSICS_CUH
+
+#include <stdint.h>
+
+#define UB_LANE static __device__ __forceinline__
+#define CUDA_APART static __device__ __noinline__ /* a long loop, compiled once */
+#define CUDA_UNROLL _Pragma("unroll")
+#define CUDA_ROLLED _Pragma("unroll 1")
+
+#define CUDA_TOOLKIT (__CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__)
+constexpr unsigned WHOLE_WARP = 0xffffffffu;
+
+struct __align__(16) cuda_chunk
+{
+    uint32_t words[4];
+};
+
+/* ---- threads ---- */
+
+UB_LANE int cuda_thread(void)
+{
+    return (int)threadIdx.x;
+}
+
+UB_LANE int cuda_block(void)
+{
+    return (int)blockIdx.x;
+}
+
+UB_LANE char *cuda_shared_memory(void)
+{
+    extern __shared__ __align__(64) char shared[];
+    return shared;
+}
+
+/* The block's first `threads` meet. */
+UB_LANE void cuda_sync_block(int threads)
+{
+    asm volatile("barrier.sync 1, %0;" ::"r"(threads) : "memory");
+}
+
+/* Of the warp's operations, only this one orders memory. */
+UB_LANE void cuda_sync_warp(void)
+{
+    __syncwarp();
+}
+
+UB_LANE uint64_t cuda_shuffle(uint64_t value, int from_thread)
+{
+    return __shfl_sync(WHOLE_WARP, (unsigned long long)value, from_thread);
+}
+
+UB_LANE uint32_t cuda_shuffle_32(uint32_t value, int from_thread)
+{
+    return __shfl_sync(WHOLE_WARP, value, from_thread);
+}
+
+UB_LANE uint32_t cuda_ballot(bool vote)
+{
+    return __ballot_sync(WHOLE_WARP, vote);
+}
+
+UB_LANE uint32_t cuda_warp_sum(uint32_t value)
+{
+    return __reduce_add_sync(WHOLE_WARP, value);
+}
+
+UB_LANE uint32_t cuda_warp_least(uint32_t value)
+{
+    return __reduce_min_sync(WHOLE_WARP, value);
+}
+
+UB_LANE int cuda_lowest_bit(uint32_t bits)
+{
+    return __ffs((int)bits) - 1;
+}
+
+/* ---- plain accesses, which only fences order ---- */
+
+UB_LANE cuda_chunk cuda_load_chunk(const char *from)
+{
+    cuda_chunk chunk;
+    asm volatile("ld.v4.u32 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(chunk.words[0]), "=r"(chunk.words[1]), "=r"(chunk.words[2]),
+                   "=r"(chunk.words[3])
+                 : "l"(from)
+                 : "memory");
+    return chunk;
+}
+
+UB_LANE void cuda_store_chunk(char *to, cuda_chunk chunk)
+{
+    asm volatile("st.v4.u32 [%0], {%1, %2, %3, %4};" ::"l"(to), "r"(chunk.words[0]),
+                 "r"(chunk.words[1]), "r"(chunk.words[2]), "r"(chunk.words[3])
+                 : "memory");
+}
+
+UB_LANE uint32_t cuda_load_byte(const char *from)
+{
+    uint32_t byte;
+    asm volatile("ld.u8 %0, [%1];" : "=r"(byte) : "l"(from) : "memory");
+    return byte;
+}
+
+/* ---- accesses that may race: relaxed, at the scope of the system, in global memory ---- */
+
+UB_LANE uint64_t cuda_load_word(const uint64_t *from)
+{
+    uint64_t word;
+    asm volatile("ld.relaxed.sys.global.u64 %0, [%1];" : "=l"(word) : "l"(from) : "memory");
+    return word;
+}
+
+UB_LANE void cuda_store_word(uint64_t *to, uint64_t word)
+{
+    asm volatile("st.relaxed.sys.global.u64 [%0], %1;" ::"l"(to), "l"(word) : "memory");
+}
+
+/* Two words, or if `whole` one scalar of 128 bits. The memory model promises only the former. */
+UB_LANE cuda_chunk cuda_load_racing(const char *from, bool whole)
+{
+    uint64_t low, high;
+    if (whole)
+        asm volatile("{ .reg .b128 t; ld.relaxed.sys.global.b128 t, [%2]; mov.b128 {%0, %1}, t; }"
+                     : "=l"(low), "=l"(high)
+                     : "l"(from)
+                     : "memory");
+    else
+        asm volatile("ld.relaxed.sys.global.v2.u64 {%0, %1}, [%2];"
+                     : "=l"(low), "=l"(high)
+                     : "l"(from)
+                     : "memory");
+    return {{(uint32_t)low, (uint32_t)(low >> 32), (uint32_t)high, (uint32_t)(high >> 32)}};
+}
+
+UB_LANE void cuda_store_racing(char *to, cuda_chunk chunk, bool whole)
+{
+    uint64_t low = (uint64_t)chunk.words[1] << 32 | chunk.words[0];
+    uint64_t high = (uint64_t)chunk.words[3] << 32 | chunk.words[2];
+    if (whole)
+        asm volatile(
+            "{ .reg .b128 t; mov.b128 t, {%1, %2}; st.relaxed.sys.global.b128 [%0], t; }" ::"l"(to),
+            "l"(low), "l"(high)
+            : "memory");
+    else
+        asm volatile("st.relaxed.sys.global.v2.u64 [%0], {%1, %2};" ::"l"(to), "l"(low), "l"(high)
+                     : "memory");
+}
+
+/* The one-sided fences came with PTX 8.6, for sm_90 and later. An acquire alone does not wait for
+ * the thread's own stores, which matters as there is one for each row. */
+UB_LANE void cuda_release(void)
+{
+#if __CUDA_ARCH__ >= 900 && CUDA_TOOLKIT >= 1208
+    asm volatile("fence.release.sys;" ::: "memory");
+#else
+    asm volatile("fence.acq_rel.sys;" ::: "memory");
+#endif
+}
+
+UB_LANE void cuda_acquire(void)
+{
+#if __CUDA_ARCH__ >= 900 && CUDA_TOOLKIT >= 1208
+    asm volatile("fence.acquire.sys;" ::: "memory");
+#else
+    asm volatile("fence.acq_rel.sys;" ::: "memory");
+#endif
+}
+
+/* ---- never on a window: atomic within the GPU. The first returns the value before. ---- */
+
+UB_LANE uint64_t cuda_add(uint64_t *to, uint64_t value)
+{
+    uint64_t before;
+    asm volatile("atom.relaxed.gpu.global.add.u64 %0, [%1], %2;"
+                 : "=l"(before)
+                 : "l"(to), "l"(value)
+                 : "memory");
+    return before;
+}
+
+UB_LANE void cuda_increment(uint32_t *counter)
+{
+    atomicAdd(counter, 1);
+}
+
+/* ---- time ---- */
+
+UB_LANE uint64_t cuda_now_ns(void)
+{
+    uint64_t ns;
+    asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(ns));
+    return ns;
+}
+
+/* Between two looks at a range of the rank's own window. */
+UB_LANE void cuda_pause(const char *, uint32_t)
+{
+    __nanosleep(20);
+}
+
+/* ---- numbers, with the bits of backends/numbers.h ---- */
+
+#include "backends/numbers.h"
+
+/* The first in the low byte. */
+UB_LANE uint32_t cuda_to_fp8_pair(float first, float second)
+{
+#if __CUDA_ARCH__ >= 890
+    uint16_t pair;
+    asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %2;" : "=h"(pair) : "f"(second), "f"(first));
+    return pair;
+#else
+    return ub_quantised(first, UB_TO_FP8) | (uint32_t)ub_quantised(second, UB_TO_FP8) << 8;
+#endif
+}
+
+#endif
