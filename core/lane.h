@@ -10,7 +10,11 @@
  *
  * Launches. A back end runs ub_run() on all lanes of a rank at once. Each lane starts as if it had
  * itself done all that the rank did before, in its earlier launches or outside them, and had then
- * released. A lane's plain load must be ordered with every store to its bytes, and so must a store.
+ * released.
+ *
+ * Order. All lanes agree on the order of the stores to one word or block. None sees it go back, and
+ * a store comes after any that its lane has loaded there. No load returns a store that was made
+ * only because of that load's outcome. The core orders all else by fences (docs/safety.md).
  *
  * Windows. They start zeroed, and the core names a place in one by (rank, byte offset) alone. Words
  * are 8-byte aligned. Rows and blocks start on a multiple of 64 bytes, and blocks also on one of
@@ -78,7 +82,9 @@ UB_LANE void lane_wait_begin(ub_lane *lane);
 UB_LANE bool lane_wait(ub_lane *lane, int peer, uint64_t at, uint32_t bytes);
 
 /* Plain moves, which only fences order. lane_put sends a row's body and label as one transfer;
- * lane_copy stays in the rank's ordinary memory; lane_clear zeroes part of its own window. */
+ * lane_copy stays in the rank's ordinary memory; lane_clear zeroes part of its own window. A clear
+ * must also come after the words and blocks that the lane has loaded there, though no fence says
+ * so. */
 UB_LANE void lane_put(ub_lane *lane, int peer, uint64_t at, const ub_format *format,
                       const void *body, const void *label);
 UB_LANE void lane_get(ub_lane *lane, void *to, uint64_t at, ub_size size);

@@ -90,13 +90,29 @@ static int end_of(const campaign *self, int task)
     return (task + 1) * RUNS_PER_TASK < self->count ? (task + 1) * RUNS_PER_TASK : self->count;
 }
 
+/* Every version of every word is kept, and lists grow by doubling. */
+static bool fits(const ub_verify_options *options, const ub_scenario *drawn, ub_error *error)
+{
+    const double gib = 1 << 30, pair_round_bytes = 400, ranks = drawn->design.plan.shape.ranks;
+    double history = pair_round_bytes * ranks * ranks * drawn->round_count;
+    double windows = ranks * (double)drawn->design.plan.window_bytes;
+    double needed = history + windows / 2, reserved = 2 * history + 3 * windows / 2;
+    if (options->backend == UB_VERIFY_HOST || needed < gib / 16 ||
+        (needed < ub_available_bytes() && reserved < ub_address_space_bytes()))
+        return true;
+    return ub_bad_input(error,
+                        "the run of seed %llu needs about %.1f GiB of memory and %.1f GiB of "
+                        "address space, and there is less; lower --ranks or --rounds",
+                        (unsigned long long)drawn->seed, needed / gib, reserved / gib);
+}
+
 static bool run_task(void *context, int task, ub_error *error)
 {
     const campaign *self = context;
     for (int i = task * RUNS_PER_TASK; i < end_of(self, task); i++) {
         uint64_t seed = self->options->first_seed + (uint64_t)(self->first + i);
         trial one = {self->options, draw(self->options, seed, error), self->runs + i};
-        if (!one.drawn)
+        if (!one.drawn || !fits(self->options, one.drawn, error))
             return false;
         const ub_plan *plan = &one.drawn->design.plan;
         *one.run = (ub_verify_run){.seed = seed, .plan = *plan, .rounds = one.drawn->round_count};

@@ -55,7 +55,8 @@ static void launch(ubep_group *group, const ub_call *call)
         hostile_need_memory(world, hostile_order_restart(order, lane->agent, rank->agent));
         hostile_ledgers_refresh(&rank->ledgers, order, lane->index);
         lane->rank = group->rank;
-        lane->rank.ledgers = (char *)rank->ledgers.copies[lane->index].fields;
+        if (!world->mood.shares_ledgers)
+            lane->rank.ledgers = (char *)rank->ledgers.copies[lane->index].fields;
         lane->first_epoch = group->rank.states[lane->index].epochs[call->first_step];
         memset(lane->scratch, ub_roll(&world->dice, 2) * ub_roll(&world->dice, 256),
                scratch_bytes(&group->rank.plan));
@@ -124,6 +125,22 @@ static hostile_task *add_task(hostile_run *run, void (*body)(void *), void *owne
     return task;
 }
 
+/* As if so many rounds with no rows had passed, and their stamps had been wiped. */
+static bool skip_rounds(hostile_rank *rank, uint64_t epoch)
+{
+    const ub_plan *plan = &rank->group.rank.plan;
+    for (int i = 0; i < plan->shape.lanes * UB_STEPS; i++)
+        rank->group.rank.states[i / UB_STEPS].epochs[i % UB_STEPS] = epoch;
+    bool ok = true;
+    for (uint64_t i = 0; ok && epoch && i < (uint64_t)plan->shape.ranks * UB_BUFFERS; i++) {
+        uint64_t mail_at = i % UB_BUFFERS * plan->buffer.bytes + plan->buffer.mail.at +
+                           i / UB_BUFFERS * plan->buffer.mail.stride;
+        ok = hostile_memory_preset(&rank->world->memory, rank->player.rank,
+                                   mail_at + UB_MAIL_NEWS * sizeof epoch, epoch - 1);
+    }
+    return ok;
+}
+
 static bool open_rank(hostile_run *run, const ub_design *design, int index, ub_error *error)
 {
     static const ub_group_ops ops = {.launch = launch};
@@ -155,7 +172,7 @@ static bool open_rank(hostile_run *run, const ub_design *design, int index, ub_e
         return false;
     /* These bytes hold only the lanes' states and the experts' results. */
     ub_group_attach(&rank->group, run->memory[WINDOWS].base, plan->window_bytes);
-    return true;
+    return skip_rounds(rank, world->mood.first_epoch) || ub_failed(error, "out of memory");
 }
 
 static bool open_world(hostile_run *run, const ub_design *design, uint32_t atomic_bytes,

@@ -37,9 +37,11 @@ bool hostile_memory_open(hostile_memory *memory, int ranks, uint32_t agents, uin
 {
     *memory =
         (hostile_memory){.ranks = ranks, .window_bytes = window_bytes, .block_bytes = block_bytes};
-    if (!hostile_order_open(&memory->order, agents) || !UB_LIST_RESERVE(memory->versions, 1))
+    if (!hostile_order_open(&memory->order, agents) || !UB_LIST_RESERVE(memory->versions, 1) ||
+        !UB_LIST_RESERVE(memory->stores, 1))
         return ub_failed(error, "out of memory");
     memory->versions.items[0] = (hostile_version){0};
+    memory->stores.items[memory->stores.count++] = (hostile_write){0}; /* all follow it */
     memory->versions.count = memory->witnesses.count = memory->piece_witnesses.count = 1;
     return ub_map(&memory->newest, (uint64_t)ranks, window_bytes / WORD * sizeof(uint32_t),
                   UB_PRIVATE, "the hostile memory", error);
@@ -122,6 +124,15 @@ static bool note_seen(hostile_memory *memory, hostile_write *store, uint64_t wor
 
 /* ---- stores ---- */
 
+bool hostile_memory_preset(hostile_memory *memory, int rank, uint64_t at, uint64_t value)
+{
+    if (!UB_LIST_RESERVE(memory->versions, 1))
+        return false;
+    newest_of(memory, rank)[at / WORD] = memory->versions.count;
+    memory->versions.items[memory->versions.count++] = (hostile_version){.value = value};
+    return true;
+}
+
 /* A store must come after the one that it replaces, and after that one's plain loads. */
 static hostile_outcome may_replace(const hostile_memory *memory, const hostile_write *old,
                                    uint64_t word, uint32_t agent)
@@ -195,7 +206,9 @@ static hostile_outcome load_plainly(hostile_memory *memory, hostile_access acces
     for (uint64_t at = access.at, end = at + access.bytes; at < end;) {
         const hostile_version *version = memory->versions.items + newest[at / WORD];
         hostile_write *store = memory->stores.items + version->store;
-        if (newest[at / WORD] && store != cleared) {
+        if (!newest[at / WORD])
+            return (hostile_outcome){HOSTILE_UNWRITTEN, access.agent, at};
+        if (store != cleared) {
             if (!hostile_follows(&memory->order, access.agent, store->made))
                 return (hostile_outcome){HOSTILE_LOAD_TOO_EARLY, store->made.agent, at};
             if (!add_witness(memory, &store->read_by, access.agent))
@@ -213,22 +226,26 @@ static hostile_outcome load_plainly(hostile_memory *memory, hostile_access acces
     return (hostile_outcome){HOSTILE_FINE};
 }
 
-/* Finds the version that a racing load gets. False when out of memory. */
-static bool pick_version(hostile_memory *memory, hostile_access access, uint64_t word,
-                         uint32_t *version)
+/* Finds the version that a racing load gets. */
+static hostile_outcome pick_version(hostile_memory *memory, hostile_access access, uint64_t word,
+                                    uint32_t *version)
 {
     for (; *version; *version = memory->versions.items[*version].older) {
         hostile_write *store = memory->stores.items + memory->versions.items[*version].store;
         if (hostile_follows(&memory->order, access.agent, store->made))
-            return true;
+            break;
+        if (store->kind == HOSTILE_PLAIN)
+            return (hostile_outcome){HOSTILE_LOAD_TOO_EARLY, store->made.agent, word * WORD};
         bool seen = was_seen(memory, store, word, access.agent);
         if (!seen && landing(store, word, access.agent) > memory->now)
             continue;
         if (access.kind == HOSTILE_WORDS && store->kind == HOSTILE_WORDS)
             hostile_order_glimpse(&memory->order, access.agent, store->release);
-        return seen || note_seen(memory, store, word, access.agent);
+        if (!seen && !note_seen(memory, store, word, access.agent))
+            return (hostile_outcome){.trouble = HOSTILE_EXHAUSTED};
+        break;
     }
-    return true;
+    return (hostile_outcome){HOSTILE_FINE};
 }
 
 hostile_outcome hostile_memory_load(hostile_memory *memory, hostile_access access, void *to)
@@ -241,8 +258,9 @@ hostile_outcome hostile_memory_load(hostile_memory *memory, hostile_access acces
     bool is_stale = false;
     for (uint64_t first = access.at / WORD, word = first; word < end_word(access); word++) {
         uint32_t version = newest[word];
-        if (!pick_version(memory, access, word, &version))
-            return (hostile_outcome){.trouble = HOSTILE_EXHAUSTED};
+        hostile_outcome outcome = pick_version(memory, access, word, &version);
+        if (outcome.trouble)
+            return outcome;
         is_stale |= version != newest[word];
         memcpy((char *)to + (word - first) * WORD, &memory->versions.items[version].value, WORD);
     }

@@ -6,8 +6,9 @@
  * put before it, or that was seen by a load before it. So stores are late, out of order and torn,
  * and no two lanes need agree on their order.
  *
- * Two things have no defined outcome, and are refused whatever the timing: a plain load that is not
- * ordered with a store to its bytes, and two stores to the same bytes that are not ordered. */
+ * Some things have no defined outcome, and are refused: a plain load that fences do not order with
+ * a store to its bytes; any load during a plain store; and a store that neither fences nor a load
+ * have put after the one that it replaces. */
 #ifndef UB_BACKENDS_HOSTILE_MEMORY_H
 #define UB_BACKENDS_HOSTILE_MEMORY_H
 
@@ -33,6 +34,7 @@ typedef enum {
     HOSTILE_EXHAUSTED,
     HOSTILE_OUTSIDE,         /* of the window, or misaligned */
     HOSTILE_LOAD_TOO_EARLY,  /* the other's store may not have landed */
+    HOSTILE_UNWRITTEN,       /* a plain load of what no store has filled */
     HOSTILE_STORE_TOO_EARLY, /* the other's plain load may not have happened */
     HOSTILE_STORES_CROSS,    /* the other's store may land later */
 } hostile_trouble;
@@ -65,6 +67,9 @@ typedef struct {
 bool hostile_memory_open(hostile_memory *memory, int ranks, uint32_t agents, uint64_t window_bytes,
                          uint32_t block_bytes, ub_error *error);
 void hostile_memory_close(hostile_memory *memory);
+
+/* Gives a word another value to start with. False when out of memory. */
+bool hostile_memory_preset(hostile_memory *memory, int rank, uint64_t at, uint64_t value);
 
 /* Its pieces land within `most_delay`. `from` is NULL for zeros. */
 hostile_outcome hostile_memory_store(hostile_memory *memory, hostile_access access,

@@ -54,7 +54,7 @@ static name name_agent(const hostile_world *world, uint32_t agent, bool with_ste
     const uint64_t *epochs = rank->group.rank.states[lane].epochs;
     int step = rank->call->first_step;
     step += epochs[step] != rank->lanes[lane].first_epoch;
-    snprintf(made.text + used, NAME_BYTES - (size_t)used, ", in %s of round %llu,",
+    snprintf(made.text + used, NAME_BYTES - (size_t)used, ", in %s of epoch %llu,",
              ub_step_names[step], (unsigned long long)epochs[step]);
     return made;
 }
@@ -72,11 +72,16 @@ void hostile_tell_trouble(const hostile_world *world, hostile_access access,
                      who.text, (unsigned long long)outcome.at, access.rank);
         return;
     }
+    name place = name_place(&world->ranks->group.rank.plan, outcome.at);
+    if (outcome.trouble == HOSTILE_UNWRITTEN) {
+        ub_error_set(error, UB_FAILED, "race: %s reads %s of rank %d, which no one has written",
+                     who.text, place.text, access.rank);
+        return;
+    }
     ub_error_set(error, UB_FAILED,
                  "race: %s %s %s of rank %d, and no fence puts that after its %s by %s", who.text,
-                 outcome.trouble == HOSTILE_LOAD_TOO_EARLY ? "reads" : "overwrites",
-                 name_place(&world->ranks->group.rank.plan, outcome.at).text, access.rank,
-                 outcome.trouble == HOSTILE_STORE_TOO_EARLY ? "reading" : "writing",
+                 outcome.trouble == HOSTILE_LOAD_TOO_EARLY ? "reads" : "overwrites", place.text,
+                 access.rank, outcome.trouble == HOSTILE_STORE_TOO_EARLY ? "reading" : "writing",
                  name_agent(world, outcome.other, false).text);
 }
 
@@ -107,7 +112,7 @@ void hostile_tell_deadlock(const hostile_world *world, ub_error *error)
         first = lane && (!hindmost || progress_of(lane) < progress_of(hindmost)) ? rank : first;
         waiting += lane != NULL;
     }
-    ub_error_set(error, UB_FAILED, "deadlock of %d ranks", waiting);
+    ub_error_set(error, UB_FAILED, "deadlock of %d rank%s", waiting, waiting == 1 ? "" : "s");
     for (int i = 0, told = 0; i < world->rank_count && told < TOLD_WAITS; i++) {
         const hostile_lane *lane =
             sleeper_of(world, world->ranks + (first + i) % world->rank_count);

@@ -12,6 +12,12 @@ hostile_mood hostile_draw_mood(uint64_t *dice, int ranks)
     mood.stall_bits = 2 + ub_roll(dice, 14);
     mood.delay_bits = 2 + ub_roll(dice, 14);
     mood.slow_rank = ub_roll(dice, 2 * ranks);
+    mood.shares_ledgers = ub_roll(dice, 3) == 0;
+    /* Just short of where a narrow counter, or the longest period of stamps, would wrap. */
+    static const uint64_t brinks[] = {1 << 16, 1u << 31, 1ull << 32,
+                                      (uint64_t)UB_BUFFERS * UINT32_MAX};
+    mood.first_epoch = ub_roll(dice, 2) ? 0 : brinks[ub_roll(dice, 4)];
+    mood.first_epoch -= mood.first_epoch ? (uint64_t)ub_roll(dice, 8) : 0;
     return mood;
 }
 

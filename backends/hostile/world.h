@@ -48,6 +48,9 @@ struct hostile_lane {
 typedef struct {
     int stall_one_in, stall_bits, delay_bits;
     int slow_rank; /* may be none */
+    /* A rank's lanes have the same ledgers, so that writes come as early as can be, not as late. */
+    bool shares_ledgers;
+    uint64_t first_epoch;
 } hostile_mood;
 
 struct hostile_world {

@@ -221,7 +221,7 @@ static bool judge(const trial *t, int rank, ub_error *error)
     if (!end->missing[t->victim] || !singles_out(text, t->victim))
         return ub_failed(error, "rank %d does not blame the victim: %s", rank, text);
     long long took_ms = (end->end_ns - t->struck_ns) / 1000000;
-    return took_ms < 2LL * TIMEOUT_MS ||
+    return took_ms < 3 * TIMEOUT_MS / 2 ||
            ub_failed(error, "rank %d took %lld ms to give up", rank, took_ms);
 }
 

@@ -128,7 +128,11 @@ static void a_store_must_follow_the_last_store_and_its_plain_loads(void **state)
 {
     (void)state;
     start(0);
+    assert_int_equal(load_plainly(B, DATA), HOSTILE_UNWRITTEN);
     store(A, HOSTILE_PLAIN, DATA, 7);
+    hostile_access racing = {B, HOSTILE_BLOCKS, 0, DATA, sizeof(uint64_t)};
+    assert_int_equal(hostile_memory_load(&memory, racing, &(uint64_t){0}).trouble,
+                     HOSTILE_LOAD_TOO_EARLY);
     assert_int_equal(store(B, HOSTILE_PLAIN, DATA, 8), HOSTILE_STORES_CROSS);
     signal_to(A, B, true, true);
     assert_int_equal(load_plainly(B, DATA), HOSTILE_FINE);

@@ -45,6 +45,10 @@ plant(blocks_wider_than_atomic plan.c
   "block = {plan->shape.rows.atomic_bytes," "block = {2 * plan->shape.rows.atomic_bytes,")
 plant(one_buffer_too_few round.h "at) + UB_BUFFERS <=" "at) + UB_BUFFERS + 1 <=")
 plant(no_news_from_combine combine.h " && next_mail_has_left" " && false")
+plant(news_of_32_bits counts.h
+  "= round->state->epochs[UB_COMBINE_SEND];" "= (uint32_t)round->state->epochs[UB_COMBINE_SEND];")
+plant(counts_cleared_early dispatch.h "    lane_phase(lane, UB_PHASE_RECEIVE);"
+  "    if (lane_index(lane) == 0) *UB_LEDGER(round, uint32_t, totals) = 0;")
 plant(flag_without_epoch round.h "if (ub_is_stamped(round, word))" "if (word >> 32)")
 plant(no_wipe_of_cells wire.h "lane_clear(round->lane, place->signal_at, signal);" "{}")
 plant(no_wipe_of_count_flags combine.h
@@ -52,6 +56,11 @@ plant(no_wipe_of_count_flags combine.h
 plant(checksum_of_first_bytes wire.h
   "sum += ub_mix(" "sum += 8 * (uint32_t)i % format->block.bytes ? 0 : ub_mix(")
 plant(checksum_without_epoch wire.h "ub_mix(round->epoch + 1)" "ub_mix(1)")
+plant(sentinel_in_plain_rows wire.h "lane_put_blocks(lane, place->peer, place->at, wire, format->wire);"
+  "if (sync == UB_SYNC_SENTINEL)
+       lane_put(lane, place->peer, place->at, &(ub_format){.body = format->wire}, wire, NULL);
+   else
+       lane_put_blocks(lane, place->peer, place->at, wire, format->wire);")
 plant(sentinel_without_escape wire.h "ub_escape(round, format, wire);"
   "wire[ub_units_of(format).last] = 0;")
 plant(sentinel_without_refill wire.h
