@@ -27,3 +27,13 @@ function(ubep_pytest name file)
   set(environment PYTHONDONTWRITEBYTECODE=1 ${ARGN})
   set_tests_properties(${name} PROPERTIES TIMEOUT 900 ENVIRONMENT "${environment}")
 endfunction()
+
+# ubep_on_double(NAME [SETTINGS]): a test that was added before finds the test double in place of
+# the CUDA driver. tests/cuda/driver/double.h lists the settings, such as gpus=4,path=pcie.
+set(UBEP_DOUBLE_DIR ${PROJECT_BINARY_DIR}/tests/cuda/driver/lib)
+function(ubep_on_double name)
+  if(TEST ${name})
+    set_property(TEST ${name} APPEND PROPERTY ENVIRONMENT_MODIFICATION
+      LD_LIBRARY_PATH=path_list_prepend:${UBEP_DOUBLE_DIR} "UBEP_DOUBLE=set:${ARGN}")
+  endif()
+endfunction()

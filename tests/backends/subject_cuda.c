@@ -1,4 +1,6 @@
 /* A loopback group of the CUDA back end, on whatever driver the process finds. */
+#include <stdlib.h>
+
 #include "experiments/cuda_team.h"
 #include "tests/backends/subject.h"
 
@@ -11,11 +13,27 @@ int subject_variant(int variant, ubep_config *config)
     return config->atomic_bytes;
 }
 
+static ub_gpu held;
+
+static void let_go(void)
+{
+    ub_gpu_close(&held);
+}
+
+/* Or the driver would make its context anew for each run. */
+static bool hold_gpu(ub_error *error)
+{
+    if (held.stream)
+        return true;
+    bool ok = ub_gpu_open(&held, UB_CURRENT_GPU, error);
+    if (!ok || atexit(let_go) != 0)
+        let_go();
+    return ok;
+}
+
 bool subject_run(int variant, const ub_design *design, ub_program *program, void *context,
                  ub_error *error)
 {
-    static ub_gpu held; /* or the driver would make its context anew for each run */
     (void)variant;
-    return (held.stream || ub_gpu_open(&held, UB_CURRENT_GPU, error)) &&
-           ub_cuda_run_loopback(&design->config, program, context, error);
+    return hold_gpu(error) && ub_cuda_run_loopback(&design->config, program, context, error);
 }
