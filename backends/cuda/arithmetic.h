@@ -120,14 +120,22 @@ UB_LANE uint32_t cuda_largest(uint32_t largest, int threads)
     return largest;
 }
 
+/* Magnitudes order as their 16 bits do, so only the largest is widened. With more work on each
+ * chunk, the assembler moves a pass's loads apart. */
 UB_LANE uint32_t cuda_largest_in(cuda_chunk chunk, uint32_t largest, int dtype)
 {
+    const uint32_t infinity = dtype == UB_BF16 ? 0x7f80 : 0x7c00;
     CUDA_UNROLL
     for (int c = 0; c < CHANNELS; c++) {
-        uint32_t magnitude = ub_finite_magnitude(cuda_channel(chunk, c, dtype));
-        largest = magnitude > largest ? magnitude : largest;
+        uint32_t magnitude = chunk.words[c / 2] >> c % 2 * 16 & 0x7fff;
+        largest = magnitude < infinity && magnitude > largest ? magnitude : largest;
     }
     return largest;
+}
+
+UB_LANE ub_scale cuda_scale_for(uint32_t largest, int quantise, int dtype)
+{
+    return ub_scale_for(ub_bits(ub_widen((uint16_t)largest, dtype)), quantise);
 }
 
 UB_LANE uint64_t cuda_quantised(cuda_chunk chunk, float inverse, int quantise, int dtype)
@@ -160,7 +168,7 @@ UB_LANE void cuda_quantise(uint64_t *codes, float *scales, const char *token, in
         for (int d = 0; d < depth; d++)
             largest = cuda_largest_in(chunks[d], largest, dtype);
     }
-    ub_scale scale = ub_scale_for(~cuda_warp_least(~largest), UB_TO_INT8);
+    ub_scale scale = cuda_scale_for(~cuda_warp_least(~largest), UB_TO_INT8, dtype);
     CUDA_ROLLED
     for (uint32_t first = 0; first < bytes; first += depth * SWEEP) {
         cuda_load_chunks(chunks, token, first + own, bytes, depth);
@@ -168,9 +176,9 @@ UB_LANE void cuda_quantise(uint64_t *codes, float *scales, const char *token, in
         for (int d = 0; d < depth; d++) {
             uint32_t at = first + own + d * SWEEP;
             if (shape->quantise == UB_TO_FP8)
-                scale = ub_scale_for(
+                scale = cuda_scale_for(
                     cuda_largest(cuda_largest_in(chunks[d], 0, dtype), UB_FP8_GROUP / CHANNELS),
-                    UB_TO_FP8);
+                    UB_TO_FP8, dtype);
             if (at >= bytes)
                 continue;
             codes[at / CHUNK] = cuda_quantised(chunks[d], scale.inverse, shape->quantise, dtype);
