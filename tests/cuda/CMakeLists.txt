@@ -4,4 +4,5 @@ target_link_libraries(ub_warps PUBLIC ub_engine ub_fiber)
 
 if(UBEP_HAVE_CUDA)
   add_subdirectory(driver)
+  include(compiled.cmake)
 endif()
