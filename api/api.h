@@ -26,6 +26,9 @@ ubep_status ub_answer(bool ok, const ub_error *cause, ubep_error *error);
 bool ub_design_make(ub_design *design, const ubep_config *config, int atomic_bytes,
                     const ub_costs *costs, const ub_rows *tags, ub_error *error);
 
+/* The same with the lanes, atomic width and costs of CUDA. It touches no GPU. */
+bool ub_design_for_cuda(ub_design *design, ubep_config config, ub_error *error);
+
 /* Sets the switches of `config` to those of `chosen` that are not UB_UNSET. */
 void ub_config_choose(ubep_config *config, ub_switches chosen);
 

@@ -15,7 +15,7 @@ enum { DEFAULT_SMS = 32 };
 static const ub_costs cuda_costs = {
     .lane_gb_per_s = 8, .latency_ns = 1000, .poll_ns = 300, .entry_ns = 0.5};
 
-static bool design_for_cuda(ub_design *design, ubep_config config, ub_error *error)
+bool ub_design_for_cuda(ub_design *design, ubep_config config, ub_error *error)
 {
     int64_t most_lanes = (int64_t)(config.max_sms ? config.max_sms : DEFAULT_SMS) * UB_MOST_WARPS;
     if (config.atomic_bytes != 0 && config.atomic_bytes != 8 && config.atomic_bytes != 16 &&
@@ -40,7 +40,7 @@ static bool design_for(ub_design *design, const ub_vector **vector, const ubep_c
     if (!UB_READ_CONFIG(&config, given, error))
         return false;
     if (config.backend == UBEP_BACKEND_CUDA)
-        return design_for_cuda(design, config, error);
+        return ub_design_for_cuda(design, config, error);
     if (config.atomic_bytes)
         return ub_bad_input(error,
                             "atomic_bytes is for CUDA; on the host it follows from `vector`");
@@ -133,7 +133,7 @@ static bool create_loopback(const ubep_config *given, ubep_group **groups, ub_er
             return false;
         config.max_sms = sms > config.ranks ? sms / config.ranks : 1;
     }
-    return design_for_cuda(&design, config, error) &&
+    return ub_design_for_cuda(&design, config, error) &&
            ub_cuda_create_loopback(&design, groups, error);
 }
 

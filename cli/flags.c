@@ -100,7 +100,8 @@ bool ub_flags_parse(const ub_flag *flags, int count, int argc, char **argv, cons
             return ub_bad_input(error, "%s needs a value", given);
         const ub_flag *flag = code >= FIRST_CODE ? flags + (code - FIRST_CODE) : NULL;
         if (code != OPERAND && (!flag || !is_spelled_out(given, flag->name)))
-            return ub_bad_input(error, "unknown option '%s'; see 'ubep %s --help'", given, argv[0]);
+            return ub_bad_input(error, "unknown option '%s'; see '%s%s --help'", given,
+                                strncmp(argv[0], "ubep-", 5) == 0 ? "" : "ubep ", argv[0]);
         if (!(flag ? store(flag, optarg, error) : take_operand(argv[0], operand, optarg, error)))
             return false;
     }

@@ -4,7 +4,7 @@
 #include <sys/stat.h>
 
 #include "cli/commands.h"
-#include "cli/flags.h"
+#include "cli/gpu_flags.h"
 #include "report/report.h"
 
 enum { MOST = 1 << 24, MOST_LANES = 1024, MOST_JOBS = 1024, MOST_SECONDS = 86400 };
@@ -63,13 +63,13 @@ static bool parse(arguments *given, bool is_benchmark, int argc, char **argv, ub
          .number = &work->slots, .most = MOST},
 
         {.help = "Where"},
-        {"backend", NULL, "simulated (a replay's default), or processes on this host",
+        {"backend", NULL, "simulated (a replay's default), processes on this host, or GPUs",
          .choice = &machine->backend, .choices = ub_backend_names},
-        {"ranks", "N", "ranks (64 simulated, 2 on the host)",
+        {"ranks", "N", "ranks (64 simulated, 2 on the host, or one a GPU)",
          .number = &machine->ranks, .most = MOST},
-        {"lanes", "N", "workers a rank (the system's, or cores / ranks)",
+        {"lanes", "N", "workers a rank (the system's, cores / ranks, or 16 an SM)",
          .number = &machine->lanes, .most = MOST_LANES},
-        {"system", "NAME|FILE", "sim: see 'ubep systems' (cm384)", .text = &machine->system},
+        {"system", "NAME|FILE", "sim: see 'ubep systems' (cm384). cuda: its hop classes", .text = &machine->system},
         {"set", "KEY=VALUE", "sim: change a value of the system; may be repeated",
          .repeats = &given->settings},
         {"network", NULL, "sim: fast FIFO links (the default), or SimGrid's solver",
@@ -80,8 +80,11 @@ static bool parse(arguments *given, bool is_benchmark, int argc, char **argv, ub
          .number = &options->jobs, .most = MOST_JOBS},
         {"vector", "NAME", "host: portable, avx2 or avx512 (the widest there is)",
          .text = &machine->vector},
-        {"timeout", "SECONDS", "host, or with faults: the longest wait for another rank (60)",
+        {"timeout", "SECONDS", "host, cuda or faults: the longest wait for another rank (60)",
          .number = &machine->timeout_s, .most = MOST_SECONDS},
+
+        {.help = "On GPUs (under mpirun, each process is one rank)"},
+        UB_GPU_FLAGS(&machine->gpu),
 
         {.help = "How (a switch overrides every protocol's own setting)"},
         {"protocol", "LIST", "of bsp, ubep, onesided and auto; gain is over the first",
@@ -126,8 +129,10 @@ static bool parse(arguments *given, bool is_benchmark, int argc, char **argv, ub
         puts(
             is_benchmark
                 ? "usage: ubep bench [TRACE] [options]\n\n"
-                  "Times dispatch and combine on this host, with fresh routing each round, in\n"
-                  "turn with two references: mpi (MPI_Alltoallv) and floor (local copies only)."
+                  "Times dispatch and combine with fresh routing each round, in turn with two\n"
+                  "references: mpi (MPI_Alltoallv) or, on GPUs, nccl (grouped sends and "
+                  "receives);\n"
+                  "and floor (local copies only)."
                 : "usage: ubep replay [TRACE] [options]\n\n"
                   "Runs dispatch and combine on each batch, checks every row and sum, and reports\n"
                   "the times. TRACE is .npy [tokens][layers][topk], or JSONL, a line a token.");
@@ -195,15 +200,13 @@ static bool show_call(void *context, const ub_protocol_result *protocol,
 
 static bool run(const arguments *given, ub_replay *replay, ub_error *error)
 {
+    if (!ub_replay_reports(replay))
+        return ub_replay_run(replay, NULL, NULL, error);
     output out = {given, replay, NULL,
                   ub_progress_start(replay->protocol_count * replay->calls, "calls")};
     if (given->csv && !open_csv(&out, error))
         return false;
-    for (int i = 0; i < replay->notes.count; i++) {
-        fputs("note: ", stderr);
-        ub_print_text(stderr, replay->notes.lines[i]);
-        fputc('\n', stderr);
-    }
+    ub_print_notes(stderr, &replay->notes);
     bool is_benchmark = given->replay.is_benchmark;
     if (!given->json)
         (is_benchmark ? ub_print_setting : ub_table_begin)(stdout, replay);

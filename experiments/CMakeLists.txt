@@ -15,10 +15,26 @@ endif()
 add_library(ub_verify STATIC scenario.c scenario_play.c verify.c)
 target_link_libraries(ub_verify PUBLIC ub_exercise ub_hostile)
 
+add_subdirectory(gpu)
+
+# All the measuring. What it needs of traces/ and simmodel/ is chosen when it is linked.
+add_library(ub_replay OBJECT batches.c dead_rank.c faults.c floor.c machine.c machine_cuda.c
+  mpi_launch.c protocols.c replay.c)
+set(mpiexec "")
+if(UBEP_HAVE_MPI)
+  set(mpiexec ${MPIEXEC_EXECUTABLE})
+endif()
+set_source_files_properties(mpi_launch.c PROPERTIES COMPILE_DEFINITIONS UB_MPIEXEC="${mpiexec}")
+
+add_library(ub_bare_experiments STATIC $<TARGET_OBJECTS:ub_replay> $<TARGET_OBJECTS:ub_gpu_runs>
+  machine_no_sim.c system_absent.c workload_uniform.c ../simmodel/platform.c)
+target_link_libraries(ub_bare_experiments PUBLIC
+  $<TARGET_NAME_IF_EXISTS:ub_cuda_team> ub_exercise ${CMAKE_DL_LIBS})
+
 if(UBEP_HAVE_JANSSON)
-  add_library(ub_experiments STATIC
-    batches.c dead_rank.c faults.c floor.c machine.c mpi_launch.c replay.c)
-  target_link_libraries(ub_experiments PUBLIC ub_verify ub_traces ub_system)
+  add_library(ub_experiments STATIC $<TARGET_OBJECTS:ub_replay> $<TARGET_OBJECTS:ub_gpu_runs>)
+  target_link_libraries(ub_experiments PUBLIC
+    $<TARGET_NAME_IF_EXISTS:ub_cuda_team> ub_verify ub_traces ub_system ${CMAKE_DL_LIBS})
   if(UBEP_HAVE_SIMGRID)
     target_sources(ub_experiments PRIVATE machine_sim.c)
     target_link_libraries(ub_experiments PUBLIC ub_sim)
@@ -26,9 +42,7 @@ if(UBEP_HAVE_JANSSON)
     target_sources(ub_experiments PRIVATE machine_no_sim.c)
   endif()
 
-  set(mpiexec "")
   if(UBEP_HAVE_MPI)
-    set(mpiexec ${MPIEXEC_EXECUTABLE})
     add_executable(ubep-mpi-reference mpi_reference.c)
     target_link_libraries(ubep-mpi-reference PRIVATE ub_exercise MPI::MPI_C)
     set_target_properties(ubep-mpi-reference PROPERTIES
@@ -38,5 +52,4 @@ if(UBEP_HAVE_JANSSON)
       target_sources(ubep-mpi-reference PRIVATE mpi_leaks.c)
     endif()
   endif()
-  set_source_files_properties(mpi_launch.c PROPERTIES COMPILE_DEFINITIONS UB_MPIEXEC="${mpiexec}")
 endif()

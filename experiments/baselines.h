@@ -3,6 +3,8 @@
 #ifndef UB_EXPERIMENTS_BASELINES_H
 #define UB_EXPERIMENTS_BASELINES_H
 
+#include <limits.h>
+
 #include "backends/cpu/vector.h"
 #include "experiments/sheet.h"
 #include "scheduler/tables.h"
@@ -30,6 +32,9 @@ void ub_sorter_sum(const ub_sorter *sorter, const ub_exercise *exercise, const c
 /* `floor`: each rank writes each of its routed rows once and reads each result once, by itself. A
  * ub_program whose context is the sheet. */
 bool ub_play_floor(ub_player *player, void *sheet, ub_error *error);
+
+/* Where a file that was built or installed with the running program lies. */
+void ub_path_beside_tool(const char *name, char path[PATH_MAX]);
 
 /* `mpi`: starts the ranks with mpiexec, on the sheet that is open as `descriptor`. */
 bool ub_mpi_is_there(ub_error *error);

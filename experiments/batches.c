@@ -39,9 +39,13 @@ double ub_batches_memory_bytes(const ub_batches *batches)
     double outputs = by_rank ? rows * (both_bodies + 8.0 * shape->topk) : picks * both_bodies;
     double per_pick = sizeof(ub_origin) + sizeof(float) + 12 + 8.0 * batches->steps;
     double tables = ranks * 4 * (ranks * (5 + 3.0 * shape->slots_per_rank) + 3.0 * shape->experts);
-    double buffers = batches->machine->backend == UB_BACKEND_SIM ? 1 : UB_BUFFERS;
-    return tables + buffers * buffer + outputs + tokens * both_bodies + picks * per_pick +
-           batches->machine->ops->memory_bytes(batches->machine, plan);
+    const ub_machine *machine = batches->machine;
+    double callers = outputs + tokens * both_bodies;
+    if (machine->backend == UB_BACKEND_CUDA) /* the rest is on the GPUs, or on other hosts */
+        return callers / (machine->gpus.mpi ? ranks : 1) + picks * per_pick;
+    double buffers = machine->backend == UB_BACKEND_SIM ? 1 : UB_BUFFERS;
+    return tables + buffers * buffer + callers + picks * per_pick +
+           machine->ops->memory_bytes(machine, plan);
 }
 
 double ub_batches_reserved_bytes(const ub_batches *batches)
@@ -174,6 +178,9 @@ static bool play(const ub_batches *batches, ub_sheet *sheet, int descriptor, ub_
     if (has_dead_rank(batches))
         return ub_dead_rank_run(batches->machine, &design, sheet, batches->faults,
                                 batches->timeouts, error);
+    if (batches->machine->backend == UB_BACKEND_CUDA)
+        return ub_gpu_team_play(&batches->machine->gpus, &design.config, batches->mover, sheet,
+                                error);
     if (batches->mover == UB_BY_MPI)
         return ub_run_mpi(sheet, descriptor, error);
     if (batches->mover == UB_BY_FLOOR)

@@ -7,9 +7,6 @@
 #include "experiments/sheet.h"
 #include "traces/workload.h"
 
-/* What moves the rows. */
-typedef enum { UB_BY_LIBRARY, UB_BY_MPI, UB_BY_FLOOR } ub_mover;
-
 typedef struct {
     double time_us;  /* from a common start until the slowest rank is done */
     double floor_us; /* 0 on a real back end */

@@ -82,8 +82,11 @@ bool ub_exercise_open(ub_exercise *exercise, ub_player *player, ub_error *error)
     ubep_group *group = player->group;
     bool ok = ub_exercise_open_bare(exercise, &group->rank.plan, group->rank.index, error);
     exercise->group = group;
-    if (!ok || !player->device)
-        return ok;
+    return ok && (!player->device || ub_exercise_open_twin(exercise, player, error));
+}
+
+bool ub_exercise_open_twin(ub_exercise *exercise, ub_player *player, ub_error *error)
+{
     exercise->player = player;
     exercise->twin = player->device->allocate(player->device, exercise->memory.bytes, error);
     return exercise->twin != NULL;

@@ -28,6 +28,8 @@ ub_reference ub_reference_for(const ub_plan *plan);
 /* The outputs have room for the worst case, and cost memory only for the rows that come. */
 bool ub_exercise_open(ub_exercise *exercise, ub_player *player, ub_error *error);
 bool ub_exercise_open_bare(ub_exercise *exercise, const ub_plan *plan, int rank, ub_error *error);
+/* Puts a bare one on the player's GPU. */
+bool ub_exercise_open_twin(ub_exercise *exercise, ub_player *player, ub_error *error);
 void ub_exercise_close(ub_exercise *exercise);
 
 /* Makes the inputs of a new round. `reference` must last until the round's final check. */

@@ -72,8 +72,11 @@ bool ub_machine_open(ub_machine *machine, const ub_machine_options *options, ub_
 {
     *machine = (ub_machine){0};
     if (options->backend == UB_BACKEND_CUDA)
-        return ub_bad_input(error, "the cuda back end cannot run yet: the core compiles as device "
-                                   "code, but nothing launches it; use sim or host");
+        return ub_machine_open_cuda(machine, options, notes, error);
+    const ub_gpu_options *gpu = &options->gpu;
+    if (gpu->loopback || gpu->allow_pcie || gpu->max_sms || gpu->sharing || gpu->atomic_bytes)
+        return ub_bad_input(error, "--loopback, --max-sms, --sharing, --atomic-bytes and "
+                                   "--allow-pcie need --backend cuda");
     return options->backend == UB_BACKEND_HOST
                ? open_host(machine, options, notes, error)
                : ub_machine_open_sim(machine, options, notes, error);

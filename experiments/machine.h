@@ -1,9 +1,10 @@
-/* Where a replay runs: a simulated system, or this host. */
+/* Where a replay runs: a simulated system, this host, or GPUs. */
 #ifndef UB_EXPERIMENTS_MACHINE_H
 #define UB_EXPERIMENTS_MACHINE_H
 
 #include "backends/cpu/vector.h"
 #include "backends/team.h"
+#include "experiments/gpu/team.h"
 #include "simmodel/network.h"
 #include "support/notes.h"
 
@@ -24,11 +25,13 @@ typedef struct {
     int lanes;
     const char *vector;
     int timeout_s;
+    ub_gpu_options gpu;
     bool has_faults; /* any of their flags */
 } ub_machine_options;
 
 typedef struct ub_machine ub_machine;
 
+/* On GPUs, which ub_gpu_team_play runs, there is only `close`. */
 typedef struct {
     bool (*run)(const ub_machine *machine, const ub_design *design, ub_program *program,
                 void *context, ub_error *error);
@@ -48,10 +51,11 @@ struct ub_machine {
     int ranks, lanes, atomic_bytes;
     ubep_topology topology; /* its hop classes are the machine's to free */
 
-    ub_system system; /* simulated only, as are the next two */
-    ub_network_model network;
+    ub_system system;         /* simulated, or what gives GPUs their hop classes */
+    ub_network_model network; /* simulated only, as is the next */
     ub_fabric *fabric;
     const ub_vector *vector; /* on the host only */
+    ub_gpu_team gpus;        /* on CUDA only */
     int timeout_ms;          /* 0 on a simulated machine without faults */
 };
 
@@ -63,6 +67,10 @@ bool ub_machine_open(ub_machine *machine, const ub_machine_options *options, ub_
 bool ub_machine_open_faulty(ub_machine *faulty, const ub_machine *healthy,
                             const ub_slowdowns *slowdowns, int timeout_s, ub_error *error);
 void ub_machine_close(ub_machine *machine);
+
+/* In machine_cuda.c. Its lanes follow from the first design. */
+bool ub_machine_open_cuda(ub_machine *machine, const ub_machine_options *options, ub_notes *notes,
+                          ub_error *error);
 
 /* In machine_sim.c or, without SimGrid, machine_no_sim.c. */
 bool ub_machine_open_sim(ub_machine *machine, const ub_machine_options *options, ub_notes *notes,

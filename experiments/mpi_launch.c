@@ -11,14 +11,18 @@
 
 #include "experiments/baselines.h"
 
-static const char program_name[] = "ubep-mpi-reference";
+void ub_path_beside_tool(const char *name, char path[PATH_MAX])
+{
+    size_t name_bytes = strlen(name) + 1;
+    ssize_t length = readlink("/proc/self/exe", path, PATH_MAX - name_bytes);
+    path[length > 0 ? length : 0] = '\0';
+    char *folder_end = strrchr(path, '/');
+    memcpy(folder_end ? folder_end + 1 : path, name, name_bytes);
+}
 
 static bool find_program(char path[PATH_MAX], ub_error *error)
 {
-    ssize_t length = readlink("/proc/self/exe", path, PATH_MAX - sizeof program_name);
-    path[length > 0 ? length : 0] = '\0';
-    char *folder_end = strrchr(path, '/');
-    memcpy(folder_end ? folder_end + 1 : path, program_name, sizeof program_name);
+    ub_path_beside_tool("ubep-mpi-reference", path);
     if (access(UB_MPIEXEC, X_OK) != 0 || access(path, X_OK) != 0)
         return ub_bad_input(error, "this build has no MPI reference: install libopenmpi-dev and "
                                    "build again");

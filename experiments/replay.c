@@ -1,156 +1,22 @@
 #include "experiments/replay.h"
 
 #include <math.h>
-#include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 
-#include "api/api.h"
-#include "backends/host/host.h"
-#include "experiments/baselines.h"
+#include "experiments/gpu/watchdog.h"
 #include "support/pool.h"
 
-const char *const ub_dtype_names[] = {"bf16", "fp8", "int8", "nvfp4", NULL};
-
 enum { DEFAULT_TOKENS = 128, HOST_STEPS_PER_GROUP = 16, MAX_CALLS = 10000000 };
-/* A tagged row: 256 bits to tell it from every other, and enough channels that a wrong sum cannot
- * hide in rounding. */
-enum { TAG_BYTES = 32, TAG_CHANNELS = 16, TAG_BLOCK_BYTES = 64 };
-
-static uint32_t smaller(uint32_t a, uint32_t b)
-{
-    return a < b ? a : b;
-}
-
-/* Values and their scales. */
-static uint32_t row_bytes(int dtype, uint32_t hidden)
-{
-    switch (dtype) {
-    case UB_DTYPE_FP8: /* an fp32 scale for each 128 channels */
-        return hidden + 4 * ((hidden + 127) / 128);
-    case UB_DTYPE_INT8: /* one fp32 scale */
-        return hidden + 4;
-    case UB_DTYPE_NVFP4: /* an fp8 scale for each 16 channels */
-        return (hidden + 1) / 2 + (hidden + 15) / 16;
-    default:
-        return 2 * hidden;
-    }
-}
-
-static ubep_config config_of(const ub_replay *replay)
-{
-    const ub_workload *workload = &replay->workload;
-    const ub_machine *machine = &replay->machine;
-    ubep_config config = {
-        .size = sizeof config,
-        .topology = &machine->topology,
-        .vector = machine->vector ? machine->vector->name : NULL,
-        .ranks = workload->ranks,
-        .lanes = machine->lanes,
-        .timeout_ms = machine->timeout_ms,
-        .max_tokens = workload->tokens,
-        .hidden = workload->hidden,
-        .topk = workload->topk,
-        .experts = workload->experts,
-        .slots_per_rank = workload->slots_per_rank,
-    };
-    if (replay->dtype != UB_DTYPE_BF16) {
-        config.payload = UBEP_PAYLOAD_OPAQUE;
-        config.row_bytes = (int32_t)row_bytes(replay->dtype, (uint32_t)workload->hidden);
-    }
-    return config;
-}
-
-static bool design(const ub_machine *machine, ub_design *made, ubep_config config, ub_error *error)
-{
-    const ub_rows tags = {TAG_BYTES, TAG_CHANNELS,
-                          smaller((uint32_t)machine->atomic_bytes, TAG_BLOCK_BYTES)};
-    const ub_rows *moved = machine->payload == UB_PAYLOAD_TAGGED ? &tags : NULL;
-    if (!ub_design_make(made, &config, machine->atomic_bytes, &ub_host_costs, moved, error))
-        return false;
-    /* As in the one-sided libraries, whose experts write to where their results are pulled from. */
-    const ub_switches *switches = &made->plan.switches;
-    if (switches->combine != UB_COMBINE_PULL || switches->layout != UB_LAYOUT_RANK)
-        return true;
-    config.result_rows = UBEP_WORST_CASE;
-    return ub_design_make(made, &config, machine->atomic_bytes, &ub_host_costs, moved, error);
-}
-
-static bool add_protocol(ub_replay *replay, const char *name, ub_error *error)
-{
-    if (replay->protocol_count == UB_MAX_PROTOCOLS)
-        return ub_bad_input(error, "--protocol names more than %d protocols", UB_MAX_PROTOCOLS);
-    ub_protocol_result *protocol = replay->protocols + replay->protocol_count;
-    ubep_config config = config_of(replay);
-    if (replay->options.is_benchmark && strcmp(name, "mpi") == 0)
-        protocol->mover = UB_BY_MPI;
-    if (replay->options.is_benchmark && strcmp(name, "floor") == 0)
-        protocol->mover = UB_BY_FLOOR;
-    /* A reference's output is that of `bsp`: a row for each pick, grouped by expert. */
-    config.protocol = protocol->mover == UB_BY_LIBRARY ? name : "bsp";
-    if (protocol->mover == UB_BY_LIBRARY)
-        ub_config_choose(&config, replay->options.switches);
-    if ((protocol->mover == UB_BY_MPI && !ub_mpi_is_there(error)) ||
-        !design(&replay->machine, &protocol->design, config, error))
-        return false;
-    snprintf(protocol->name, sizeof protocol->name, "%.15s", name);
-    if (protocol->mover == UB_BY_LIBRARY)
-        protocol->design.config.protocol = protocol->name;
-    replay->protocol_count++;
-    return true;
-}
-
-const ub_protocol_result *ub_replay_find(const ub_replay *replay, ub_mover mover)
-{
-    for (int i = 0; i < replay->protocol_count; i++)
-        if (replay->protocols[i].mover == mover)
-            return replay->protocols + i;
-    return NULL;
-}
-
-static bool add_references(ub_replay *replay, ub_error *error)
-{
-    if (replay->machine.lanes > 1)
-        ub_note(&replay->notes, "The references use one thread a rank, and the library %d.",
-                replay->machine.lanes);
-    for (int i = 0; i < replay->protocol_count; i++)
-        if (replay->protocols[i].design.plan.switches.layout == UB_LAYOUT_RANK)
-            ub_note(&replay->notes,
-                    "%s leaves grouping by expert and part of the sum to its caller, so it does "
-                    "less than the references.",
-                    replay->protocols[i].name);
-    ub_error absence;
-    if (!ub_mpi_is_there(&absence))
-        ub_note(&replay->notes, "Left out mpi: %s.", absence.text);
-    else if (!ub_replay_find(replay, UB_BY_MPI) && !add_protocol(replay, "mpi", error))
-        return false;
-    return ub_replay_find(replay, UB_BY_FLOOR) || add_protocol(replay, "floor", error);
-}
-
-static bool add_protocols(ub_replay *replay, ub_error *error)
-{
-    const char *list = replay->options.protocols;
-    if (!list) {
-        list = ub_switches_any(replay->options.switches) ? "auto" : "bsp,ubep,auto";
-        ub_note(&replay->notes, "No --protocol: assumed %s.", list);
-    }
-    for (;; list++) {
-        char name[64];
-        int length = (int)strcspn(list, ",");
-        snprintf(name, sizeof name, "%.*s", length, list);
-        if (!add_protocol(replay, name, error))
-            return false;
-        list += length;
-        if (!*list)
-            return !replay->options.is_benchmark || add_references(replay, error);
-    }
-}
+enum { GPU_STEPS_PER_GROUP = 32 };
 
 /* A simulated call gets a world of its own, so it is the same whatever ran before it or beside it.
  * Real ranks are costly to start, and serve several calls. */
 static int steps_per_task(const ub_replay *replay)
 {
-    return replay->machine.backend == UB_BACKEND_SIM ? 1 : HOST_STEPS_PER_GROUP;
+    int backend = replay->machine.backend;
+    return backend == UB_BACKEND_SIM    ? 1
+           : backend == UB_BACKEND_HOST ? HOST_STEPS_PER_GROUP
+                                        : GPU_STEPS_PER_GROUP;
 }
 
 static int tasks_per_layer(const ub_replay *replay)
@@ -272,7 +138,8 @@ bool ub_replay_open(ub_replay *replay, const ub_replay_options *options, ub_erro
     }
     if (replay->jobs > 1 && replay->machine.backend != UB_BACKEND_SIM) {
         replay->jobs = 1;
-        ub_note(notes, "--jobs has no effect on the host: calls run one at a time, to be timed.");
+        ub_note(notes, "--jobs has no effect on %s: calls run one at a time, to be timed.",
+                replay->machine.backend == UB_BACKEND_HOST ? "the host" : "GPUs");
     }
     if (!ub_workload_open(&replay->workload, &workload, notes, error))
         return false;
@@ -282,7 +149,7 @@ bool ub_replay_open(ub_replay *replay, const ub_replay_options *options, ub_erro
         return ub_bad_input(error, "--layers and --steps make %lld calls; the most is %d",
                             (long long)calls, MAX_CALLS);
     replay->calls = (int)calls;
-    return add_protocols(replay, error) && fit_in_memory(replay, error);
+    return ub_replay_add_protocols(replay, error) && fit_in_memory(replay, error);
 }
 
 void ub_replay_close(ub_replay *replay)
@@ -414,9 +281,22 @@ static bool report_task(void *context, int task, ub_error *error)
         if (protocol->calls == run->replay->calls &&
             !conclude(run->replay, protocol, rounds, error))
             return false;
-        if (!run->observer(run->context, protocol, round, error))
+        if (run->observer && !run->observer(run->context, protocol, round, error))
             return false;
     }
+    return true;
+}
+
+/* A process of MPI's may not fork, so it runs the tasks itself, in step with the others. */
+static bool run_under_mpirun(replay_run *run, int tasks, ub_error *error)
+{
+    const ub_machine *machine = &run->replay->machine;
+    for (int task = 0; task < tasks; task++)
+        if (!run_task(run, task, error) || !report_task(run, task, error))
+            return false;
+    ub_watch("ending MPI", machine->timeout_ms);
+    machine->gpus.mpi->leave();
+    ub_watch_end();
     return true;
 }
 
@@ -431,7 +311,8 @@ bool ub_replay_run(ub_replay *replay, ub_replay_observer *observer, void *contex
                       observer, context};
     int tasks = replay->protocol_count * tasks_per_protocol(replay);
     ub_pool pool = {"replay job", tasks, replay->jobs, run_task, report_task, &run, 0};
-    ok = ok && ub_pool_run(&pool, error);
+    ok = ok && (replay->machine.gpus.mpi ? run_under_mpirun(&run, tasks, error)
+                                         : ub_pool_run(&pool, error));
     ub_unmap(&timeouts);
     ub_unmap(&results);
     return ok;

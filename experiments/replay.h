@@ -53,7 +53,7 @@ typedef struct {
 } ub_replay;
 
 /* Told of each call once it is checked, always in the same order. `protocol->verified` is set, and
- * its summary made, by the time of its last call. */
+ * its summary made, by the time of its last call. A run may have none. */
 typedef bool ub_replay_observer(void *context, const ub_protocol_result *protocol,
                                 const ub_round_result *round, ub_error *error);
 
@@ -61,6 +61,12 @@ typedef bool ub_replay_observer(void *context, const ub_protocol_result *protoco
 bool ub_replay_open(ub_replay *replay, const ub_replay_options *options, ub_error *error);
 bool ub_replay_run(ub_replay *replay, ub_replay_observer *observer, void *context, ub_error *error);
 void ub_replay_close(ub_replay *replay);
+
+/* A step of ub_replay_open. It and the next two are in protocols.c. */
+bool ub_replay_add_protocols(ub_replay *replay, ub_error *error);
+
+/* The reference that users would otherwise choose: MPI on the host, and NCCL on GPUs. */
+ub_mover ub_rival_on(const ub_machine *machine);
 
 /* The first that `mover` runs, or NULL. */
 const ub_protocol_result *ub_replay_find(const ub_replay *replay, ub_mover mover);
@@ -71,6 +77,18 @@ double ub_replay_gain(const ub_replay *replay, const ub_protocol_result *protoco
 
 /* p99 with the faults / p99 without - 1. */
 double ub_p99_change(const ub_protocol_result *protocol, int operation);
+
+/* Under mpirun every rank has the results, and the first reports them. */
+static inline bool ub_replay_reports(const ub_replay *replay)
+{
+    return replay->machine.gpus.rank == 0;
+}
+
+/* A GPU's lanes keep no clock of their phases. */
+static inline bool ub_has_phases(const ub_replay *replay)
+{
+    return replay->machine.backend != UB_BACKEND_CUDA;
+}
 
 static inline bool ub_has_dead_rank(const ub_replay *replay)
 {

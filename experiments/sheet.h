@@ -9,6 +9,16 @@
 
 enum { UB_DISPATCH, UB_COMBINE, UB_OPERATIONS };
 
+/* What moves the rows. */
+typedef enum { UB_BY_LIBRARY, UB_BY_MPI, UB_BY_NCCL, UB_BY_FLOOR } ub_mover;
+
+/* What one rank routes in a call: a row for each token and pick. */
+static inline uint64_t ub_routed_bytes(const ub_plan *plan, int operation)
+{
+    return (uint64_t)plan->shape.max_tokens * (uint64_t)plan->shape.topk *
+           (operation == UB_DISPATCH ? plan->shape.rows.row_bytes : plan->combine.body.bytes);
+}
+
 typedef struct {
     uint64_t bytes;
     ub_plan plan;

@@ -1,5 +1,8 @@
+# What needs no jansson, which ubep-gpu-bench has too.
+add_library(ub_plain_report OBJECT bench.c csv.c fault_table.c setting.c words.c)
+
 if(UBEP_HAVE_JANSSON)
   add_library(ub_report STATIC
-    bench.c csv.c fault_table.c json.c progress.c table.c verify.c words.c)
+    $<TARGET_OBJECTS:ub_plain_report> json.c progress.c table.c verify.c)
   target_link_libraries(ub_report PUBLIC ub_experiments PRIVATE PkgConfig::JANSSON m)
 endif()

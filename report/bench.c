@@ -1,32 +1,73 @@
 #include "report/report.h"
 
-static void print_ratio(FILE *out, const ub_protocol_result *over, const ub_protocol_result *under)
+static void print_ratio(FILE *out, const ub_protocol_result *over, const ub_protocol_result *under,
+                        bool as_share)
 {
-    if (over && under)
-        fprintf(out, " %9.2fx",
-                over->operations[UB_OPERATIONS].p50 / under->operations[UB_OPERATIONS].p50);
-    else
+    if (!over || !under || under->operations[UB_OPERATIONS].p50 <= 0) {
         fprintf(out, " %10s", "-");
+        return;
+    }
+    double ratio = over->operations[UB_OPERATIONS].p50 / under->operations[UB_OPERATIONS].p50;
+    fprintf(out, as_share ? " %9.1f%%" : " %9.2fx", as_share ? 100 * ratio : ratio);
+}
+
+static double copied_bytes(const ub_replay *replay, const ub_protocol_result *floor, int operation)
+{
+    return replay->machine.gpus.copies * (double)ub_routed_bytes(&floor->design.plan, operation);
+}
+
+double ub_copy_gb_per_s(const ub_replay *replay, const ub_protocol_result *floor)
+{
+    double bytes =
+        copied_bytes(replay, floor, UB_DISPATCH) + copied_bytes(replay, floor, UB_COMBINE);
+    double time_us = floor->operations[UB_OPERATIONS].p50;
+    return time_us > 0 ? bytes / time_us / 1e3 : 0;
 }
 
 void ub_bench_table(FILE *out, const ub_replay *replay)
 {
-    fputs("          dispatch   combine   -- round trip --     speed       time\n"
-          "protocol    p50 us    p50 us    p50 us   p99 us     vs mpi   vs floor  check\n",
-          out);
+    bool on_gpus = replay->machine.backend == UB_BACKEND_CUDA;
+    const ub_protocol_result *floor = ub_replay_find(replay, UB_BY_FLOOR);
+    fprintf(out,
+            "          dispatch   combine   -- round trip --      speed %10s\n"
+            "protocol    p50 us    p50 us    p50 us   p99 us %10s %10s  check\n",
+            on_gpus ? "share of" : "time", on_gpus ? "vs nccl" : "vs mpi",
+            on_gpus ? "copy rate" : "vs floor");
     for (int i = 0; i < replay->protocol_count; i++) {
         const ub_protocol_result *protocol = replay->protocols + i;
         const ub_summary *times = protocol->operations;
         fprintf(out, "%-8s %9.1f %9.1f %9.1f %8.1f", protocol->name, times[UB_DISPATCH].p50,
                 times[UB_COMBINE].p50, times[UB_OPERATIONS].p50, times[UB_OPERATIONS].p99);
-        print_ratio(out, ub_replay_find(replay, UB_BY_MPI), protocol);
-        print_ratio(out, protocol, ub_replay_find(replay, UB_BY_FLOOR));
+        print_ratio(out, ub_replay_find(replay, ub_rival_on(&replay->machine)), protocol, false);
+        print_ratio(out, on_gpus ? floor : protocol, on_gpus ? protocol : floor, on_gpus);
         fprintf(out, "  %s\n", protocol->verified ? "verified" : "FAILED");
     }
+    if (on_gpus)
+        fprintf(out, "The copy rate is %.1f GB/s, %s: floor copies %.4g MB and then %.4g MB.\n",
+                ub_copy_gb_per_s(replay, floor), ub_basis_of(&replay->machine),
+                copied_bytes(replay, floor, UB_DISPATCH) / 1e6,
+                copied_bytes(replay, floor, UB_COMBINE) / 1e6);
+}
+
+static void print_source(FILE *out, const ub_machine *machine, int rounds)
+{
+    const ub_gpu_team *team = &machine->gpus;
+    char text[256];
+    int used = snprintf(text, sizeof text, "ubep bench (schema 1): median of %d rounds", rounds);
+    if (machine->backend == UB_BACKEND_CUDA) {
+        snprintf(text + used, sizeof text - (size_t)used, "; %s on %d x %s; %s; lanes %d",
+                 ub_basis_of(machine), team->gpus, team->name, ub_gpu_mode_names[team->mode],
+                 machine->lanes);
+        ub_csv_cell(out, text);
+    } else {
+        fprintf(out, ",%s; %s; lanes %d", text, machine->vector->name, machine->lanes);
+    }
+    fputc('\n', out);
 }
 
 void ub_bench_csv(FILE *out, const ub_replay *replay)
 {
+    const ub_machine *machine = &replay->machine;
     const ub_workload *workload = &replay->workload;
     const ub_workload_options *options = &replay->options.workload;
     fputs(
@@ -43,8 +84,8 @@ void ub_bench_csv(FILE *out, const ub_replay *replay)
                     workload->tokens, workload->hidden, workload->topk, workload->experts,
                     ub_dtype_names[operation == UB_DISPATCH ? replay->dtype : UB_DTYPE_BF16]);
             ub_csv_cell(out, ub_routing_of(options));
-            fprintf(out, ",%.3f,%s,ubep bench (schema 1): median of %d rounds; %s; lanes %d\n",
-                    protocol->operations[operation].p50, is_preset ? "fit" : "context",
-                    protocol->calls, replay->machine.vector->name, replay->machine.lanes);
+            fprintf(out, ",%.3f,%s", protocol->operations[operation].p50,
+                    is_preset && !machine->gpus.is_emulated ? "fit" : "context");
+            print_source(out, machine, protocol->calls);
         }
 }

@@ -108,7 +108,10 @@ void ub_csv_row(FILE *out, const ub_replay *replay, const ub_protocol_result *pr
             fprintf(out, "%.6f", measure->floor_us);
         fprintf(out, ",%d", measure->slowest_rank);
         for (int phase = 0; phase < UB_PHASES; phase++)
-            fprintf(out, ",%.6f", measure->phase_us[phase]);
+            if (ub_has_phases(replay))
+                fprintf(out, ",%.6f", measure->phase_us[phase]);
+            else
+                fputc(',', out);
     }
     print_setup(out, replay, &protocol->design.plan);
     if (replay->has_faults)

@@ -121,7 +121,9 @@ static json_t *result_json(const ub_replay *replay, const ub_protocol_result *pr
                                   number(ub_replay_gain(replay, protocol, UB_DISPATCH)), "combine",
                                   number(ub_replay_gain(replay, protocol, UB_COMBINE)), "total",
                                   number(ub_replay_gain(replay, protocol, UB_OPERATIONS))));
-    if (is_ours)
+    if (protocol->mover == UB_BY_FLOOR && replay->machine.backend == UB_BACKEND_CUDA)
+        json_object_set_new(result, "copy_gb_per_s", number(ub_copy_gb_per_s(replay, protocol)));
+    if (is_ours && ub_has_phases(replay))
         json_object_set_new(result, "phase_us",
                             json_pack("{so so}", "dispatch", phases_json(dispatch), "combine",
                                       phases_json(combine)));
@@ -132,6 +134,12 @@ static json_t *machine_json(const ub_replay *replay)
 {
     const ub_machine *machine = &replay->machine;
     const ub_machine_options *options = &replay->options.machine;
+    const ub_gpu_team *team = &machine->gpus;
+    if (machine->backend == UB_BACKEND_CUDA)
+        return json_pack("{so si ss so so}", "gpu", text(team->name), "gpus", team->gpus, "mode",
+                         ub_gpu_mode_names[team->mode], "nccl_version",
+                         team->nccl_version ? json_integer(team->nccl_version) : json_null(),
+                         "system", text(options->system ? machine->system.name : NULL));
     if (machine->backend != UB_BACKEND_SIM)
         return json_pack("{ss}", "vector", machine->vector->name);
     return json_pack("{so sb sb so ss}", "system", text(machine->system.name), "calibrated",

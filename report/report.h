@@ -8,7 +8,9 @@
 
 extern const char *const ub_operation_names[UB_OPERATIONS], *const ub_phase_names[UB_PHASES];
 
-/* "measured", or "simulated" and how far to trust it. */
+extern const char *const ub_gpu_mode_names[];
+
+/* "measured", "emulated" on a stand-in for a GPU, or "simulated" and how far to trust it. */
 const char *ub_basis_of(const ub_machine *machine);
 
 /* The trace, or the kind of generated routing. */
@@ -20,6 +22,7 @@ void ub_spell_count_lanes(int count_lanes, char text[16]);
 /* Prints text that may come from a user's file, without letting it drive the terminal. */
 void ub_print_text(FILE *out, const char *text);
 
+void ub_print_notes(FILE *out, const ub_notes *notes);
 void ub_print_setting(FILE *out, const ub_replay *replay);
 void ub_table_begin(FILE *out, const ub_replay *replay);
 void ub_table_row(FILE *out, const ub_replay *replay, const ub_protocol_result *protocol);
@@ -43,6 +46,8 @@ void ub_csv_row(FILE *out, const ub_replay *replay, const ub_protocol_result *pr
 /* The same for `ubep bench`. Its CSV has the columns of published all-to-all measurements. */
 void ub_bench_table(FILE *out, const ub_replay *replay);
 void ub_bench_csv(FILE *out, const ub_replay *replay);
+/* The bytes that `floor` copies on the first GPU in a round trip, over its median time. */
+double ub_copy_gb_per_s(const ub_replay *replay, const ub_protocol_result *floor);
 
 /* `failure` is why the replay stopped early, or NULL. False when out of memory. */
 bool ub_json_print(FILE *out, const ub_replay *replay, const char *failure);

@@ -1,43 +1,6 @@
 #include <math.h>
 
 #include "report/report.h"
-#include "traces/input.h"
-
-static void print_machine(FILE *out, const ub_machine *machine, const ub_machine_options *options)
-{
-    if (machine->backend != UB_BACKEND_SIM) {
-        fprintf(out, "Measured on this host (%s, %d lane%s a rank).\n", machine->vector->name,
-                machine->lanes, ub_plural(machine->lanes));
-        return;
-    }
-    fputs("Simulated on ", out);
-    ub_print_text(out, machine->system.name);
-    for (int i = 0; i < options->setting_count; i++) {
-        fputs(i ? ", " : " with ", out);
-        ub_print_text(out, options->settings[i]);
-    }
-    fprintf(out, " (%d lane%s a rank, %s network, %s payload).\n", machine->lanes,
-            ub_plural(machine->lanes), ub_network_names[machine->network],
-            ub_payload_names[machine->payload]);
-    if (!machine->system.calibrated)
-        fputs("Uncalibrated: its costs are assumed, not fitted to measurements.\n", out);
-    if (machine->system.extrapolated)
-        fputs("Extrapolated: its fabric is assumed too.\n", out);
-}
-
-void ub_print_setting(FILE *out, const ub_replay *replay)
-{
-    const ub_workload *workload = &replay->workload;
-    print_machine(out, &replay->machine, &replay->options.machine);
-    fprintf(out, "%d rank%s x %d token%s, top-%d of %d experts, hidden %d, %s; ", workload->ranks,
-            ub_plural(workload->ranks), workload->tokens, ub_plural(workload->tokens),
-            workload->topk, workload->experts, workload->hidden, ub_dtype_names[replay->dtype]);
-    fprintf(out, "%d layer%s x %d step%s.\n", workload->layer_count,
-            ub_plural(workload->layer_count), workload->steps, ub_plural(workload->steps));
-    if (replay->has_faults)
-        ub_print_faults(out, replay);
-    fputc('\n', out);
-}
 
 void ub_table_begin(FILE *out, const ub_replay *replay)
 {
@@ -119,6 +82,7 @@ void ub_table_end(FILE *out, const ub_replay *replay)
         fprintf(out, "gain = %s's total / this total - 1\n", replay->protocols[0].name);
     if (replay->has_faults)
         ub_print_p99_changes(out, replay);
-    print_phases(out, replay);
+    if (ub_has_phases(replay))
+        print_phases(out, replay);
     print_switches(out, replay);
 }

@@ -4,11 +4,14 @@ const char *const ub_operation_names[UB_OPERATIONS] = {"dispatch", "combine"};
 const char *const ub_phase_names[UB_PHASES] = {"fixed",   "route", "count",  "send",
                                                "barrier", "wait",  "receive"};
 
+const char *const ub_gpu_mode_names[] = {
+    [UB_ONE_GRID] = "loopback", [UB_FORKED] = "processes", [UB_UNDER_MPIRUN] = "mpirun"};
+
 const char *ub_basis_of(const ub_machine *machine)
 {
     const ub_system *system = &machine->system;
     if (machine->backend != UB_BACKEND_SIM)
-        return "measured";
+        return machine->gpus.is_emulated ? "emulated" : "measured";
     if (system->calibrated)
         return system->extrapolated ? "simulated, extrapolated" : "simulated";
     return system->extrapolated ? "simulated, uncalibrated, extrapolated"

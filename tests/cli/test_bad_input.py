@@ -30,7 +30,7 @@ def refused(done, *words):
         ("replay --sync hope", "barrier, flag, fused, checksum, sentinel"),
         ("replay --count-lanes some", "--count-lanes"),
         ("replay a.npy b.npy", "b.npy"),
-        ("replay --backend cuda", "cuda"),
+        ("replay --backend cuda --late 0:1", "cuda"),
         ("replay --backend host --vector mmx", "mmx"),
         ("replay --backend host --model gpt-9", "gpt-9"),
         ("replay --backend host missing.npy", "missing.npy"),

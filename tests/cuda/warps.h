@@ -21,6 +21,13 @@ typedef struct {
     uint64_t (*now_ns)(void *context);
 } emu_memory;
 
+/* A kernel other than the library's. Each thread runs it, with the launch's one argument. */
+typedef struct {
+    const char *name;
+    void (*run)(const void *argument);
+    size_t argument_bytes;
+} emu_guest;
+
 typedef struct {
     const char *kernel; /* its name */
     ub_cuda_job job;
@@ -30,6 +37,8 @@ typedef struct {
     uint64_t seed;
     const emu_memory *memory; /* NULL for the processor's own */
     void *context;
+    const emu_guest *guest; /* NULL for the library's kernels, which take `job` */
+    uint64_t argument[24];
 } emu_launch;
 
 typedef struct emu_grid emu_grid;

@@ -6,3 +6,4 @@ target_link_libraries(cuda_double PRIVATE ub_warps)
 target_link_options(cuda_double PRIVATE LINKER:--no-undefined,--gc-sections,-Bsymbolic)
 set_target_properties(cuda_double PROPERTIES
   OUTPUT_NAME cuda SOVERSION 1 LIBRARY_OUTPUT_DIRECTORY ${UBEP_DOUBLE_DIR})
+target_sources(cuda_double PRIVATE guests.c)

@@ -10,11 +10,12 @@ enum { SHARED_WITHOUT_OPT_IN = 48 << 10, SHARED_RESERVED = 1 << 10, MOST_BLOCKS_
 struct CUfunc_st {
     const char *name; /* NULL until it is asked for */
     int shared_bytes;
+    const emu_guest *guest;
 };
 
 struct CUmod_st {
     object object;
-    struct CUfunc_st functions[2];
+    struct CUfunc_st functions[2 + GUESTS];
 };
 
 CUresult cuModuleLoadData(CUmodule *module, const void *image)
@@ -46,7 +47,13 @@ CUresult cuModuleGetFunction(CUfunction *function, CUmodule module, const char *
         if (strcmp(name, names[i]) == 0) {
             *function = module->functions + i;
             if (!(*function)->name)
-                **function = (struct CUfunc_st){names[i], SHARED_WITHOUT_OPT_IN};
+                **function = (struct CUfunc_st){names[i], SHARED_WITHOUT_OPT_IN, NULL};
+            return CUDA_SUCCESS;
+        }
+    for (int i = 0; i < GUESTS; i++)
+        if (strcmp(name, guests[i].name) == 0) {
+            *function = module->functions + 2 + i;
+            **function = (struct CUfunc_st){guests[i].name, SHARED_WITHOUT_OPT_IN, guests + i};
             return CUDA_SUCCESS;
         }
     return CUDA_ERROR_NOT_FOUND;
@@ -57,7 +64,7 @@ static CUmodule module_of(CUfunction function)
     for (object *each = objects; each; each = each->next) {
         CUmodule module = (CUmodule)each;
         if (each->kind == MODULE && each->context == current_context() &&
-            (function == module->functions || function == module->functions + 1))
+            (uintptr_t)function - (uintptr_t)module->functions < sizeof module->functions)
             return module;
     }
     broken("the function is not of a module of the current context");
@@ -104,10 +111,14 @@ static work kernel_of(CUfunction function, unsigned blocks, unsigned threads, un
     REQUIRE(shared_bytes <= (unsigned)function->shared_bytes,
             "the kernel has not opted in to %u bytes of shared memory", shared_bytes);
     kernel.launch = (emu_launch){.kernel = function->name,
-                                 .job = *(const ub_cuda_job *)arguments[0],
+                                 .guest = function->guest,
                                  .blocks = (int)blocks,
                                  .threads = (int)threads,
                                  .shared_bytes = shared_bytes};
+    if (function->guest)
+        memcpy(kernel.launch.argument, arguments[0], function->guest->argument_bytes);
+    else
+        kernel.launch.job = *(const ub_cuda_job *)arguments[0];
     counts.launches++;
     return kernel;
 }

@@ -136,6 +136,11 @@ void clear_region(const region *memory, const char *from, uint64_t bytes);
 void open_device_memory(bool opens);
 void catch_host_accesses(void);
 
+/* ---- guests.c ---- */
+
+enum { GUESTS = 7 };
+extern const emu_guest guests[GUESTS];
+
 /* ---- streams.c, kernels.c and graphs.c ---- */
 
 typedef struct work {

@@ -1,0 +1,35 @@
+/* One process's part in a run: its GPU, its ranks, and the clock that all contestants share. */
+#ifndef UB_EXPERIMENTS_GPU_STATION_H
+#define UB_EXPERIMENTS_GPU_STATION_H
+
+#include "backends/cuda/gpu.h"
+#include "experiments/gpu/job.h"
+#include "experiments/gpu/peers.h"
+
+typedef struct {
+    const ub_gpu_team *team;
+    const ub_sheet *sheet;
+    ub_peers peers;
+    int ranks;  /* from peers.rank on: one, or a whole loopback group */
+    ub_gpu gpu; /* entered. All work goes on its stream */
+    bool has_entered;
+    CUmodule module;
+    CUfunction kernels[UB_BENCH_KERNEL_COUNT];
+    CUevent start, end;
+} ub_station;
+
+/* A station that failed to open may be closed. */
+bool ub_station_open(ub_station *station, const ub_gpu_team *team, ub_peers peers, ub_error *error);
+void ub_station_close(ub_station *station);
+
+bool ub_station_launch(const ub_station *station, ub_bench_kernel kernel, ub_bench_job job,
+                       uint64_t warps, ub_error *error);
+
+/* Puts a dispatch or a combine on the stream. */
+typedef bool ub_gpu_work(void *context, int operation, ub_error *error);
+
+/* Starts `work` together with the other stations, waits for it, and notes its time on the sheet. */
+bool ub_station_time(const ub_station *station, ub_gpu_work *work, void *context, int step,
+                     int operation, ub_error *error);
+
+#endif
