@@ -77,7 +77,8 @@ int main(int argc, char **argv)
     argv[0] = name;
     bool ok =
         parse(&options, &help, argc, argv, &error) &&
-        (help || (ub_replay_open(&replay, &options, &error) && run(&replay, &error))) &&
+        (help || (ub_hand_over_to_mpi("ubep-gpu-bench-mpirun", argc - 1, argv + 1, &error) &&
+                  ub_replay_open(&replay, &options, &error) && run(&replay, &error))) &&
         ((fflush(stdout) == 0 && !ferror(stdout)) || ub_failed(&error, "cannot write the output"));
     ub_replay_close(&replay);
     if (ok)

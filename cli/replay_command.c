@@ -233,6 +233,9 @@ static bool command(bool is_benchmark, int argc, char **argv, ub_error *error)
         return false;
     if (given.help)
         return true;
+    if (given.replay.machine.backend == UB_BACKEND_CUDA &&
+        !ub_hand_over_to_mpi("ubep-mpirun", argc, argv, error))
+        return false;
     ub_replay replay;
     bool ok = ub_replay_open(&replay, &given.replay, error) && run(&given, &replay, error);
     ub_replay_close(&replay);

@@ -24,11 +24,10 @@ target_sources(ub_gpu_runs PRIVATE
 target_include_directories(ub_gpu_runs SYSTEM PRIVATE ${UBEP_CUDA_INCLUDE_DIR})
 set_source_files_properties(station.c PROPERTIES
   OBJECT_DEPENDS ${image} COMPILE_DEFINITIONS UB_BENCH_IMAGE="${image}")
+set_source_files_properties(nccl_api.c PROPERTIES
+  COMPILE_DEFINITIONS UB_CUDA_LIB_DIR="${UBEP_CUDA_BIN_DIR}/../lib64")
 
 if(UBEP_HAVE_MPI)
-  add_library(ubep-mpirun MODULE mpirun_module.c)
-  target_link_libraries(ubep-mpirun PRIVATE MPI::MPI_C)
-  set_target_properties(ubep-mpirun PROPERTIES
-    PREFIX "" LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
-  install(TARGETS ubep-mpirun DESTINATION ${CMAKE_INSTALL_BINDIR})
+  add_library(ub_mpirun_calls OBJECT mpirun_calls.c)
+  target_link_libraries(ub_mpirun_calls PUBLIC MPI::MPI_C)
 endif()

@@ -1,8 +1,9 @@
 #include "experiments/gpu/mpirun.h"
 
-#include <dlfcn.h>
+#include <errno.h>
 #include <limits.h>
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 #include "experiments/baselines.h"
@@ -14,18 +15,22 @@ bool ub_is_under_mpirun(void)
     return size && strtol(size, NULL, 10) > 1;
 }
 
-const ub_mpi *ub_mpi_load(ub_error *error)
+bool ub_hand_over_to_mpi(const char *twin, int count, char **arguments, ub_error *error)
 {
+    if (&ub_linked_mpi || !ub_is_under_mpirun())
+        return true;
     char path[PATH_MAX];
-    ub_path_beside_tool("ubep-mpirun.so", path);
-    if (access(path, R_OK) != 0) {
-        ub_error_set(error, UB_BAD_INPUT,
-                     "this build cannot run under mpirun: install libopenmpi-dev and build again");
-        return NULL;
-    }
-    void *module = dlopen(path, RTLD_NOW | RTLD_GLOBAL); /* MPI's own plug-ins need its symbols */
-    const ub_mpi *mpi = module ? dlsym(module, UB_MPI_SYMBOL) : NULL;
-    if (!mpi)
-        ub_error_set(error, UB_FAILED, "cannot load MPI: %s", dlerror());
-    return mpi;
+    ub_path_beside_tool(twin, path);
+    if (access(path, X_OK) != 0)
+        return ub_bad_input(error, "this build cannot run cuda under mpirun: install "
+                                   "libopenmpi-dev and nvcc, and build again");
+    char **all = calloc((size_t)count + 2, sizeof *all);
+    if (!all)
+        return ub_failed(error, "out of memory");
+    all[0] = path;
+    memcpy(all + 1, arguments, (size_t)count * sizeof *all);
+    execv(path, all);
+    ub_error_set(error, UB_FAILED, "cannot start %s: %s", twin, strerror(errno));
+    free(all);
+    return false;
 }

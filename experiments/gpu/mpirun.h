@@ -1,5 +1,6 @@
-/* The tool as one of the processes that mpirun started. It does not link MPI, but loads a module
- * that does. An error in MPI ends the job. */
+/* The tool as one of the processes that mpirun started. It must start where there is no MPI, and
+ * cannot load one later, since SimGrid exports functions of the same names. So it hands over to a
+ * twin that links MPI first. An error in MPI ends the job. */
 #ifndef UB_EXPERIMENTS_GPU_MPIRUN_H
 #define UB_EXPERIMENTS_GPU_MPIRUN_H
 
@@ -14,11 +15,13 @@ typedef struct {
     void (*leave)(void);
 } ub_mpi;
 
-#define UB_MPI_SYMBOL "ubep_mpi_1"
+/* Only a twin has it; elsewhere its address is NULL. */
+extern const ub_mpi ub_linked_mpi __attribute__((weak));
 
 /* Whether mpirun started this process and others. */
 bool ub_is_under_mpirun(void);
-/* NULL on error. */
-const ub_mpi *ub_mpi_load(ub_error *error);
+
+/* Under mpirun, becomes the program `twin` with these arguments, unless it is that already. */
+bool ub_hand_over_to_mpi(const char *twin, int count, char **arguments, ub_error *error);
 
 #endif

@@ -21,7 +21,10 @@ static const struct {
 bool ub_nccl_load(ub_nccl *nccl, ub_error *error)
 {
     const char *chosen = getenv("UBEP_NCCL");
-    void *library = dlopen(chosen && *chosen ? chosen : "libnccl.so.2", RTLD_NOW);
+    bool is_chosen = chosen && *chosen;
+    void *library = dlopen(is_chosen ? chosen : "libnccl.so.2", RTLD_NOW);
+    if (!library && !is_chosen)
+        library = dlopen(UB_CUDA_LIB_DIR "/libnccl.so.2", RTLD_NOW);
     if (!library)
         return ub_bad_input(error, "there is no NCCL (%s); set UBEP_NCCL to its libnccl.so.2",
                             dlerror());

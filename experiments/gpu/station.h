@@ -19,17 +19,17 @@ typedef struct {
 } ub_station;
 
 /* A station that failed to open may be closed. */
-bool ub_station_open(ub_station *station, const ub_gpu_team *team, ub_peers peers, ub_error *error);
-void ub_station_close(ub_station *station);
+bool ub_station_open(ub_station *self, const ub_gpu_team *team, ub_peers peers, ub_error *error);
+void ub_station_close(ub_station *self);
 
-bool ub_station_launch(const ub_station *station, ub_bench_kernel kernel, ub_bench_job job,
+bool ub_station_launch(const ub_station *self, ub_bench_kernel kernel, ub_bench_job job,
                        uint64_t warps, ub_error *error);
 
 /* Puts a dispatch or a combine on the stream. */
 typedef bool ub_gpu_work(void *context, int operation, ub_error *error);
 
 /* Starts `work` together with the other stations, waits for it, and notes its time on the sheet. */
-bool ub_station_time(const ub_station *station, ub_gpu_work *work, void *context, int step,
+bool ub_station_time(const ub_station *self, ub_gpu_work *work, void *context, int step,
                      int operation, ub_error *error);
 
 #endif

@@ -141,9 +141,7 @@ static bool open_under_mpirun(ub_gpu_team *team, int timeout_ms, ub_notes *notes
     if (team->options.loopback)
         return ub_bad_input(error, "--loopback runs in one process, so not under mpirun");
     team->mode = UB_UNDER_MPIRUN;
-    team->mpi = ub_mpi_load(error);
-    if (!team->mpi)
-        return false;
+    team->mpi = &ub_linked_mpi;
     int asked = team->ranks;
     survey mine = {.timeout_ms = timeout_ms};
     ub_watch("starting MPI", timeout_ms);
@@ -170,6 +168,6 @@ bool ub_gpu_team_open(ub_gpu_team *team, const ub_gpu_options *options, int rank
                       ub_notes *notes, ub_error *error)
 {
     *team = (ub_gpu_team){.options = *options, .ranks = ranks};
-    return ub_is_under_mpirun() ? open_under_mpirun(team, timeout_ms, notes, error)
-                                : open_here(team, timeout_ms, notes, error);
+    return &ub_linked_mpi ? open_under_mpirun(team, timeout_ms, notes, error)
+                          : open_here(team, timeout_ms, notes, error);
 }

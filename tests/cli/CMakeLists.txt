@@ -6,3 +6,11 @@ if(TARGET ubep)
     ubep_pytest(${name} ${file} UBEP=$<TARGET_FILE:ubep>)
   endforeach()
 endif()
+
+if(TEST cli_cuda AND TARGET nccl_double)
+  set_property(TEST cli_cuda APPEND PROPERTY ENVIRONMENT UBEP_DRIVER_DIR=${UBEP_DOUBLE_DIR}
+    UBEP_NCCL=$<TARGET_FILE:nccl_double> UBEP_EXAMPLE=$<TARGET_FILE:over_nccl_on_doubles>)
+  if(UBEP_NCCL_LIBRARY)
+    set_property(TEST cli_cuda APPEND PROPERTY ENVIRONMENT UBEP_REAL_NCCL=${UBEP_NCCL_LIBRARY})
+  endif()
+endif()

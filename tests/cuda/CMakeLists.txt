@@ -4,5 +4,6 @@ target_link_libraries(ub_warps PUBLIC ub_engine ub_fiber)
 
 if(UBEP_HAVE_CUDA)
   add_subdirectory(driver)
+  add_subdirectory(nccl)
   include(compiled.cmake)
 endif()

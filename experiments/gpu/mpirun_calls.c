@@ -1,4 +1,4 @@
-/* ubep-mpirun.so: all that the tool asks of MPI. */
+/* All that the tool's twin asks of MPI. */
 #include <mpi.h>
 
 #include "experiments/gpu/mpirun.h"
@@ -35,5 +35,4 @@ static void leave(void)
     MPI_Finalize();
 }
 
-__attribute__((visibility("default")))
-const ub_mpi ubep_mpi_1 = {join, meet, gather, add_up, leave};
+const ub_mpi ub_linked_mpi = {join, meet, gather, add_up, leave};
