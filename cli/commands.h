@@ -8,5 +8,6 @@ bool ub_replay_command(int argc, char **argv, ub_error *error);
 bool ub_bench_command(int argc, char **argv, ub_error *error);
 bool ub_verify_command(int argc, char **argv, ub_error *error);
 bool ub_systems_command(int argc, char **argv, ub_error *error);
+bool ub_doctor_command(int argc, char **argv, ub_error *error);
 
 #endif

@@ -15,6 +15,7 @@ static const struct {
     {"verify", ub_verify_command, "try the protocol on a memory that delays, reorders and tears"},
     {"systems", ub_systems_command,
      "list the simulated systems, or show one's values and their sources"},
+    {"doctor", ub_doctor_command, "say what works on this machine, and what to fix"},
 };
 
 enum { COMMANDS = sizeof commands / sizeof *commands };
@@ -26,7 +27,7 @@ static void print_usage(FILE *out)
           out);
     for (int i = 0; i < COMMANDS; i++)
         fprintf(out, "  %-10s %s\n", commands[i].name, commands[i].help);
-    fputs("\n'ubep COMMAND --help' lists a command's options; 'ubep --version' says what was built "
+    fputs("\n'ubep COMMAND --help' lists a command's options; 'ubep doctor' says what was built "
           "in.\n",
           out);
 }

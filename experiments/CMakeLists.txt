@@ -31,6 +31,15 @@ add_library(ub_bare_experiments STATIC $<TARGET_OBJECTS:ub_replay> $<TARGET_OBJE
 target_link_libraries(ub_bare_experiments PUBLIC
   $<TARGET_NAME_IF_EXISTS:ub_cuda_team> ub_exercise ${CMAKE_DL_LIBS})
 
+add_library(ub_checkup STATIC checkup.c checkup_advice.c)
+target_link_libraries(ub_checkup PUBLIC ub_verify)
+if(UBEP_HAVE_CUDA)
+  target_sources(ub_checkup PRIVATE checkup_cuda.c gpu/nccl_api.c)
+  target_link_libraries(ub_checkup PRIVATE ub_cuda_team)
+else()
+  target_sources(ub_checkup PRIVATE checkup_no_cuda.c)
+endif()
+
 if(UBEP_HAVE_JANSSON)
   add_library(ub_experiments STATIC $<TARGET_OBJECTS:ub_replay> $<TARGET_OBJECTS:ub_gpu_runs>)
   target_link_libraries(ub_experiments PUBLIC

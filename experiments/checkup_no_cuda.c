@@ -1,0 +1,6 @@
+#include "experiments/checkup.h"
+
+void ub_checkup_cuda(ub_checkup *checkup)
+{
+    (void)checkup;
+}
