@@ -1,3 +1,6 @@
 foreach(part support scheduler cuda backends api simmodel traces experiments cli model planted)
   add_subdirectory(${part})
 endforeach()
+if(UBEP_HAVE_CUDA)
+  add_subdirectory(gpu)
+endif()

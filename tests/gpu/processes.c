@@ -1,0 +1,71 @@
+/* A process for each rank, with one kind of sharing. The ranks take the GPUs in turn. */
+#include <stdio.h>
+#include <string.h>
+
+#include "backends/cuda/windows.h"
+#include "experiments/cuda_team.h"
+#include "support/pool.h"
+#include "tests/gpu/cases.h"
+
+enum { CASES = 3, ROUNDS = 13, LIMIT_S = 120 };
+
+static bool create(void *config, ub_error *error)
+{
+    ubep_group *group;
+    ubep_error cause;
+    bool ok = ub_api_ok(ubep_create(config, &group, &cause), &cause, error);
+    ubep_destroy(group);
+    return ok;
+}
+
+/* In a child, since a process that has used CUDA cannot fork others that do. */
+static bool can_create(const gpu_arguments *arguments, int sharing, ub_error *error)
+{
+    ubep_config config = gpu_case_config(0, arguments);
+    config.sharing = sharing;
+    return ub_run_in_child("making a window", create, &config, LIMIT_S, error);
+}
+
+static bool run_case(int number, const gpu_arguments *arguments, int sharing, ub_error *error)
+{
+    ubep_config config = gpu_case_config(number, arguments);
+    config.sharing = sharing;
+    ub_scenario *drawn = gpu_case_scenario(number, config, ROUNDS, error);
+    if (!drawn)
+        return false;
+    bool ok = ub_cuda_run_processes(&drawn->design.config, ub_scenario_play, drawn, error);
+    ub_scenario_free(drawn);
+    return ok;
+}
+
+static int sharing_named(const char *name)
+{
+    for (int sharing = UBEP_SHARING_FABRIC; ub_sharing_names[sharing]; sharing++)
+        if (strcmp(name, ub_sharing_names[sharing]) == 0)
+            return sharing;
+    return -1;
+}
+
+int main(int argc, char **argv)
+{
+    gpu_arguments arguments;
+    int sharing = gpu_read_arguments(argc, argv, &arguments) ? sharing_named(arguments.word) : -1;
+    if (sharing < 0) {
+        fprintf(stderr, "usage: %s fabric|fd|ipc RANKS [small]\n", argv[0]);
+        return UB_BAD_INPUT;
+    }
+    ub_error error, ignored;
+    if (!can_create(&arguments, sharing, &error)) {
+        /* A machine may lack any one kind, but not all. */
+        fprintf(stderr, "%s\n", error.text);
+        return can_create(&arguments, UBEP_SHARING_AUTO, &ignored) ? EXIT_SKIPPED : UB_FAILED;
+    }
+    for (int number = 0; number < CASES; number++)
+        if (!run_case(number, &arguments, sharing, &error)) {
+            fprintf(stderr, "%s: %s\n", gpu_case_name(number), error.text);
+            return UB_FAILED;
+        }
+    printf("%d groups of %d processes, %d rounds each, all verified\n", CASES, arguments.ranks,
+           ROUNDS);
+    return UB_OK;
+}
