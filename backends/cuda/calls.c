@@ -62,13 +62,13 @@ static bool check_pointers(const ub_gpu *gpu, const ub_call *call, ub_error *err
         {call->sums, "sums.rows"},
     };
     for (size_t i = 0; i < sizeof all / sizeof *all && !gpu->reads_pageable_memory; i++) {
-        CUdeviceptr mapped;
+        CUdeviceptr given = (CUdeviceptr)all[i].pointer, mapped;
+        if (!given)
+            continue;
         CUresult result =
-            !all[i].pointer
-                ? CUDA_SUCCESS
-                : gpu->driver.cuPointerGetAttribute(&mapped, CU_POINTER_ATTRIBUTE_DEVICE_POINTER,
-                                                    (CUdeviceptr)all[i].pointer);
-        if (result == CUDA_ERROR_INVALID_VALUE)
+            gpu->driver.cuPointerGetAttribute(&mapped, CU_POINTER_ATTRIBUTE_DEVICE_POINTER, given);
+        /* Registered or write-combined host memory may have another address on the GPU. */
+        if (result == CUDA_ERROR_INVALID_VALUE || (result == CUDA_SUCCESS && mapped != given))
             return ub_bad_input(error, "%s is not memory that the GPU can reach", all[i].name);
         if (!ub_cuda_ok(&gpu->driver, result, "look a pointer up", error))
             return false;
@@ -140,12 +140,27 @@ bool ub_cuda_launch_loopback(ubep_group *group, ub_error *error)
     return ok;
 }
 
+/* Explaining waits for copies, which would ruin a capture. */
+static void explain_if_possible(ub_cuda_rank *self, ub_error *error)
+{
+    bool is_capturing;
+    if (!ub_launcher_is_capturing(self->launcher, &is_capturing, error))
+        return;
+    if (is_capturing)
+        ub_error_set(
+            error, UB_BROKEN,
+            "rank %d failed in an earlier call; poll again after the capture for the cause",
+            self->group.rank.index);
+    else
+        explain(self, error);
+}
+
 static bool poll_outcome(ubep_group *group, ub_error *error)
 {
     ub_cuda_rank *self = (ub_cuda_rank *)group;
     if (__atomic_load_n(&self->report->broken, __ATOMIC_ACQUIRE)) {
         if (ub_gpu_enter(&self->launcher->gpu, error)) {
-            explain(self, error);
+            explain_if_possible(self, error);
             ub_gpu_leave(&self->launcher->gpu);
         }
         return false;

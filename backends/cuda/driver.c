@@ -26,17 +26,18 @@ bool ub_cuda_driver_open(ub_cuda_driver *driver, ub_error *error)
         missing = function ? missing : functions[i].name;
         memcpy((char *)driver + functions[i].at, &function, sizeof function);
     }
+    CUresult asked = driver->cuDriverGetVersion ? driver->cuDriverGetVersion(&driver->version)
+                                                : CUDA_ERROR_NOT_FOUND;
     /* Within a major version, an older driver runs a newer toolkit's machine code. */
-    if (driver->cuDriverGetVersion &&
-        driver->cuDriverGetVersion(&driver->version) == CUDA_SUCCESS &&
-        driver->version / 1000 < CUDA_VERSION / 1000)
+    if (asked == CUDA_SUCCESS && driver->version / 1000 < CUDA_VERSION / 1000)
         return ub_failed(error,
                          "the NVIDIA driver is for CUDA %d.%d, but ubep was built with CUDA %d; "
                          "update the driver, or build with an older toolkit",
                          driver->version / 1000, driver->version % 1000 / 10, CUDA_VERSION / 1000);
     if (missing)
         return ub_failed(error, "the NVIDIA driver lacks %s; update it", missing);
-    return UB_CUDA(driver, cuInit(0), "start the NVIDIA driver", error);
+    return UB_CUDA(driver, cuInit(0), "start the NVIDIA driver", error) &&
+           ub_cuda_ok(driver, asked, "read the NVIDIA driver's version", error);
 }
 
 void ub_cuda_driver_close(ub_cuda_driver *driver)

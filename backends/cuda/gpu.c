@@ -64,9 +64,11 @@ bool ub_gpu_open(ub_gpu *gpu, int ordinal, ub_error *error)
 void ub_gpu_close(ub_gpu *gpu)
 {
     ub_error ignored;
-    if (gpu->stream && ub_gpu_enter(gpu, &ignored)) {
+    if (gpu->stream) {
+        bool has_entered = ub_gpu_enter(gpu, &ignored); /* a stream knows its context anyway */
         gpu->driver.cuStreamDestroy(gpu->stream);
-        ub_gpu_leave(gpu);
+        if (has_entered)
+            ub_gpu_leave(gpu);
     }
     if (gpu->context)
         gpu->driver.cuDevicePrimaryCtxRelease(gpu->device);

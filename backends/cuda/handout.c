@@ -1,6 +1,7 @@
 #include "backends/cuda/handout.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <poll.h>
 #include <stdio.h>
 #include <string.h>
@@ -74,7 +75,9 @@ static void close_all(const ub_handout *handout)
 
 static int start(ub_handout *handout)
 {
-    if (getrandom(&handout->name, sizeof handout->name, 0) < 0)
+    /* The driver does not promise the flag, without which a later program keeps the memory. */
+    if (fcntl(handout->descriptor, F_SETFD, FD_CLOEXEC) != 0 ||
+        getrandom(&handout->name, sizeof handout->name, 0) < 0)
         return errno;
     ub_socket_name name = socket_name(handout->name);
     handout->stop = eventfd(0, EFD_CLOEXEC);
@@ -117,13 +120,13 @@ static int take(int socket, uint64_t number, int64_t timeout_ms)
             0)
         return -1;
     parcel got;
-    errno = EACCES;
     if (!ub_is_own_user(socket) ||
         TEMP_FAILURE_RETRY(recvmsg(socket, wrap(&got), MSG_CMSG_CLOEXEC)) < 0)
         return -1;
     const struct cmsghdr *header = CMSG_FIRSTHDR(&got.message);
     int descriptor = -1;
-    errno = EACCES;
+    /* The kernel drops a descriptor for which this process has no room. */
+    errno = got.message.msg_flags & MSG_CTRUNC ? EMFILE : ECONNRESET;
     if (header && header->cmsg_type == SCM_RIGHTS &&
         header->cmsg_len == CMSG_LEN(sizeof descriptor))
         memcpy(&descriptor, CMSG_DATA(header), sizeof descriptor);

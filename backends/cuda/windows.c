@@ -133,11 +133,8 @@ static bool make(ub_cuda_windows *windows, uint64_t bytes, int sharing, ub_error
     if (!is_offered)
         return ub_failed(error, "%s cannot share memory by '%s'", gpu->name,
                          ub_sharing_names[sharing]);
-    windows->own = (ub_cuda_address){.gpu = gpu->uuid,
-                                     .boot = ub_boot_id(),
-                                     .process = ub_process_id(),
-                                     .context = gpu->context,
-                                     .sharing = (uint64_t)sharing};
+    memset(&windows->own.key, 0, sizeof windows->own.key);
+    windows->own.sharing = (uint64_t)sharing;
     if ((sharing == UBEP_SHARING_IPC ? make_legacy : make_virtual)(windows, bytes, error)) {
         windows->own.pointer = windows->pointers[windows->rank];
         return true;
@@ -152,6 +149,13 @@ bool ub_cuda_windows_open(ub_cuda_windows *windows, const ub_gpu *gpu, int rank,
                           uint64_t bytes, int sharing, ub_error *error)
 {
     *windows = (ub_cuda_windows){.gpu = gpu, .rank = rank, .ranks = ranks};
+    ub_cuda_address *own = &windows->own;
+    *own = (ub_cuda_address){.gpu = gpu->uuid, .context = gpu->context, .boot = ub_boot_id()};
+    own->process = own->boot ? ub_process_id() : 0;
+    /* Or a peer elsewhere could pass for this process, and its pointers be used as they are. */
+    if (!own->process)
+        return ub_failed(error, "cannot tell this host and process from others through /proc: %s",
+                         strerror(errno));
     if (!ub_map(&windows->memory, (uint64_t)ranks, sizeof(CUdeviceptr) + 1, UB_PRIVATE,
                 "the windows' addresses", error))
         return false;

@@ -22,8 +22,9 @@ uint64_t ub_boot_id(void)
 uint64_t ub_process_id(void)
 {
     struct stat namespace;
-    uint64_t number = stat("/proc/self/ns/pid", &namespace) == 0 ? namespace.st_ino : 0;
-    return number << 32 | (uint32_t)getpid();
+    if (stat("/proc/self/ns/pid", &namespace) != 0)
+        return 0;
+    return (uint64_t) namespace.st_ino << 32 | (uint32_t)getpid();
 }
 
 ub_socket_name ub_socket_name_for(const char *purpose, const char *name)

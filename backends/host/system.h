@@ -11,7 +11,7 @@
 /* Tells one running kernel from another; 0 if it cannot be read. */
 uint64_t ub_boot_id(void);
 
-/* Tells this process from all others of that kernel, in any PID namespace. */
+/* Tells this process from all others of that kernel, in any PID namespace; 0 on error. */
 uint64_t ub_process_id(void);
 
 /* In the abstract namespace, which leaves no file behind. Any user can reach such a socket, so each

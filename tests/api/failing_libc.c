@@ -1,5 +1,6 @@
 #include "tests/api/failing_libc.h"
 
+#include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <poll.h>
@@ -11,20 +12,33 @@
 #include <sys/stat.h>
 #include <time.h>
 
-static _Thread_local const char *doomed;
-static _Thread_local int calls_left;
+typedef struct {
+    const char *_Atomic function;
+    _Atomic int calls_left;
+} doom;
+
+static _Thread_local doom own;
+static doom anywhere;
 static _Atomic int64_t mapped, skipped_s;
 
 void fail_call(const char *function, int nth)
 {
-    doomed = function;
-    calls_left = nth;
+    own.calls_left = nth;
+    own.function = function;
+}
+
+void fail_call_of_any_thread(const char *function, int nth)
+{
+    anywhere.calls_left = nth;
+    anywhere.function = function;
 }
 
 bool stop_failing(void)
 {
-    doomed = NULL;
-    return calls_left < 0;
+    doom *chosen = own.function ? &own : &anywhere;
+    bool was_made = chosen->function && chosen->calls_left < 0;
+    chosen->function = NULL;
+    return was_made;
 }
 
 int64_t mapped_bytes(void)
@@ -39,7 +53,9 @@ void skip_time(int seconds)
 
 static bool fails(const char *function)
 {
-    if (!doomed || strcmp(doomed, function) != 0 || calls_left-- != 0)
+    doom *chosen = own.function ? &own : &anywhere;
+    const char *doomed = chosen->function;
+    if (!doomed || strcmp(doomed, function) != 0 || chosen->calls_left-- != 0)
         return false;
     errno = INJECTED_ERRNO;
     return true;
@@ -67,6 +83,13 @@ static bool fails(const char *function)
     X(int, socket, (int a, int b, int c), (a, b, c))                                               \
     X(int, stat, (const char *a, struct stat *b), (a, b))
 
+#define PLAIN_FOR_CUDA(X)                                                                          \
+    X(int, eventfd, (unsigned a, int b), (a, b))                                                   \
+    X(ssize_t, getrandom, (void *a, size_t b, unsigned c), (a, b, c))                              \
+    X(ssize_t, recvmsg, (int a, struct msghdr *b, int c), (a, b, c))                               \
+    X(ssize_t, sendmsg, (int a, const struct msghdr *b, int c), (a, b, c))                         \
+    X(int, setsockopt, (int a, int b, int c, const void *d, socklen_t e), (a, b, c, d, e))
+
 // NOLINTBEGIN(bugprone-macro-parentheses)
 #define WRAP(type, name, parameters, arguments)                                                    \
     type __real_##name parameters;                                                                 \
@@ -76,15 +99,30 @@ static bool fails(const char *function)
     }
 // NOLINTEND(bugprone-macro-parentheses)
 PLAIN(WRAP)
+PLAIN_FOR_CUDA(WRAP)
 
 #define NAME(type, name, parameters, arguments) #name,
 const char *const failable[] = {PLAIN(NAME) "mmap", "poll", "pthread_create", NULL};
+const char *const failable_for_cuda[] = {PLAIN_FOR_CUDA(NAME) "dlopen", "dlsym", NULL};
 
+__typeof__(dlopen) __real_dlopen;
+__typeof__(dlsym) __real_dlsym;
 __typeof__(mmap) __real_mmap;
 __typeof__(munmap) __real_munmap;
 __typeof__(poll) __real_poll;
 __typeof__(pthread_create) __real_pthread_create;
 __typeof__(clock_gettime) __real_clock_gettime;
+
+/* A real failure, so that dlerror has something to say. */
+void *__wrap_dlopen(const char *name, int flags)
+{
+    return __real_dlopen(fails("dlopen") ? "libmissing.so" : name, flags);
+}
+
+void *__wrap_dlsym(void *library, const char *name)
+{
+    return fails("dlsym") ? NULL : __real_dlsym(library, name);
+}
 
 void *__wrap_mmap(void *at, size_t bytes, int access, int flags, int file, off_t offset)
 {

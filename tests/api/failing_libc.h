@@ -10,11 +10,14 @@ enum { INJECTED_ERRNO = 5 }; /* EIO, which no set-up call gives by itself */
 /* This thread's `nth` call of `function`, from 0, is to fail. */
 void fail_call(const char *function, int nth);
 
-/* Ends that, and says whether the call was made. */
+/* The same among the calls of all threads. */
+void fail_call_of_any_thread(const char *function, int nth);
+
+/* Ends either, and says whether the call was made. */
 bool stop_failing(void);
 
-/* The functions that can be made to fail, then NULL. */
-extern const char *const failable[];
+/* The functions that can be made to fail, then NULL. Only the CUDA back end calls the second. */
+extern const char *const failable[], *const failable_for_cuda[];
 
 /* What mmap has given and munmap has not taken back. */
 int64_t mapped_bytes(void);

@@ -1,8 +1,8 @@
 # Fails if LIBRARY calls a function of libc that is neither in WRAPPED nor known to be safe.
 cmake_minimum_required(VERSION 3.22)
 # These cannot fail with the library's arguments, or their failure leaves nothing to do.
-set(safe close geteuid getpid nanosleep pthread_join pthread_sigmask sched_yield sem_init sem_post
-  sem_trywait sem_wait sigfillset)
+set(safe close dlclose dlerror eventfd_write geteuid getpid nanosleep pthread_join pthread_sigmask
+  sched_yield sem_init sem_post sem_trywait sem_wait sigfillset)
 set(pure "^(_|mem(cmp|cpy|move|set)$|str(cmp|error|len)$|v?snprintf$)")
 
 execute_process(COMMAND ${NM} -D --undefined-only ${LIBRARY} OUTPUT_VARIABLE listing

@@ -5,7 +5,6 @@
 #include "tests/testing.h"
 
 enum { RANKS = 4, TOKENS = 4, TOPK = 2, EXPERTS = 8, SLOTS = 2, PICKS = TOKENS * TOPK };
-enum { MOST_RANKS = 6, MOST_TOKENS = 12, MOST_SLOTS = 16, MOST_TOPK = 16 };
 enum { SETUPS = 7, SHORT_TIMEOUT_MS = 1000 };
 
 static const ubep_config small = {.size = sizeof small,
@@ -173,23 +172,26 @@ static void payloads_of_flags_sentinels_zeros_subnormals_and_nan_arrive(void **s
     run_all(small, imitate);
 }
 
+/* Few ranks, as a loopback group has all on one GPU, where memory is not sparse. */
+enum { HUGE_RANKS = 2, HUGE_TOKENS = 36, HUGE_SLOTS = 16, HUGE_TOPK = 16 };
+
 static void one_row_to_the_last_slot(ub_scenario_round *round, int number)
 {
-    memset(round->tokens, 0, MOST_RANKS * sizeof *round->tokens);
+    memset(round->tokens, 0, HUGE_RANKS * sizeof *round->tokens);
     memset(round->ids, -1, round->picks * sizeof *round->ids);
     round->tokens[0] = number == 1;
-    round->ids[0] = MOST_RANKS * MOST_SLOTS - 1;
+    round->ids[0] = HUGE_RANKS * HUGE_SLOTS - 1;
 }
 
 static void offsets_pass_4_gib(void **state)
 {
     (void)state;
     ubep_config config = {.size = sizeof config,
-                          .ranks = MOST_RANKS,
-                          .max_tokens = MOST_TOKENS,
+                          .ranks = HUGE_RANKS,
+                          .max_tokens = HUGE_TOKENS,
                           .hidden = 8,
-                          .topk = MOST_TOPK,
-                          .experts = MOST_RANKS * MOST_SLOTS,
+                          .topk = HUGE_TOPK,
+                          .experts = HUGE_RANKS * HUGE_SLOTS,
                           .payload = UBEP_PAYLOAD_OPAQUE,
                           .row_bytes = 4 << 20,
                           .slot_capacity = 100};

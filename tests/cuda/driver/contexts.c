@@ -39,7 +39,7 @@ CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice device)
 
 CUresult cuDevicePrimaryCtxRelease(CUdevice device)
 {
-    ENTER(GIVES_BACK);
+    ENTER(ENDS);
     check_device(device);
     CUcontext context = primaries + device;
     REQUIRE(context->retains > 0, "the context was not retained");
@@ -81,7 +81,7 @@ CUresult cuCtxPushCurrent(CUcontext context)
 
 CUresult cuCtxPopCurrent(CUcontext *context)
 {
-    ENTER(GIVES_BACK);
+    ENTER(ENDS);
     REQUIRE(depth > 0, "no context is current");
     if (context)
         *context = current_context();
@@ -92,10 +92,10 @@ CUresult cuCtxPopCurrent(CUcontext *context)
 
 CUresult cuCtxSynchronize(void)
 {
-    ENTER(IN_CONTEXT | WAITS);
+    ENTER(IN_CONTEXT | WAITS | ENDS);
     REQUIRE(!is_any_capturing(current_context(), false), "this is forbidden during a capture");
     finish_context(current_context());
-    return CUDA_SUCCESS;
+    return outcome;
 }
 
 CUresult cuCtxEnablePeerAccess(CUcontext peer, unsigned flags)

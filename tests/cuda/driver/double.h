@@ -26,8 +26,8 @@
 #pragma GCC visibility push(default)
 #include <cuda.h>
 
-/* The process's `nth` call from now, from 1, gives CUDA_ERROR_UNKNOWN. A call that gives something
- * back does its work all the same, since its caller could do nothing about it. */
+/* The process's `nth` call from now, from 1, gives CUDA_ERROR_UNKNOWN. A call that frees or
+ * synchronises does its work all the same, since its caller could do nothing about it. */
 void double_fail_call(int nth);
 /* Ends that, and gives the name of the function that failed, or NULL. */
 const char *double_stop_failing(void);

@@ -73,7 +73,7 @@ static void end_graph(CUgraph graph)
 
 CUresult cuStreamEndCapture(CUstream given, CUgraph *graph)
 {
-    ENTER(GIVES_BACK);
+    ENTER(ENDS);
     CUstream stream = find_stream(given);
     REQUIRE(stream->is_capturing, "the stream is not being captured");
     REQUIRE(stream->capturer == &this_thread || stream->mode == CU_STREAM_CAPTURE_MODE_RELAXED,
@@ -113,14 +113,14 @@ CUresult cuGraphLaunch(CUgraphExec executable, CUstream stream)
 
 CUresult cuGraphExecDestroy(CUgraphExec executable)
 {
-    ENTER(GIVES_BACK);
+    ENTER(ENDS);
     end_graph(find_object(GRAPH_EXEC, executable));
     return outcome;
 }
 
 CUresult cuGraphDestroy(CUgraph graph)
 {
-    ENTER(GIVES_BACK);
+    ENTER(ENDS);
     end_graph(find_object(GRAPH, graph));
     return outcome;
 }

@@ -31,7 +31,7 @@ CUresult cuModuleLoadData(CUmodule *module, const void *image)
 
 CUresult cuModuleUnload(CUmodule module)
 {
-    ENTER(IN_CONTEXT | UNSAFE | GIVES_BACK);
+    ENTER(IN_CONTEXT | UNSAFE | ENDS);
     find_object(MODULE, module);
     REQUIRE(module->object.context == current_context(), "the module is another context's");
     end_object(module);
@@ -153,6 +153,8 @@ CUresult cuLaunchCooperativeKernel(CUfunction function, unsigned x, unsigned y, 
 
 /* ---- while it runs ---- */
 
+static bool has_stored; /* in this turn */
+
 static void check_access(CUcontext context, const void *address, size_t bytes)
 {
     bool is_shared =
@@ -173,6 +175,7 @@ static bool store(void *context, emu_access access, char *to, const void *from, 
 {
     (void)access, (void)from;
     check_access(context, to, bytes);
+    has_stored = true;
     return false;
 }
 
@@ -211,7 +214,7 @@ static void check_job(CUcontext context, const ub_cuda_job *job)
             reach(context, all[i], 1);
 }
 
-emu_progress run_kernel(CUcontext context, work *kernel)
+bool run_kernel(CUcontext context, work *kernel, int *idle_turns)
 {
     static const emu_memory checked = {.load = load,
                                        .store = store,
@@ -226,10 +229,12 @@ emu_progress run_kernel(CUcontext context, work *kernel)
         kernel->launch.context = context;
         kernel->grid = emu_start(&kernel->launch);
     }
+    has_stored = false;
     emu_progress progress = emu_step(kernel->grid);
     if (progress == EMU_FINISHED) {
         find_object(MODULE, kernel->module);
         emu_free(kernel->grid);
     }
-    return progress;
+    *idle_turns = has_stored ? 0 : *idle_turns + (progress == EMU_WAITED);
+    return progress == EMU_FINISHED;
 }

@@ -28,7 +28,7 @@ CUresult cuMemAlloc(CUdeviceptr *address, size_t bytes)
 /* Each importer holds a shared lock, which ends with its process. */
 CUresult cuMemFree(CUdeviceptr address)
 {
-    ENTER(IN_CONTEXT | UNSAFE | GIVES_BACK | WAITS);
+    ENTER(IN_CONTEXT | UNSAFE | ENDS | WAITS);
     finish_context(region_from(ALLOCATION, address)->object.context);
     region *memory = region_from(ALLOCATION, address);
     REQUIRE(flock(memory->backing.descriptor, LOCK_EX | LOCK_NB) == 0,
@@ -71,7 +71,7 @@ CUresult cuIpcOpenMemHandle(CUdeviceptr *address, CUipcMemHandle handle, unsigne
 
 CUresult cuIpcCloseMemHandle(CUdeviceptr address)
 {
-    ENTER(IN_CONTEXT | UNSAFE | GIVES_BACK);
+    ENTER(IN_CONTEXT | UNSAFE | ENDS);
     region *memory = region_from(IPC_IMPORT, address);
     REQUIRE(memory->object.context == current_context(), "another context opened it");
     end_region(memory);
@@ -102,7 +102,7 @@ CUresult cuMemHostGetDevicePointer(CUdeviceptr *mapped, void *address, unsigned 
 
 CUresult cuMemFreeHost(void *address)
 {
-    ENTER(IN_CONTEXT | UNSAFE | GIVES_BACK);
+    ENTER(IN_CONTEXT | UNSAFE | ENDS);
     end_region(region_from(PINNED, (CUdeviceptr)address));
     free(address);
     return outcome;

@@ -55,13 +55,13 @@ bool make_backing(backing *made, CUdevice device, uint64_t bytes, int handle_typ
     struct stat file;
     int descriptor = memfd_create("cuda-double", MFD_CLOEXEC);
     REQUIRE(descriptor >= 0 && fstat(descriptor, &file) == 0, "the host has no descriptors left");
-    *made =
-        (backing){descriptor, {magic, bytes, file.st_ino, machine.first + device, handle_types}};
+    label first = {magic, bytes, file.st_ino, machine.first + device, handle_types};
+    *made = (backing){descriptor, first};
     /* New memory is not zero. All of it would cost too much, so its two ends show that. */
     char junk[JUNK_BYTES];
     size_t ends = bytes < sizeof junk ? bytes : sizeof junk;
     memset(junk, 0xa5, sizeof junk);
-    REQUIRE(pwrite(descriptor, &made->label, sizeof made->label, 0) > 0 &&
+    REQUIRE(pwrite(descriptor, &first, sizeof first, 0) > 0 &&
                 pwrite(descriptor, junk, ends, (off_t)(PAGE + skew_of(made))) > 0 &&
                 pwrite(descriptor, junk, ends, (off_t)(PAGE + mapped_bytes(made) - ends)) > 0,
             "the host is out of memory");
@@ -70,9 +70,10 @@ bool make_backing(backing *made, CUdevice device, uint64_t bytes, int handle_typ
 
 bool read_label(backing *opened)
 {
-    return pread(opened->descriptor, &opened->label, sizeof opened->label, 0) ==
-               sizeof opened->label &&
-           opened->label.magic == magic;
+    label found = {0};
+    bool is_whole = pread(opened->descriptor, &found, sizeof found, 0) == sizeof found;
+    opened->label = found;
+    return is_whole && found.magic == magic;
 }
 
 typedef struct {

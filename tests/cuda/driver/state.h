@@ -32,7 +32,7 @@ enum {
     ANY_TIME = 1,   /* even before cuInit */
     IN_CONTEXT = 2, /* needs a current one */
     UNSAFE = 4,     /* during a capture */
-    GIVES_BACK = 8,
+    ENDS = 8,       /* something, and does so even when it is made to fail */
     WAITS = 16,
 };
 
@@ -41,10 +41,10 @@ void leave(const CUresult *outcome);
 /* Gives other threads the lock for a moment. */
 void step_aside(bool sleeps);
 
-/* Starts each function. One that GIVES_BACK ends by returning `outcome`. */
+/* Starts each function. One that ENDS ends by returning `outcome`. */
 #define ENTER(traits)                                                                              \
     const CUresult outcome __attribute__((cleanup(leave))) = enter(__func__, (traits));            \
-    if (outcome != CUDA_SUCCESS && !(GIVES_BACK & (traits)))                                       \
+    if (outcome != CUDA_SUCCESS && !(ENDS & (traits)))                                             \
     return outcome
 
 _Noreturn void broken(const char *format, ...) __attribute__((format(printf, 1, 2)));
@@ -180,7 +180,8 @@ void finish_context(CUcontext context);
 uint64_t gpu_now_ns(void);
 
 void run_transfer(CUcontext context, const work *transfer);
-emu_progress run_kernel(CUcontext context, work *kernel);
+/* One turn of one warp; true if it was the last. Counts the turns spent waiting since a store. */
+bool run_kernel(CUcontext context, work *kernel, int *idle_turns);
 
 bool is_capture_in_the_way(void);
 /* Of the context's streams, or only of its blocking ones. */

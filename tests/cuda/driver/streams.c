@@ -95,16 +95,14 @@ static void reach_event(const work *record)
         }
 }
 
-/* False if it only waited. */
-static bool advance(CUstream stream, bool *has_opened)
+static void advance(CUstream stream, bool *has_opened, int *idle_turns)
 {
     work *next = stream->queued.first;
     if (next->kind == KERNEL) {
         if (!*has_opened)
             open_device_memory(*has_opened = true);
-        emu_progress progress = run_kernel(stream->object.context, next);
-        if (progress != EMU_FINISHED)
-            return progress == EMU_WORKED;
+        if (!run_kernel(stream->object.context, next, idle_turns))
+            return;
     } else if (next->kind == RECORD) {
         reach_event(next);
     } else {
@@ -112,7 +110,7 @@ static bool advance(CUstream stream, bool *has_opened)
     }
     stream->queued.first = next->next;
     free(next);
-    return true;
+    *idle_turns = 0;
 }
 
 /* The work up to a number: of a stream, or else of a context, or else all; or just that one. */
@@ -147,11 +145,11 @@ static void finish(goal awaited)
             goes_on |= is_awaited(awaited, busy[i]);
         if (!goes_on)
             break;
-        idle++;
         for (int i = 0; i < count; i++)
-            if (!is_held_up(busy[i], busy, count) && advance(busy[i], &has_opened))
-                idle = 0;
-        bool rests = idle % IDLE_TURNS == IDLE_TURNS - 1;
+            if (!is_held_up(busy[i], busy, count))
+                advance(busy[i], &has_opened, &idle);
+        bool rests = idle >= IDLE_TURNS;
+        idle = rests ? 0 : idle;
         skipped_ns += rests ? (uint64_t)machine.idle * 1000000 : 0;
         step_aside(rests);
     }
@@ -176,7 +174,7 @@ CUresult cuStreamCreate(CUstream *stream, unsigned flags)
 /* The real one returns at once and finishes the work later. */
 CUresult cuStreamDestroy(CUstream stream)
 {
-    ENTER(GIVES_BACK);
+    ENTER(ENDS);
     find_object(STREAM, stream);
     REQUIRE(!stream->is_capturing, "the stream is being captured");
     finish((goal){.number = UINT64_MAX, .stream = stream});
@@ -186,11 +184,11 @@ CUresult cuStreamDestroy(CUstream stream)
 
 CUresult cuStreamSynchronize(CUstream given)
 {
-    ENTER(UNSAFE | WAITS);
+    ENTER(UNSAFE | WAITS | ENDS);
     CUstream stream = find_stream(given);
     REQUIRE(!stream->is_capturing, "this is forbidden during a capture");
     finish((goal){.number = last_number, .stream = stream});
-    return CUDA_SUCCESS;
+    return outcome;
 }
 
 CUresult cuEventCreate(CUevent *event, unsigned flags)
@@ -203,7 +201,7 @@ CUresult cuEventCreate(CUevent *event, unsigned flags)
 
 CUresult cuEventDestroy(CUevent event)
 {
-    ENTER(GIVES_BACK);
+    ENTER(ENDS);
     end_object(find_object(EVENT, event));
     return outcome;
 }
@@ -225,11 +223,11 @@ CUresult cuEventRecord(CUevent event, CUstream given)
 
 CUresult cuEventSynchronize(CUevent event)
 {
-    ENTER(UNSAFE | WAITS);
+    ENTER(UNSAFE | WAITS | ENDS);
     find_object(EVENT, event);
     REQUIRE(event->recorded != captured, "the event was last recorded in a capture");
     finish((goal){.number = event->recorded, .is_alone = true});
-    return CUDA_SUCCESS;
+    return outcome;
 }
 
 CUresult cuEventElapsedTime(float *ms, CUevent start, CUevent end)

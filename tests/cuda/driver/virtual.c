@@ -69,7 +69,7 @@ CUresult cuMemCreate(CUmemGenericAllocationHandle *handle, size_t bytes,
 
 CUresult cuMemRelease(CUmemGenericAllocationHandle handle)
 {
-    ENTER(GIVES_BACK);
+    ENTER(ENDS);
     region *memory = find_handle(handle);
     close(memory->backing.descriptor);
     end_object(memory);
@@ -88,6 +88,7 @@ CUresult cuMemExportToShareableHandle(void *key, CUmemGenericAllocationHandle ha
         return CUDA_SUCCESS;
     }
     *(int *)key = duplicate(*memory).descriptor;
+    fcntl(*(int *)key, F_SETFD, 0); /* nothing says that it closes on exec */
     lseek(*(int *)key, EXPORTED_AT, SEEK_SET);
     return CUDA_SUCCESS;
 }
@@ -150,7 +151,7 @@ static region *overlapping(object_kind kind, CUdeviceptr address, size_t bytes)
 
 CUresult cuMemAddressFree(CUdeviceptr address, size_t bytes)
 {
-    ENTER(GIVES_BACK);
+    ENTER(ENDS);
     region *range = overlapping(RESERVATION, address, bytes);
     REQUIRE(range && (CUdeviceptr)range->base == address && range->bytes == bytes,
             "this is not exactly what was reserved");
@@ -187,7 +188,7 @@ static region *whole_mapping(CUdeviceptr address, CUdeviceptr end)
 /* It does not wait for queued work, which then finds the memory gone. */
 CUresult cuMemUnmap(CUdeviceptr address, size_t bytes)
 {
-    ENTER(UNSAFE | GIVES_BACK);
+    ENTER(UNSAFE | ENDS);
     for (CUdeviceptr end = address + bytes; address < end;) {
         region *mapping = whole_mapping(address, end);
         address += mapping->bytes;
