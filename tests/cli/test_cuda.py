@@ -1,7 +1,8 @@
 """`--backend cuda` and ubep-gpu-bench, on the doubles of the driver and of NCCL: never how fast."""
 
+import contextlib
 import csv
-import ctypes.util
+import ctypes
 import json
 import os
 import shlex
@@ -208,8 +209,10 @@ def test_without_a_gpu():
     fails(run(BENCH, "gpus=0"), 2, "no CUDA-capable device")
 
 
-@pytest.mark.skipif(bool(ctypes.util.find_library("cuda")), reason="this machine has a driver")
 def test_without_a_driver():
+    with contextlib.suppress(OSError):
+        ctypes.CDLL("libcuda.so.1")
+        pytest.skip("this machine has a driver")
     fails(run("", program=BARE, LD_LIBRARY_PATH=""), 2, "no NVIDIA driver")
 
 
