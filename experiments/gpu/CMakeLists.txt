@@ -24,7 +24,7 @@ target_sources(ub_gpu_runs PRIVATE
 target_include_directories(ub_gpu_runs SYSTEM PRIVATE ${UBEP_CUDA_INCLUDE_DIR})
 set_source_files_properties(station.c PROPERTIES
   OBJECT_DEPENDS ${image} COMPILE_DEFINITIONS UB_BENCH_IMAGE="${image}")
-set_source_files_properties(nccl_api.c PROPERTIES
+set_source_files_properties(nccl_api.c DIRECTORY . .. PROPERTIES # `ubep doctor` has it too
   COMPILE_DEFINITIONS UB_CUDA_LIB_DIR="${UBEP_CUDA_BIN_DIR}/../lib64")
 
 if(UBEP_HAVE_MPI)
