@@ -26,6 +26,8 @@ set_source_files_properties(station.c PROPERTIES
   OBJECT_DEPENDS ${image} COMPILE_DEFINITIONS UB_BENCH_IMAGE="${image}")
 set_source_files_properties(nccl_api.c DIRECTORY . .. PROPERTIES # `ubep doctor` has it too
   COMPILE_DEFINITIONS UB_CUDA_LIB_DIR="${UBEP_CUDA_BIN_DIR}/../lib64")
+add_library(ub_nccl_api STATIC nccl_api.c) # for the checkup, which needs none of the rest
+target_link_libraries(ub_nccl_api PUBLIC ub_support ${CMAKE_DL_LIBS})
 
 if(UBEP_HAVE_MPI)
   add_library(ub_mpirun_calls OBJECT mpirun_calls.c)

@@ -13,10 +13,15 @@ HAS_CUDA = b"has no CUDA back end" not in Path(UBEP).read_bytes()
 needs_cuda = pytest.mark.skipif(not HAS_CUDA, reason="the tool was built without CUDA")
 
 
-def doctor(machine="", libraries=None):
+def doctor(machine="", libraries=None, nccl=""):
     """The JSON and the text, which must give the same advice."""
     path = ":".join(str(each) for each in (libraries, DOUBLE) if each)
-    environment = {**os.environ, "LD_LIBRARY_PATH": path, "UBEP_DOUBLE": machine, "UBEP_NCCL": ""}
+    environment = {
+        **os.environ,
+        "LD_LIBRARY_PATH": path,
+        "UBEP_DOUBLE": machine,
+        "UBEP_NCCL": str(nccl),
+    }
     as_json, as_text = run("doctor --json", env=environment), run("doctor", env=environment)
     assert (as_json.returncode, as_text.returncode) == (0, 0), as_json.stderr + as_text.stderr
     report = json.loads(as_json.stdout)
@@ -159,11 +164,11 @@ def test_nccl(tmp_path):
     unused = "GetErrorString GetUniqueId CommInitRank CommDestroy GroupStart GroupEnd Send Recv"
     source = "".join(f"void nccl{name}(void) {{}}\n" for name in unused.split())
     make_library(library, source + "int ncclGetVersion(int *v) { *v = 21905; return 0; }")
-    report, text = doctor(libraries=tmp_path)
+    report, text = doctor(nccl=library)
     assert report["cuda"]["nccl_version"] == "2.19.5" and "2.19.5" in text
     assert not advises(report, "NCCL")
     library.write_bytes(b"")
-    report, _ = doctor(libraries=tmp_path)
+    report, _ = doctor(nccl=library)
     assert report["cuda"]["nccl_version"] is None
     assert advises(report, "install NCCL")
 
