@@ -11,7 +11,6 @@ typedef struct {
     ubep_group group;
     ub_launcher *launcher;
     ub_cuda_windows windows; /* unless it is in a loopback group */
-    ub_cuda_home home;       /* as it was uploaded */
     ub_cuda_report *report;
     /* One allocation: the home, a copy of group.memory, the table of windows and far memory. */
     CUdeviceptr memory, tables;
@@ -21,6 +20,7 @@ typedef struct {
     ub_lane_state *peer_states; /* [ranks][lanes], read after a fault */
     CUdeviceptr *pointers;      /* [ranks]: to the windows */
     ub_mapping self;
+    ub_cuda_home home; /* as it was uploaded */
 } ub_cuda_rank;
 
 /* In calls.c. */

@@ -164,9 +164,8 @@ typedef struct {
 
 struct CUstream_st {
     object object;
-    bool is_blocking;
     work_list queued, captured;
-    bool is_capturing;
+    bool is_blocking, is_capturing;
     CUstreamCaptureMode mode;
     const void *capturer;
 };

@@ -146,7 +146,7 @@ static void finish(goal awaited)
         if (!goes_on)
             break;
         for (int i = 0; i < count; i++)
-            if (!is_held_up(busy[i], busy, count))
+            if (busy[i]->queued.first && !is_held_up(busy[i], busy, count))
                 advance(busy[i], &has_opened, &idle);
         bool rests = idle >= IDLE_TURNS;
         idle = rests ? 0 : idle;

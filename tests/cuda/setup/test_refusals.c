@@ -7,8 +7,8 @@
 typedef struct {
     const char *machine;
     ubep_status status;
-    const char *words;
     int sharing, max_sms, max_tokens, atomic_bytes, allow_pcie;
+    const char *words;
 } refusal;
 
 static refusal current;
@@ -70,16 +70,16 @@ static void create_refuses_a_machine_that_cannot_do_it(void **state)
         {"gpus=0", UBEP_FAILED, .words = "CUDA_ERROR_NO_DEVICE"},
         {"cc=75", UBEP_FAILED, .words = "compute capability 7.5, and ubep needs 8.0"},
         {"cooperative=0", UBEP_FAILED, .words = "lacks cooperative launches"},
-        {"sms=8", UBEP_INVALID, "lower max_sms or lanes", .max_sms = 9},
+        {"sms=8", UBEP_INVALID, .words = "lower max_sms or lanes", .max_sms = 9},
         {"sms=8", UBEP_OK, .max_sms = 8},
-        {"memory=64", UBEP_FAILED, "out of memory", .max_tokens = 1 << 20},
-        {"", UBEP_INVALID, "must be 8, 16 or 128", .atomic_bytes = 512},
-        {"fabric=none", UBEP_FAILED, "cannot share memory by 'fabric'",
+        {"memory=64", UBEP_FAILED, .words = "out of memory", .max_tokens = 1 << 20},
+        {"", UBEP_INVALID, .words = "must be 8, 16 or 128", .atomic_bytes = 512},
+        {"fabric=none", UBEP_FAILED, .words = "cannot share memory by 'fabric'",
          .sharing = UBEP_SHARING_FABRIC},
-        {"fabric=claimed", UBEP_FAILED, "NOT_PERMITTED", .sharing = UBEP_SHARING_FABRIC},
-        {"fabric=exports", UBEP_FAILED, "cannot import from the fabric",
+        {"fabric=claimed", UBEP_FAILED, .words = "NOT_PERMITTED", .sharing = UBEP_SHARING_FABRIC},
+        {"fabric=exports", UBEP_FAILED, .words = "cannot import from the fabric",
          .sharing = UBEP_SHARING_FABRIC},
-        {"vmm=0", UBEP_FAILED, "cannot share memory by 'fd'", .sharing = UBEP_SHARING_FD},
+        {"vmm=0", UBEP_FAILED, .words = "cannot share memory by 'fd'", .sharing = UBEP_SHARING_FD},
     };
     RUN_ALL(all, 1, create);
 }
@@ -150,9 +150,10 @@ static void connect_refuses_a_path_that_is_not_safe(void **state)
     static const refusal all[] = {
         {"path=pcie", UBEP_INVALID, .words = "set config.allow_pcie"},
         {"path=pcie", UBEP_OK, .allow_pcie = 1, .atomic_bytes = 16},
-        {"path=pcie", UBEP_INVALID, "128 needs NVLink", .allow_pcie = 1, .atomic_bytes = 128},
+        {"path=pcie", UBEP_INVALID, .words = "128 needs NVLink", .allow_pcie = 1,
+         .atomic_bytes = 128},
         {"path=nvlink", UBEP_OK, .atomic_bytes = 128},
-        {"path=none", UBEP_INVALID, "no peer access", .allow_pcie = 1},
+        {"path=none", UBEP_INVALID, .words = "no peer access", .allow_pcie = 1},
     };
     RUN_ALL(all, 2, connect_processes);
 }
@@ -169,9 +170,11 @@ static void a_gpu_that_cannot_be_seen_is_not_taken_for_nvlink(void **state)
 {
     (void)state;
     static const refusal all[] = {
-        {"gpus=1", UBEP_INVALID, "not known to be that", .atomic_bytes = 128},
-        {"gpus=1,path=none", UBEP_FAILED, "PEER_ACCESS_UNSUPPORTED", .sharing = UBEP_SHARING_FD},
-        {"gpus=1,path=none", UBEP_FAILED, "PEER_ACCESS_UNSUPPORTED", .sharing = UBEP_SHARING_IPC},
+        {"gpus=1", UBEP_INVALID, .words = "not known to be that", .atomic_bytes = 128},
+        {"gpus=1,path=none", UBEP_FAILED, .words = "PEER_ACCESS_UNSUPPORTED",
+         .sharing = UBEP_SHARING_FD},
+        {"gpus=1,path=none", UBEP_FAILED, .words = "PEER_ACCESS_UNSUPPORTED",
+         .sharing = UBEP_SHARING_IPC},
     };
     RUN_ALL(all, 2, connect_unseen);
 }
@@ -225,7 +228,8 @@ static void only_a_fabric_reaches_another_host(void **state)
     (void)state;
     static const refusal all[] = {
         {"fabric=claimed", UBEP_INVALID, .words = "it is on another host"},
-        {"fabric=works", UBEP_INVALID, "it is on another host", .sharing = UBEP_SHARING_IPC},
+        {"fabric=works", UBEP_INVALID, .words = "it is on another host",
+         .sharing = UBEP_SHARING_IPC},
         {"fabric=works", UBEP_OK, .atomic_bytes = 128},
     };
     RUN_ALL(all, 2, connect_across_hosts);
@@ -249,8 +253,8 @@ static void a_peer_that_is_gone_is_named(void **state)
     (void)state;
     static const refusal all[] = {
         {"fabric=works", UBEP_FAILED, .words = "rank 1: cannot import it"},
-        {"", UBEP_FAILED, "its group must still exist", .sharing = UBEP_SHARING_FD},
-        {"", UBEP_FAILED, "rank 1: cannot import it", .sharing = UBEP_SHARING_IPC},
+        {"", UBEP_FAILED, .words = "its group must still exist", .sharing = UBEP_SHARING_FD},
+        {"", UBEP_FAILED, .words = "rank 1: cannot import it", .sharing = UBEP_SHARING_IPC},
     };
     RUN_ALL(all, 2, connect_too_late);
 }
