@@ -21,6 +21,7 @@ typedef struct {
 /* One set for all protocols. */
 typedef struct {
     int in_flight;          /* row transfers a lane may have under way, or UB_UNLIMITED */
+    int rank_in_flight;     /* and all of a rank's lanes together, or UB_UNLIMITED */
     double lane_gb_per_s;   /* one lane's copy rate */
     double memory_gb_per_s; /* bytes read plus bytes written, shared by a rank's lanes */
     double poll_ns;         /* one access to control words: a poll, or a store of flags or counts */

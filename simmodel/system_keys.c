@@ -30,6 +30,7 @@ const ub_key ub_system_keys[] = {
     {"tflops_8bit", UB_KEY_REAL, SYSTEM(tflops_8bit), 0, 1e9, "0"},
     {"tflops_4bit", UB_KEY_REAL, SYSTEM(tflops_4bit), 0, 1e9, "0"},
     {"in_flight", UB_KEY_LIMIT, COST(in_flight), 1, 4096, NULL},
+    {"rank_in_flight", UB_KEY_LIMIT, COST(rank_in_flight), 1, 1 << 22, "unlimited"},
     {"lane_gb_per_s", UB_KEY_REAL, COST(lane_gb_per_s), LEAST_GB_PER_S, MOST_GB_PER_S, NULL},
     {"memory_gb_per_s", UB_KEY_REAL, COST(memory_gb_per_s), LEAST_GB_PER_S, MOST_GB_PER_S, NULL},
     {"poll_ns", UB_KEY_REAL, COST(poll_ns), 0, MOST_NS, NULL},

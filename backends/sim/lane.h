@@ -25,6 +25,15 @@ UB_LANE void sim_sleep(ub_lane *lane, sim_state why, ub_phase phase)
     sim_spend(lane, phase, lane->world->now_ps - lane->task.now_ps);
 }
 
+/* Lets the world reach the lane's own time, before it uses something that others compete for. */
+UB_LANE void sim_catch_up(ub_lane *lane)
+{
+    if (lane->task.now_ps <= lane->world->now_ps)
+        return;
+    sim_wake_lane(lane, 0);
+    sim_sleep(lane, SIM_RUNS, lane->phase);
+}
+
 /* Notes a read or a write of ordinary memory. Scratch stands for a core's own buffer, and is free.
  */
 UB_LANE void sim_touch(ub_lane *lane, const void *memory, uint32_t bytes)
@@ -48,11 +57,7 @@ UB_LANE void sim_settle(ub_lane *lane)
 {
     if (lane->owed_lane_bytes == 0)
         return;
-    sim_world *world = lane->world;
-    if (lane->task.now_ps > world->now_ps) {
-        sim_wake_lane(lane, 0);
-        sim_sleep(lane, SIM_RUNS, lane->phase);
-    }
+    sim_catch_up(lane);
     int64_t now_ps = lane->task.now_ps, *free_ps = &lane->home->memory_free_ps;
     int64_t own_ps = sim_ps((double)lane->owed_lane_bytes / (2 * lane->home->costs.lane_gb_per_s));
     *free_ps = sim_later(*free_ps, now_ps) +
@@ -69,13 +74,30 @@ UB_LANE void sim_drain(ub_lane *lane, ub_phase phase)
         sim_sleep(lane, SIM_DRAINS, phase);
 }
 
-/* A row between two ranks waits for one of the lane's `in_flight` places. */
+/* The rank's places go to its lanes in the order in which they ask. */
+UB_LANE void sim_take_place(ub_lane *lane)
+{
+    sim_rank *home = lane->home;
+    if (home->costs.rank_in_flight == UB_UNLIMITED)
+        return;
+    sim_catch_up(lane);
+    if (home->rows_in_flight++ < home->costs.rank_in_flight)
+        return;
+    lane->next_in_queue = NULL;
+    *(home->first_in_queue ? &home->last_in_queue->next_in_queue : &home->first_in_queue) = lane;
+    home->last_in_queue = lane;
+    sim_sleep(lane, SIM_QUEUES, lane->phase);
+}
+
+/* A row between two ranks waits for one of the lane's `in_flight` places, and one of the rank's. */
 UB_LANE char *sim_move_row(ub_lane *lane, int from, int to, uint64_t at, ub_size size)
 {
     int limit = lane->home->costs.in_flight;
     sim_settle(lane);
     while (from != to && limit != UB_UNLIMITED && lane->task.rows_in_flight >= limit)
         sim_sleep(lane, SIM_DRAINS, lane->phase);
+    if (from != to)
+        sim_take_place(lane);
     return sim_transfer_start(lane, from, to, at, size, from != to);
 }
 

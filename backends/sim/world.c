@@ -115,6 +115,18 @@ char *sim_transfer_start(struct ub_lane *lane, int from, int to, uint64_t at, ub
     return data;
 }
 
+static void free_place(sim_rank *home)
+{
+    struct ub_lane *next = home->first_in_queue;
+    if (home->costs.rank_in_flight == UB_UNLIMITED)
+        return;
+    home->rows_in_flight--; /* it counts those in the queue too */
+    if (next) {
+        home->first_in_queue = next->next_in_queue;
+        sim_wake_lane(next, home->world->now_ps);
+    }
+}
+
 static void land(sim_world *world, uint32_t ticket)
 {
     sim_transfer *transfer = world->transfers + ticket;
@@ -137,6 +149,8 @@ static void land(sim_world *world, uint32_t ticket)
     sim_task *owner = transfer->owner;
     owner->rows_in_flight -= transfer->is_row;
     owner->words_in_flight -= !transfer->is_row;
+    if (transfer->is_row)
+        free_place(((struct ub_lane *)owner)->home);
     if (owner->state == SIM_DRAINS)
         sim_wake_lane((struct ub_lane *)owner, world->now_ps);
     transfer->data.next_free = world->first_free;

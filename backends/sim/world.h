@@ -20,6 +20,7 @@ typedef enum {
     SIM_IDLE,    /* until it is given work */
     SIM_WATCHES, /* a range of its rank's window */
     SIM_DRAINS,  /* until one of its own transfers lands */
+    SIM_QUEUES,  /* for one of its rank's places for a transfer */
     SIM_GATHERS, /* at a barrier */
 } sim_state;
 
@@ -41,6 +42,7 @@ struct ub_lane {
      * memory. */
     uint64_t owed_lane_bytes, owed_memory_bytes;
     int64_t looked_from_ps, waits_since_ps;
+    struct ub_lane *next_in_queue;
     ub_phase phase;
     int64_t phase_ps[UB_PHASES];
 };
@@ -62,6 +64,8 @@ struct sim_rank {
     ub_system_costs costs; /* its own, as it may be slow */
     int64_t poll_ps, fence_ps, barrier_ps;
     int64_t memory_free_ps;
+    int rows_in_flight;
+    struct ub_lane *first_in_queue, *last_in_queue;
     int64_t alarm_ps; /* when its waits are next checked against the timeout */
     bool gave_up;     /* once one of its waits has, all do */
     sim_watch *watches;
