@@ -24,6 +24,7 @@ include(CTest)
 include(GNUInstallDirs)
 include(cmake/Dependencies.cmake)
 include(cmake/Sanitizers.cmake)
+include(cmake/Embed.cmake)
 include(cmake/Testing.cmake)
 
 foreach(part support simmodel backends api traces experiments report cli)

@@ -43,6 +43,8 @@ static bool check_fields(const ubep_config *c, ub_error *error)
         {"max_sms", c->max_sms, 0, MOST},
         {"sharing", c->sharing, 0, UBEP_SHARING_IPC},
         {"allow_pcie", c->allow_pcie, 0, 1},
+        {"rows_in_window", c->rows_in_window, 0, 1},
+        {"reserved_too", c->reserved_too, 0, 0},
     };
     for (size_t i = 0; i < sizeof fields / sizeof *fields; i++)
         if (!ub_check_range(fields[i].name, fields[i].value, fields[i].least, fields[i].most,
@@ -99,6 +101,7 @@ static ub_shape shape_of(const ubep_config *c, int atomic_bytes)
         .rows = {payloads[c->payload].row_bytes, hidden, (uint32_t)atomic_bytes},
         .stamp_period = (uint32_t)c->stamp_period,
         .result_rows = (uint32_t)c->result_rows, /* UBEP_WORST_CASE is more than any plan keeps */
+        .rows_in_window = c->rows_in_window,
         .dtype = c->dtype == UBEP_FP16 ? UB_FP16 : UB_BF16,
         .quantise = payloads[c->payload].quantise,
         .scale_bytes = payloads[c->payload].scale_bytes,

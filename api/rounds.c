@@ -72,7 +72,7 @@ static bool read_arrivals(const ubep_group *group, const ubep_arrivals *given, u
             return ub_bad_input(error, "a padded output has %u rows, but arrivals.capacity is %llu",
                                 plan->max_rows, (unsigned long long)out.capacity);
     bool any = out.capacity > 0, lists = any && plan->switches.layout == UB_LAYOUT_RANK;
-    return need(any, out.rows, 1, "arrivals.rows", error) &&
+    return need(any && !plan->shape.rows_in_window, out.rows, 1, "arrivals.rows", error) &&
            need(any && plan->shape.scale_bytes, out.scales, 1, "arrivals.scales", error) &&
            need(out.origins, out.origins, sizeof(int32_t), "arrivals.origins", error) &&
            need(out.slot_rows, out.slot_rows, sizeof(uint32_t), "arrivals.slot_rows", error) &&
@@ -198,6 +198,29 @@ ubep_status ubep_result_buffer(ubep_group *group, void **rows, ubep_error *error
 {
     ub_error cause;
     return ub_answer(find_results(group, rows, &cause), &cause, error);
+}
+
+static bool find_rows(const ubep_group *group, const void **rows, uint64_t *stride, ub_error *error)
+{
+    if (!is_usable(group, error) || !need(true, rows, 1, "the place for the rows", error) ||
+        !need(true, stride, 1, "the place for the stride", error))
+        return false;
+    const ub_plan *plan = &group->rank.plan;
+    if (!plan->shape.rows_in_window)
+        return ub_bad_input(error, "the group copies its rows out; set config.rows_in_window");
+    if (!has_round_for(group, UB_COMBINE_SEND))
+        return ub_bad_input(error, "there are no rows until a dispatch has been received");
+    uint64_t buffer = (state_of(group)->epochs[UB_DISPATCH_RECEIVE] - 1) % UB_BUFFERS;
+    *rows = group->window + buffer * plan->buffer.bytes + plan->buffer.rows.at;
+    *stride = plan->buffer.rows.stride;
+    return true;
+}
+
+ubep_status ubep_row_buffer(ubep_group *group, const void **rows, uint64_t *stride,
+                            ubep_error *error)
+{
+    ub_error cause;
+    return ub_answer(find_rows(group, rows, stride, &cause), &cause, error);
 }
 
 static bool poll_calls(ubep_group *group, bool waits, ub_error *error)

@@ -42,6 +42,8 @@ typedef struct {
     /* Runs ub_run on all lanes, and returns when they and their stores are done. */
     void (*launch)(ubep_group *group, const ub_call *call);
     const ub_queue_ops *queue;
+    /* Reads the window for the caller, where its address does not hold its bytes. May be NULL. */
+    void (*read_window)(ubep_group *group, void *to, uint64_t at, uint64_t bytes);
     /* These are NULL where a group is attached from the start, and is not the caller's to end. Once
      * map_peer has succeeded for every rank, the back end has attached the group. */
     bool (*map_peer)(ubep_group *group, int peer, const ub_address *address, ub_error *error);

@@ -1,6 +1,11 @@
 if(UBEP_HAVE_JANSSON)
   # A library, so that tests can link the tool with a faulty core.
   add_library(ub_cli STATIC flags.c replay_command.c systems_command.c verify_command.c)
+  if(UBEP_HAVE_CALIBRATION)
+    target_sources(ub_cli PRIVATE calibrate_command.c)
+  else()
+    target_sources(ub_cli PRIVATE no_calibration.c)
+  endif()
   add_library(ub_main OBJECT main.c)
   target_link_libraries(ub_cli PUBLIC ub_report)
   target_link_libraries(ub_main PUBLIC ub_cli)

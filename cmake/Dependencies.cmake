@@ -38,6 +38,15 @@ if(UBEP_HAVE_SIMGRID)
   enable_language(CXX)
 endif()
 
+# Debian's libcsv has no pkg-config file.
+find_library(UBEP_CSV_LIBRARY csv)
+find_path(UBEP_CSV_INCLUDE_DIR csv.h)
+set(found 0)
+if(UBEP_HAVE_JANSSON AND UBEP_HAVE_SIMGRID AND UBEP_HAVE_GSL AND UBEP_CSV_LIBRARY AND UBEP_CSV_INCLUDE_DIR)
+  set(found 1)
+endif()
+ubep_report(CALIBRATION ${found} "ubep calibrate and reproduce" "they need SimGrid, GSL and libcsv-dev")
+
 option(UBEP_WITH_MPI "Build the mpi reference of ubep bench, if MPI is found" ON)
 set(found 0)
 set(remedy "UBEP_WITH_MPI is off")

@@ -159,7 +159,7 @@ UB_LANE void ub_deliver(const ub_round *round, const ub_place *place, const char
     for (; copies < (by_rank ? 1 : plan->picks_per_row) && picks[copies].slot != UB_NO_SLOT;
          copies++) {
         size_t row = picks[copies].index;
-        if (leads)
+        if (leads && !plan->shape.rows_in_window)
             to[copies] = (char *)arrivals->rows + row * body.bytes;
         if (leads && arrivals->origins)
             arrivals->origins[row] = origin;
@@ -168,7 +168,8 @@ UB_LANE void ub_deliver(const ub_round *round, const ub_place *place, const char
     }
     if (leads && by_rank)
         ub_list_picks(plan, arrivals, picks);
-    lane_spread(round->lane, to, copies, from, place->at, body);
+    if (!plan->shape.rows_in_window)
+        lane_spread(round->lane, to, copies, from, place->at, body);
 }
 
 /* Waits for a row, keeps its label for combine, and delivers it. `arrival` is its number among all

@@ -173,6 +173,9 @@ static bool size_output(ub_plan *plan, ub_error *error)
     const ub_shape *shape = &plan->shape;
     bool by_rank = plan->switches.layout == UB_LAYOUT_RANK;
     uint64_t slots = (uint64_t)shape->slots_per_rank;
+    if (shape->rows_in_window && (!by_rank || plan->switches.sync > UB_SYNC_FLAG))
+        return ub_bad_input(error,
+                            "rows in the window need layout 'rank', and sync 'barrier' or 'flag'");
     if (shape->alignment && shape->slot_capacity)
         return ub_bad_input(error, "give an alignment or a slot capacity, not both");
     if (by_rank && (shape->alignment || shape->slot_capacity))

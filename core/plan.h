@@ -39,6 +39,7 @@ typedef struct {
     /* If not 0, the experts write their results straight into the window, which has room for so
      * many (at most max_rows), and combine pulls them from there. */
     uint32_t result_rows;
+    bool rows_in_window; /* the experts read dispatched rows where they landed */
 
     int dtype;            /* of results and sums, and of tokens that are quantised */
     int quantise;         /* in dispatch */

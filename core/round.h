@@ -58,8 +58,9 @@ UB_LANE ub_round ub_round_begin(ub_lane *lane, const ub_call *call, int step)
 UB_LANE bool ub_stays_put(const ub_round *round, int peer)
 {
     const ub_shape *shape = &round->plan->shape;
-    bool is_worth_it =
-        round->step <= UB_DISPATCH_RECEIVE ? shape->quantise == UB_AS_IT_IS : !shape->result_rows;
+    bool is_worth_it = round->step <= UB_DISPATCH_RECEIVE
+                           ? shape->quantise == UB_AS_IT_IS && !shape->rows_in_window
+                           : !shape->result_rows;
     return peer == round->rank->index && round->call->first_step < round->call->last_step &&
            is_worth_it;
 }

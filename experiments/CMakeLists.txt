@@ -19,7 +19,7 @@ add_subdirectory(gpu)
 
 # All the measuring. What it needs of traces/ and simmodel/ is chosen when it is linked.
 add_library(ub_replay OBJECT batches.c dead_rank.c faults.c floor.c machine.c machine_cuda.c
-  mpi_launch.c protocols.c replay.c)
+  mpi_launch.c protocols.c replay.c trust.c)
 set(mpiexec "")
 if(UBEP_HAVE_MPI)
   set(mpiexec ${MPIEXEC_EXECUTABLE})
@@ -44,6 +44,9 @@ if(UBEP_HAVE_JANSSON)
   add_library(ub_experiments STATIC $<TARGET_OBJECTS:ub_replay> $<TARGET_OBJECTS:ub_gpu_runs>)
   target_link_libraries(ub_experiments PUBLIC
     $<TARGET_NAME_IF_EXISTS:ub_cuda_team> ub_verify ub_traces ub_system ${CMAKE_DL_LIBS})
+  if(UBEP_HAVE_CALIBRATION)
+    add_subdirectory(calibrate)
+  endif()
   if(UBEP_HAVE_SIMGRID)
     target_sources(ub_experiments PRIVATE machine_sim.c)
     target_link_libraries(ub_experiments PUBLIC ub_sim)

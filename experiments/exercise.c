@@ -1,5 +1,7 @@
 #include "experiments/exercise.h"
 
+#include <string.h>
+
 ub_reference ub_reference_for(const ub_plan *plan)
 {
     const ub_shape *shape = &plan->shape;
@@ -151,8 +153,36 @@ static ub_received received_by(const ub_exercise *exercise)
     };
 }
 
+/* The reference wants the rows packed. */
+static bool gather_rows(const ub_exercise *exercise, ub_error *error)
+{
+    ubep_group *group = exercise->group;
+    ub_device *device = exercise->twin ? exercise->player->device : NULL;
+    uint64_t ranks = (uint64_t)exercise->plan->shape.ranks, stride, row = 0;
+    uint64_t bytes = exercise->plan->shape.rows.row_bytes;
+    const void *rows;
+    ubep_error cause;
+    bool ok = ub_api_ok(ubep_row_buffer(group, &rows, &stride, &cause), &cause, error);
+    for (uint64_t source = 0; source < ranks; source++)
+        for (uint64_t i = 0; ok && i < exercise->arrivals.source_rows[source]; i++) {
+            if (i >= exercise->plan->rows_per_peer)
+                return ub_failed(error, "rank %d is said to have sent too many rows", (int)source);
+            const char *from = (const char *)rows + (i * ranks + source) * stride;
+            char *to = (char *)exercise->arrivals.rows + row++ * bytes;
+            if (device)
+                ok = device->read(device, to, from, bytes, error);
+            else if (group->ops->read_window)
+                group->ops->read_window(group, to, (uint64_t)(from - group->window), bytes);
+            else
+                memcpy(to, from, bytes);
+        }
+    return ok;
+}
+
 bool ub_exercise_check_rows(const ub_exercise *exercise, ub_error *error)
 {
+    if (exercise->plan->shape.rows_in_window && !gather_rows(exercise, error))
+        return false;
     ub_received received = received_by(exercise);
     return ub_check_dispatch(exercise->reference, exercise->rank, &received, error);
 }

@@ -80,11 +80,12 @@ static bool design(const ub_machine *machine, ub_design *made, ubep_config confi
 {
     if (!design_once(machine, made, config, error))
         return false;
-    /* As in the one-sided libraries, whose experts write to where their results are pulled from. */
+    /* As in the one-sided libraries, whose experts read and write the window itself. */
     const ub_switches *switches = &made->plan.switches;
     if (switches->combine != UB_COMBINE_PULL || switches->layout != UB_LAYOUT_RANK)
         return true;
     config.result_rows = UBEP_WORST_CASE;
+    config.rows_in_window = true;
     return design_once(machine, made, config, error);
 }
 

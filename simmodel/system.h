@@ -6,6 +6,7 @@
 #include "support/error.h"
 
 enum { UB_MAX_TIERS = 7, UB_MAX_SYSTEM_RANKS = 4096, UB_NAME_BYTES = 64, UB_UNLIMITED = 0 };
+enum { UB_TEXT_BYTES = 256 };
 
 /* One level of the fabric. Two ranks talk through the innermost tier whose group holds both. */
 typedef struct {
@@ -32,6 +33,16 @@ typedef struct {
     double combine_ns;      /* fixed, per call */
 } ub_system_costs;
 
+/* What the costs were fitted to and judged on, and how well. Errors are in per cent. */
+typedef struct {
+    char calls[UB_TEXT_BYTES];    /* such as "bsp dispatch int8, bsp combine bf16"; "" if unknown */
+    char routings[UB_TEXT_BYTES]; /* between commas */
+    int least_ranks, most_ranks, least_tokens, most_tokens;
+    int least_hidden, most_hidden, least_topk, most_topk;
+    int fit_rows, test_rows;
+    double fit_error, fit_worst, test_error, test_worst; /* mean and largest */
+} ub_calibration;
+
 typedef struct {
     char name[UB_NAME_BYTES];
     bool calibrated;   /* the costs were fitted to measurements */
@@ -42,6 +53,7 @@ typedef struct {
     double memory_gb;
     double tflops_16bit, tflops_8bit, tflops_4bit; /* peak, per rank; 0 if it has none */
     ub_system_costs costs;
+    ub_calibration calibration;
     int tier_count;
     ub_tier tiers[UB_MAX_TIERS]; /* innermost first */
     ub_slowdowns slowdowns;      /* not from the file: a loaded system has none */

@@ -6,7 +6,7 @@
 
 #include "simmodel/system.h"
 
-enum { UB_SYSTEM_SCHEMA = 1, UB_MAX_KEYS = 24, UB_TEXT_BYTES = 256 };
+enum { UB_SYSTEM_SCHEMA = 1, UB_MAX_KEYS = 24 };
 
 typedef enum { UB_ASSUMED, UB_PUBLISHED, UB_FITTED, UB_BASIS_COUNT } ub_basis;
 extern const char *const ub_basis_names[UB_BASIS_COUNT];
@@ -14,14 +14,14 @@ extern const char *const ub_basis_names[UB_BASIS_COUNT];
 typedef struct {
     ub_basis basis;
     char source[UB_TEXT_BYTES];
-} ub_origin;
+} ub_provenance;
 
 /* Origins are in the order of ub_system_keys and ub_tier_keys. */
 typedef struct {
     ub_system system;
     char description[UB_TEXT_BYTES];
-    ub_origin origins[UB_MAX_KEYS];
-    ub_origin tier_origins[UB_MAX_TIERS][UB_MAX_KEYS];
+    ub_provenance origins[UB_MAX_KEYS];
+    ub_provenance tier_origins[UB_MAX_TIERS][UB_MAX_KEYS];
 } ub_system_file;
 
 /* As ub_system_load. */

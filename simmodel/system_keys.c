@@ -51,6 +51,35 @@ const ub_key ub_tier_keys[] = {
     {"oversubscription", UB_KEY_REAL, TIER(oversubscription), 1, 64, "1"},
     {0}};
 
+#define WHOLE(member)                                                                              \
+    {                                                                                              \
+#member, UB_KEY_WHOLE, offsetof(ub_calibration, member), 0, 1e9, NULL                      \
+    }
+#define PER_CENT(member)                                                                           \
+    {                                                                                              \
+#member, UB_KEY_REAL, offsetof(ub_calibration, member), 0, 1e9, NULL                       \
+    }
+
+const ub_key ub_calibration_keys[] = {
+    {"calls", UB_KEY_TEXT, offsetof(ub_calibration, calls), 1, UB_TEXT_BYTES - 1, NULL},
+    {"routings", UB_KEY_TEXT, offsetof(ub_calibration, routings), 0, UB_TEXT_BYTES - 1, NULL},
+    WHOLE(least_ranks),
+    WHOLE(most_ranks),
+    WHOLE(least_tokens),
+    WHOLE(most_tokens),
+    WHOLE(least_hidden),
+    WHOLE(most_hidden),
+    WHOLE(least_topk),
+    WHOLE(most_topk),
+    WHOLE(fit_rows),
+    PER_CENT(fit_error),
+    PER_CENT(fit_worst),
+    WHOLE(test_rows),
+    PER_CENT(test_error),
+    PER_CENT(test_worst),
+    {0}};
+
+_Static_assert(sizeof ub_calibration_keys <= UB_MAX_KEYS * sizeof(ub_key), "raise UB_MAX_KEYS");
 _Static_assert(sizeof ub_system_keys <= UB_MAX_KEYS * sizeof(ub_key), "raise UB_MAX_KEYS");
 _Static_assert(sizeof ub_tier_keys <= UB_MAX_KEYS * sizeof(ub_key), "raise UB_MAX_KEYS");
 

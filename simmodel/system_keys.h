@@ -23,8 +23,9 @@ typedef struct {
 } ub_key;
 
 /* A NULL name ends each table. */
-extern const ub_key ub_system_keys[]; /* the record is a ub_system_file */
-extern const ub_key ub_tier_keys[];   /* the record is a ub_tier */
+extern const ub_key ub_system_keys[];      /* the record is a ub_system_file */
+extern const ub_key ub_tier_keys[];        /* the record is a ub_tier */
+extern const ub_key ub_calibration_keys[]; /* the record is a ub_calibration */
 
 /* Only numbers have a basis and a source. */
 static inline bool ub_key_is_number(const ub_key *key)

@@ -35,9 +35,9 @@ static bool read_basis(const json_t *value, ub_basis *basis, ub_error *error)
     return ub_bad_input(error, "basis must be published, fitted or assumed, not '%.80s'", name);
 }
 
-static bool read_origin(json_t *object, ub_origin *origin, ub_error *error)
+static bool read_origin(json_t *object, ub_provenance *origin, ub_error *error)
 {
-    static const ub_key source = {"source", UB_KEY_TEXT,       offsetof(ub_origin, source),
+    static const ub_key source = {"source", UB_KEY_TEXT,       offsetof(ub_provenance, source),
                                   0,        UB_TEXT_BYTES - 1, ""};
     const char *name;
     json_t *value;
@@ -61,7 +61,7 @@ static bool read_origin(json_t *object, ub_origin *origin, ub_error *error)
     return true;
 }
 
-static bool read_key(const ub_key *key, json_t *value, void *record, ub_origin *origin,
+static bool read_key(const ub_key *key, json_t *value, void *record, ub_provenance *origin,
                      ub_error *error)
 {
     if (!value || (json_is_null(value) && key->fallback)) {
@@ -83,7 +83,7 @@ static bool read_key(const ub_key *key, json_t *value, void *record, ub_origin *
 
 /* `other_keys` names, for the message, those that the caller has taken out of the object. */
 static bool read_record(json_t *object, const ub_key *keys, const char *other_keys, void *record,
-                        ub_origin *origins, ub_error *error)
+                        ub_provenance *origins, ub_error *error)
 {
     const char *name;
     json_t *value;
@@ -121,6 +121,20 @@ static bool read_tiers(ub_system_file *file, const json_t *tiers, ub_error *erro
     return true;
 }
 
+static bool read_calibration(ub_system_file *file, json_t *object, ub_error *error)
+{
+    ub_provenance unused[UB_MAX_KEYS];
+    if (!object || json_is_null(object))
+        return true;
+    if (!json_is_object(object))
+        return ub_bad_input(error, "calibration must be an object");
+    memset(unused, 0, sizeof unused);
+    if (read_record(object, ub_calibration_keys, "", &file->system.calibration, unused, error))
+        return true;
+    ub_error_prefix(error, "calibration");
+    return false;
+}
+
 static bool check_schema(const json_t *value, ub_error *error)
 {
     static const ub_key key = {"schema", UB_KEY_WHOLE, 0, 0, 1e6, NULL};
@@ -143,11 +157,15 @@ static bool read_root(ub_system_file *file, json_t *root, ub_error *error)
     if (!check_schema(json_object_get(root, "schema"), error))
         return false;
     json_t *tiers = json_incref(json_object_get(root, "tiers"));
+    json_t *calibration = json_incref(json_object_get(root, "calibration"));
+    json_object_del(root, "calibration");
     json_object_del(root, "schema");
     json_object_del(root, "tiers");
-    bool read = read_record(root, ub_system_keys, ", schema, tiers", file, file->origins, error) &&
-                read_tiers(file, tiers, error);
+    bool read = read_record(root, ub_system_keys, ", schema, tiers, calibration", file,
+                            file->origins, error) &&
+                read_tiers(file, tiers, error) && read_calibration(file, calibration, error);
     json_decref(tiers);
+    json_decref(calibration);
     return read;
 }
 

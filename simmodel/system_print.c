@@ -35,7 +35,7 @@ bool ub_system_print_list(FILE *out, ub_error *error)
 
 /* `tier` is "" for the system's own values. */
 static void print_values(FILE *out, int key_width, const char *tier, const ub_key *keys,
-                         const void *record, const ub_origin *origins)
+                         const void *record, const ub_provenance *origins)
 {
     for (int i = 0; keys[i].name; i++) {
         bool is_number = ub_key_is_number(&keys[i]);
@@ -75,6 +75,15 @@ bool ub_system_print(FILE *out, const ub_system_file *file, ub_error *error)
                              : "This system is uncalibrated: its costs were not fitted to "
                                "measurements, so times on it are estimates.\n",
           out);
+    const ub_calibration *range = &system->calibration;
+    if (system->calibrated && range->calls[0])
+        fprintf(
+            out,
+            "Measured: %s; %d to %d ranks, %d to %d tokens, %s routing.\n"
+            "Mean error: %.1f%% on %d fit rows, and %.1f%% (at worst %.1f%%) on %d test rows.\n",
+            range->calls, range->least_ranks, range->most_ranks, range->least_tokens,
+            range->most_tokens, range->routings, range->fit_error, range->fit_rows,
+            range->test_error, range->test_worst, range->test_rows);
     if (system->extrapolated)
         fputs("It is extrapolated: the fabric itself is assumed.\n", out);
 
@@ -113,11 +122,11 @@ static void print_json_value(FILE *out, const ub_key *key, const void *record)
 }
 
 static void print_json_members(FILE *out, int indent, const ub_key *keys, const void *record,
-                               const ub_origin *origins)
+                               const ub_provenance *origins)
 {
     for (int i = 0; keys[i].name; i++) {
         fprintf(out, "%s%*s\"%s\": ", i ? ",\n" : "", indent, "", keys[i].name);
-        if (!ub_key_is_number(&keys[i])) {
+        if (!ub_key_is_number(&keys[i]) || !origins) {
             print_json_value(out, &keys[i], record);
             continue;
         }
@@ -133,6 +142,11 @@ bool ub_system_print_json(FILE *out, const ub_system_file *file, ub_error *error
 {
     fprintf(out, "{\n  \"schema\": %d,\n", UB_SYSTEM_SCHEMA);
     print_json_members(out, 2, ub_system_keys, file, file->origins);
+    if (file->system.calibration.calls[0]) {
+        fputs(",\n  \"calibration\": {\n", out);
+        print_json_members(out, 4, ub_calibration_keys, &file->system.calibration, NULL);
+        fputs("\n  }", out);
+    }
     fputs(",\n  \"tiers\": [", out);
     for (int i = 0; i < file->system.tier_count; i++) {
         fputs(i ? ",\n    {\n" : "\n    {\n", out);

@@ -5,14 +5,14 @@
 
 #include "simmodel/system_keys.h"
 
-static bool replace(ub_system_file *file, const ub_key *key, void *record, ub_origin *origin,
+static bool replace(ub_system_file *file, const ub_key *key, void *record, ub_provenance *origin,
                     const char *value, ub_error *error)
 {
     if (!ub_key_assign(key, record, value, error))
         return false;
     if (origin->basis == UB_FITTED)
         file->system.calibrated = false;
-    *origin = (ub_origin){UB_ASSUMED, "--set"};
+    *origin = (ub_provenance){UB_ASSUMED, "--set"};
     return true;
 }
 

@@ -36,6 +36,13 @@ static void take_in_results(hostile_rank *rank, uint64_t buffer)
         hostile_memory_store(&rank->world->memory, access, rank->group.window + access.at, 0));
 }
 
+static void read_window(ubep_group *group, void *to, uint64_t at, uint64_t bytes)
+{
+    hostile_rank *rank = (hostile_rank *)group;
+    hostile_access access = {rank->agent, HOSTILE_PLAIN, rank->player.rank, at, bytes};
+    hostile_judge(rank->world, access, hostile_memory_load(&rank->world->memory, access, to));
+}
+
 /* A launch starts with a release for all that the rank did before, and with nothing more: the
  * stores of earlier launches may still be on their way, and what they loaded is not acquired. */
 static void launch(ubep_group *group, const ub_call *call)
@@ -143,7 +150,7 @@ static bool skip_rounds(hostile_rank *rank, uint64_t epoch)
 
 static bool open_rank(hostile_run *run, const ub_design *design, int index, ub_error *error)
 {
-    static const ub_group_ops ops = {.launch = launch};
+    static const ub_group_ops ops = {.launch = launch, .read_window = read_window};
     hostile_world *world = &run->world;
     const ub_plan *plan = &design->plan;
     size_t first_lane = (size_t)index * world->lanes_per_rank;

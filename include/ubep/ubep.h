@@ -152,6 +152,10 @@ typedef struct {
      * 128, allows sync FUSED. */
     int32_t atomic_bytes;
     int32_t allow_pcie; /* 1: accept peers without native atomics; each rank's own */
+
+    /* 1: dispatch copies no row out, and arrivals.rows is not used; see ubep_row_buffer. */
+    int32_t rows_in_window;
+    int32_t reserved_too; /* zero */
 } ubep_config;
 
 enum { UBEP_WORST_CASE = -1 };
@@ -290,6 +294,12 @@ UBEP_API ubep_status ubep_combine_receive(ubep_group *group, const ubep_sums *su
  * combined. It differs from round to round, and may be written from now until that round's combine
  * send. */
 UBEP_API ubep_status ubep_result_buffer(ubep_group *group, void **rows, ubep_error *error);
+
+/* With config.rows_in_window: where the rows of the last dispatch that was received lie, until that
+ * round's combine send. Row i of source s is at rows + (i * ranks + s) * stride. All else that
+ * arrives, and the results, keep the packed order. */
+UBEP_API ubep_status ubep_row_buffer(ubep_group *group, const void **rows, uint64_t *stride,
+                                     ubep_error *error);
 
 /* ---- calls that are queued ---- */
 

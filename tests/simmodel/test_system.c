@@ -56,7 +56,7 @@ static char *printed(printer *print, const ub_system_file *file)
     return text;
 }
 
-static ub_origin origin_of(const ub_system_file *file, const char *key)
+static ub_provenance origin_of(const ub_system_file *file, const char *key)
 {
     return file->origins[ub_key_find(ub_system_keys, key) - ub_system_keys];
 }
@@ -132,7 +132,7 @@ static void settings_reach_system_and_tier_values_in_order(void **state)
         assert_true(system->tiers[i].latency_ns == (i == 2 ? 3000 : 0));
         assert_true(system->tiers[i].link_gb_per_s == 50);
     }
-    ub_origin lanes = origin_of(&file, "lanes");
+    ub_provenance lanes = origin_of(&file, "lanes");
     assert_int_equal(lanes.basis, UB_ASSUMED);
     assert_string_equal(lanes.source, "--set");
 }

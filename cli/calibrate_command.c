@@ -1,0 +1,118 @@
+/* `ubep calibrate`. */
+#include <string.h>
+
+#include "cli/commands.h"
+#include "cli/flags.h"
+#include "report/calibration.h"
+#include "report/report.h"
+#include "simmodel/system_print.h"
+#include "support/replace.h"
+
+enum { MOST_JOBS = 1024 };
+
+_Static_assert(UB_MAX_REPEATS + UB_MOST_PARAMETERS <= UB_MOST_SETTINGS, "all settings fit");
+
+typedef struct {
+    ub_calibrate_options options;
+    const char *out, *costs;
+    int ranks;
+    bool json;
+    ub_calibrated result;
+} request;
+
+static void show_progress(void *context, int done, int count)
+{
+    ub_progress *progress = context;
+    if (done == 1)
+        *progress = ub_progress_start(count, "simulations of this pass");
+    progress->done = done;
+    ub_progress_clear(progress);
+    ub_progress_draw(progress);
+}
+
+static bool write_system(FILE *out, const void *context, ub_error *error)
+{
+    return ub_system_print_json(out, &((const request *)context)->result.file, error);
+}
+
+static bool write_costs(FILE *out, const void *context, ub_error *error)
+{
+    const request *asked = context;
+    return ub_print_library_costs(out, &asked->result.file.system, asked->ranks, error);
+}
+
+static bool check(const request *asked, ub_error *error)
+{
+    const ub_calibrate_options *options = &asked->options;
+    if (options->only_judges && (options->keys || asked->out))
+        return ub_bad_input(error, "--judge fits nothing, so it takes neither --fit nor --out");
+    if (!asked->costs != !asked->ranks)
+        return ub_bad_input(error, "--costs and --ranks go together");
+    if (asked->out && asked->costs && strcmp(asked->out, asked->costs) == 0)
+        return ub_bad_input(error, "--out and --costs name the same file");
+    return (!asked->out || ub_can_replace_file(asked->out, options->measurements, error)) &&
+           (!asked->costs || (ub_can_replace_file(asked->costs, options->measurements, error) &&
+                              ub_can_replace_file(asked->costs, options->system.name, error)));
+}
+
+/* The report comes first, so that minutes of work are not lost to a full disk. */
+static bool answer(request *asked, ub_error *error)
+{
+    ub_calibrated *result = &asked->result;
+    if (!ub_calibrate(&asked->options, result, error))
+        return false;
+    if (!asked->out && !asked->options.only_judges)
+        ub_note(&result->notes, "No --out: the system file is not written.");
+    ub_print_notes(stderr, &result->notes);
+    if (!asked->json)
+        ub_calibration_print_table(stdout, result);
+    else if (!ub_calibration_print_json(stdout, result))
+        return ub_failed(error, "out of memory");
+    return (!asked->out || ub_replace_file(asked->out, write_system, asked, error)) &&
+           (!asked->costs || ub_replace_file(asked->costs, write_costs, asked, error));
+}
+
+bool ub_calibrate_command(int argc, char **argv, ub_error *error)
+{
+    ub_progress progress = {0};
+    request asked = {.options.predictor = {ub_core_count(), show_progress, &progress}};
+    ub_calibrate_options *options = &asked.options;
+    ub_repeats settings = {0};
+    bool help = false;
+    // clang-format off
+    const ub_flag flags[] = {
+        {.help = "Options"},
+        {"system", "NAME|FILE", "to start from (the one that the rows name)",
+         .text = &options->system.name},
+        {"rows-of", "NAME", "take the rows of this system (those of the system's own name)",
+         .text = &options->rows_of},
+        {"set", "KEY=VALUE", "change a value, and hold it; may be repeated", .repeats = &settings},
+        {"fit", "KEYS", "the costs to fit, between commas (the usual few)", .text = &options->keys},
+        {"judge", NULL, "fit nothing; only report the errors", .present = &options->only_judges},
+        {"out", "FILE", "write the calibrated system file", .text = &asked.out},
+        {"costs", "FILE", "write a C header with the costs for the library's auto", .text = &asked.costs},
+        {"ranks", "N", "of the group that --costs is for", .number = &asked.ranks, .most = UB_MAX_SYSTEM_RANKS},
+        {"jobs", "N", "simulations at once, with the same results (one a core)",
+         .number = &options->predictor.jobs, .most = MOST_JOBS},
+        {"json", NULL, "one JSON object in place of the tables", .present = &asked.json},
+        {"help", NULL, "this text", .present = &help},
+    };
+    // clang-format on
+    int count = sizeof flags / sizeof *flags;
+    if (!ub_flags_parse(flags, count, argc, argv, &options->measurements, error))
+        return false;
+    if (help) {
+        puts("usage: ubep calibrate [CSV] [options]\n\n"
+             "Fits a system's costs to the 'fit' rows of measured times, such as those that 'ubep "
+             "bench\n"
+             "--csv' writes, and reports the errors. Without a CSV it takes the published "
+             "measurements.");
+        ub_flags_print(flags, count);
+        return true;
+    }
+    memcpy(options->system.settings, settings.items, sizeof settings.items);
+    options->system.setting_count = settings.count;
+    bool ok = check(&asked, error) && answer(&asked, error);
+    ub_calibrated_close(&asked.result);
+    return ok;
+}

@@ -1,0 +1,11 @@
+/* In place of the commands that need SimGrid, GSL and libcsv. */
+#include "cli/commands.h"
+
+bool ub_calibrate_command(int argc, char **argv, ub_error *error)
+{
+    (void)argc;
+    return ub_bad_input(error,
+                        "this build cannot %s: install libsimgrid-dev, libgsl-dev and libcsv-dev, "
+                        "and build again",
+                        argv[0]);
+}

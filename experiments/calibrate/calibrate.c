@@ -1,0 +1,205 @@
+#include "experiments/calibrate/calibrate.h"
+
+#include <math.h>
+#include <stdio.h>
+#include <string.h>
+#include <strings.h>
+
+#include "experiments/trust.h"
+#include "traces/input.h"
+
+/* Tokens over all ranks: in the largest row that is fitted to, and in the steps of one case. */
+enum { MOST_FITTED_TOKENS = 32768, FIT_TOKENS = 8192, JUDGED_TOKENS = 65536 };
+
+static bool is_preset(const char *protocol)
+{
+    ub_setting any = {.lanes = 1, .atomic_bytes = 8, .slots_per_rank = 1};
+    return ub_switches_resolve(&(ub_switches){0}, protocol, UB_NO_SWITCHES, any, &(ub_error){0});
+}
+
+static bool find_system(const ub_calibrate_options *options, const ub_measurements *rows,
+                        ub_system_choice *system, ub_error *error)
+{
+    *system = options->system;
+    for (uint32_t i = 0; !system->name && !options->rows_of && i < rows->count; i++)
+        if (strcasecmp(rows->items[i].system, rows->items->system) != 0)
+            return ub_bad_input(error,
+                                "there are rows of both '%s' and '%s'; choose one with --system",
+                                rows->items->system, rows->items[i].system);
+    if (!system->name)
+        system->name = options->rows_of ? options->rows_of : rows->items->system;
+    return true;
+}
+
+/* Keeps the rows of one system that the simulator can play. */
+static bool select_rows(ub_calibrated *result, const char *name, const ub_system_choice *system,
+                        ub_error *error)
+{
+    ub_measurements *rows = &result->rows;
+    uint32_t kept = 0;
+    for (uint32_t i = 0; i < rows->count; i++) {
+        ub_measurement row = rows->items[i];
+        ub_case what = ub_case_of(&row, system, 1);
+        if (strcasecmp(row.system, name) != 0)
+            continue;
+        if (!is_preset(row.protocol) && row.use == UB_USE_CONTEXT) {
+            ub_note(&result->notes, "Left out the context rows of '%s', which is no preset.",
+                    row.protocol);
+        } else if (ub_case_check(&what, error)) {
+            rows->items[kept++] = row;
+        } else {
+            ub_error_prefix(error, "the measurement on line %d", row.line);
+            return false;
+        }
+    }
+    rows->count = kept;
+    return kept > 0 ||
+           ub_bad_input(
+               error,
+               "no row of a preset has the system '%s'; --rows-of takes those of another name",
+               name);
+}
+
+static bool fit_rows(const ub_calibrate_options *options, const ub_system_choice *system,
+                     ub_calibrated *result, ub_error *error)
+{
+    const ub_measurements *rows = &result->rows;
+    ub_measurement *chosen = malloc(rows->count * sizeof *chosen);
+    if (!chosen)
+        return ub_failed(error, "out of memory");
+    int64_t most = INT64_MAX;
+    int all = 0;
+    for (const ub_measurement *row = rows->items; row < rows->items + rows->count; row++)
+        if (row->use == UB_USE_FIT && (int64_t)row->ranks * row->tokens < most)
+            most = (int64_t)row->ranks * row->tokens;
+    most = most > MOST_FITTED_TOKENS ? INT64_MAX : MOST_FITTED_TOKENS; /* all are large */
+    for (const ub_measurement *row = rows->items; row < rows->items + rows->count; row++) {
+        all += row->use == UB_USE_FIT;
+        if (row->use == UB_USE_FIT && (int64_t)row->ranks * row->tokens <= most)
+            chosen[result->fitted_rows++] = *row;
+    }
+    if (result->fitted_rows < all)
+        ub_note(&result->notes,
+                "Fitted to the %d of %d fit rows that have at most %d tokens in all.",
+                result->fitted_rows, all, MOST_FITTED_TOKENS);
+    if (all > 0 && result->fitted_rows < result->parameters.count)
+        ub_note(&result->notes,
+                "There are more costs than rows, so other values would fit as well.");
+    bool ok = all == 0
+                  ? ub_bad_input(error, "no row's use is 'fit'; --judge compares without fitting")
+                  : ub_fit(&options->predictor, system, chosen, result->fitted_rows, FIT_TOKENS,
+                           &result->parameters, error);
+    free(chosen);
+    return ok;
+}
+
+static bool judge(const ub_predictor *predictor, const ub_system_choice *system,
+                  ub_calibrated *result, ub_error *error)
+{
+    ub_measurements *rows = &result->rows;
+    double *times_us = calloc(rows->count, sizeof *times_us);
+    bool ok = times_us ? ub_measurements_simulate(predictor, rows->items, (int)rows->count, system,
+                                                  1, JUDGED_TOKENS, times_us, error)
+                       : ub_failed(error, "out of memory");
+    for (uint32_t i = 0; ok && i < rows->count; i++) {
+        rows->items[i].simulated_us = times_us[i];
+        ub_errors *errors = result->errors + rows->items[i].use;
+        double miss = fabs(ub_error_of(rows->items + i));
+        errors->mean += (miss - errors->mean) / ++errors->rows;
+        errors->worst = fmax(errors->worst, miss);
+    }
+    free(times_us);
+    return ok;
+}
+
+static void widen(int *least, int *most, int value)
+{
+    *least = *least && *least < value ? *least : value;
+    *most = *most > value ? *most : value;
+}
+
+static double per_cent(double share)
+{
+    return round(1000 * share) / 10;
+}
+
+static void record_range(ub_calibrated *result)
+{
+    const ub_errors *fit = result->errors + UB_USE_FIT, *test = result->errors + UB_USE_TEST;
+    ub_calibration range = {.fit_rows = fit->rows,
+                            .fit_error = per_cent(fit->mean),
+                            .fit_worst = per_cent(fit->worst),
+                            .test_rows = test->rows,
+                            .test_error = per_cent(test->mean),
+                            .test_worst = per_cent(test->worst)};
+    for (uint32_t i = 0; i < result->rows.count; i++) {
+        const ub_measurement *row = result->rows.items + i;
+        if (row->use == UB_USE_CONTEXT)
+            continue;
+        widen(&range.least_ranks, &range.most_ranks, row->ranks);
+        widen(&range.least_tokens, &range.most_tokens, row->tokens);
+        widen(&range.least_hidden, &range.most_hidden, row->hidden);
+        widen(&range.least_topk, &range.most_topk, row->topk);
+        ub_calibration_add(&range, row->protocol, row->operation, row->dtype, row->routing);
+    }
+    result->file.system.calibration = range;
+    result->file.system.calibrated = true;
+}
+
+static void record_origins(ub_calibrated *result)
+{
+    for (int i = 0; i < result->parameters.count; i++) {
+        const ub_parameter *parameter = result->parameters.items + i;
+        ub_provenance *origin = ub_parameter_origin(&result->file, parameter);
+        if (parameter->is_undetermined)
+            continue;
+        origin->basis = UB_FITTED;
+        snprintf(origin->source, sizeof origin->source,
+                 "ubep calibrate, on %d row%s; one standard deviation is %g to %g",
+                 result->fitted_rows, ub_plural(result->fitted_rows), parameter->low,
+                 parameter->high);
+    }
+}
+
+bool ub_calibrate(const ub_calibrate_options *options, ub_calibrated *result, ub_error *error)
+{
+    ub_system_choice system;
+    ub_system_file *file = &result->file;
+    char name[UB_NAME_BYTES];
+    *result = (ub_calibrated){0};
+    if (!ub_measurements_load(&result->rows, options->measurements, error) ||
+        !find_system(options, &result->rows, &system, error))
+        return false;
+    if (system.name == result->rows.items->system) /* the rows are about to move */
+        system.name = memcpy(name, system.name, sizeof name);
+    if (!ub_system_file_load(file, system.name, system.settings, system.setting_count, error) ||
+        !(options->only_judges ||
+          ub_parameters_choose(&result->parameters, file, &system, options->keys, error)) ||
+        !select_rows(result, options->rows_of ? options->rows_of : file->system.name, &system,
+                     error))
+        return false;
+    if (options->only_judges)
+        return judge(&options->predictor, &system, result, error);
+    if (result->parameters.count == 0)
+        return ub_bad_input(error, "--set holds every cost; --judge compares without fitting");
+    if (!fit_rows(options, &system, result, error))
+        return false;
+
+    double values[UB_MOST_PARAMETERS];
+    ub_spelled_values room;
+    for (int i = 0; i < result->parameters.count; i++)
+        values[i] = result->parameters.items[i].value;
+    system = ub_system_with(&system, &result->parameters, values, &room);
+    if (!judge(&options->predictor, &system, result, error) ||
+        !ub_system_file_load(file, system.name, system.settings, system.setting_count, error))
+        return false;
+    record_range(result);
+    record_origins(result);
+    return true;
+}
+
+void ub_calibrated_close(ub_calibrated *result)
+{
+    free(result->rows.items);
+    ub_notes_free(&result->notes);
+}

@@ -1,0 +1,34 @@
+/* Fits a system's costs to measurements, and judges the result (docs/calibration.md). */
+#ifndef UB_EXPERIMENTS_CALIBRATE_CALIBRATE_H
+#define UB_EXPERIMENTS_CALIBRATE_CALIBRATE_H
+
+#include "experiments/calibrate/fit.h"
+
+typedef struct {
+    const char *measurements; /* a CSV file, or NULL for the published ones */
+    ub_system_choice system;  /* its name may be NULL, if the file is about one system */
+    const char *rows_of;      /* the `system` of the rows to take; NULL for the system's own name */
+    const char *keys;         /* to fit; NULL for the usual ones */
+    bool only_judges;
+    ub_predictor predictor;
+} ub_calibrate_options;
+
+typedef struct {
+    int rows;
+    double mean, worst; /* of the errors' magnitudes, as shares */
+} ub_errors;
+
+typedef struct {
+    ub_system_file file; /* as it came out */
+    ub_parameters parameters;
+    ub_measurements rows; /* of this system, each with its time from a full simulation */
+    int fitted_rows;      /* the `fit` rows that were small enough to shape the costs */
+    ub_errors errors[UB_USES];
+    ub_notes notes;
+} ub_calibrated;
+
+/* Close the result whatever comes of it. */
+bool ub_calibrate(const ub_calibrate_options *options, ub_calibrated *result, ub_error *error);
+void ub_calibrated_close(ub_calibrated *result);
+
+#endif

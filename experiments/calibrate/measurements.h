@@ -1,0 +1,41 @@
+/* Measured dispatch and combine times, and what the simulator makes of them. */
+#ifndef UB_EXPERIMENTS_CALIBRATE_MEASUREMENTS_H
+#define UB_EXPERIMENTS_CALIBRATE_MEASUREMENTS_H
+
+#include "experiments/calibrate/predict.h"
+#include "support/list.h"
+
+enum { UB_USE_FIT, UB_USE_TEST, UB_USE_CONTEXT, UB_USES };
+extern const char *const ub_use_names[];
+
+/* The files of measurements/, which the build embeds. */
+extern const char ub_published_alltoall[], ub_published_count_lanes[];
+
+typedef struct {
+    int line;
+    char system[UB_NAME_BYTES], protocol[16], routing[UB_TEXT_BYTES], source[UB_TEXT_BYTES];
+    int operation, use;
+    int ranks, tokens, hidden, topk, experts, dtype;
+    double measured_us, simulated_us;
+} ub_measurement;
+
+typedef UB_LIST(ub_measurement) ub_measurements;
+
+/* A NULL path is the published ones. Free `rows->items` whatever the result. */
+bool ub_measurements_load(ub_measurements *rows, const char *path, ub_error *error);
+
+static inline double ub_error_of(const ub_measurement *row)
+{
+    return row->simulated_us / row->measured_us - 1;
+}
+
+/* The case that gives a row's time. It has about `tokens` tokens in all, but at least one step. */
+ub_case ub_case_of(const ub_measurement *row, const ub_system_choice *system, int tokens);
+
+/* Simulates `count` rows on each of `system_count` systems, and fills times_us[system][row]. Rows
+ * that one round can serve share it. */
+bool ub_measurements_simulate(const ub_predictor *predictor, const ub_measurement *rows, int count,
+                              const ub_system_choice *systems, int system_count, int tokens,
+                              double *times_us, ub_error *error);
+
+#endif

@@ -1,0 +1,105 @@
+#include "experiments/calibrate/predict.h"
+
+#include <string.h>
+
+#include "support/pool.h"
+
+static bool is_generated(const char *routing)
+{
+    return strcmp(routing, "uniform") == 0 || strcmp(routing, "balanced") == 0 ||
+           strncmp(routing, "zipf:", 5) == 0 || strncmp(routing, "hot:", 4) == 0;
+}
+
+static ub_replay_options options_of(const ub_case *what)
+{
+    bool generated = is_generated(what->routing);
+    return (ub_replay_options){
+        .machine = {.backend = UB_BACKEND_SIM,
+                    .ranks = what->ranks,
+                    .system = what->system->name,
+                    .settings = what->system->settings,
+                    .setting_count = what->system->setting_count,
+                    .network = UB_UNSET,
+                    .payload = UB_UNSET},
+        .workload = {.trace = generated ? NULL : what->routing,
+                     .routing = generated ? what->routing : NULL,
+                     .hidden = what->hidden,
+                     .experts = what->experts,
+                     .topk = what->topk,
+                     .tokens = what->tokens,
+                     .steps = generated ? what->steps : 1,
+                     .seed = 1},
+        .dtype = what->dtype,
+        .protocols = what->protocol,
+        .switches = what->switches,
+        .jobs = 1,
+    };
+}
+
+static bool ignore(void *context, const ub_protocol_result *protocol, const ub_round_result *round,
+                   ub_error *error)
+{
+    (void)context, (void)protocol, (void)round, (void)error;
+    return true;
+}
+
+/* Without `prediction`, it stops short of simulating. */
+static bool replay_case(const ub_case *what, ub_prediction *prediction, ub_error *error)
+{
+    ub_replay_options options = options_of(what);
+    ub_replay replay;
+    bool ok = ub_replay_open(&replay, &options, error) &&
+              (!prediction || ub_replay_run(&replay, ignore, NULL, error));
+    if (ok && prediction)
+        memcpy(prediction->operations, replay.protocols->operations, sizeof prediction->operations);
+    ub_replay_close(&replay);
+    return ok;
+}
+
+bool ub_case_check(const ub_case *what, ub_error *error)
+{
+    return replay_case(what, NULL, error);
+}
+
+typedef struct {
+    const ub_predictor *predictor;
+    const ub_case *cases;
+    int count;
+    ub_prediction *predictions; /* shared */
+} batch;
+
+static bool run_case(void *context, int task, ub_error *error)
+{
+    const batch *self = context;
+    const ub_case *what = self->cases + task;
+    if (replay_case(what, self->predictions + task, error))
+        return true;
+    ub_error_prefix(error, "%s at %d ranks and %d tokens", what->protocol, what->ranks,
+                    what->tokens);
+    return false;
+}
+
+static bool tell(void *context, int task, ub_error *error)
+{
+    const batch *self = context;
+    (void)error;
+    if (self->predictor->tell)
+        self->predictor->tell(self->predictor->context, task + 1, self->count);
+    return true;
+}
+
+bool ub_predict(const ub_predictor *predictor, const ub_case *cases, int count,
+                ub_prediction *predictions, ub_error *error)
+{
+    ub_mapping shared;
+    if (count == 0)
+        return true;
+    if (!ub_map(&shared, (uint64_t)count, sizeof *predictions, UB_SHARED, "predictions", error))
+        return false;
+    batch self = {predictor, cases, count, (ub_prediction *)shared.base};
+    bool ok =
+        ub_pool_run(&(ub_pool){"case", count, predictor->jobs, run_case, tell, &self, 0}, error);
+    memcpy(predictions, self.predictions, (size_t)count * sizeof *predictions);
+    ub_unmap(&shared);
+    return ok;
+}

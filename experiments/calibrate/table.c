@@ -1,0 +1,161 @@
+#include "experiments/calibrate/table.h"
+
+#include <csv.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+
+#include "traces/input.h"
+
+enum { MOST_FILE_BYTES = 16 << 20, CELL_BYTES = 1024, MOST_TITLE_LINES = 10 };
+
+typedef struct {
+    const ub_table_reader *reader;
+    int places[UB_MOST_COLUMNS]; /* of each column in a row, or -1 */
+    char cells[UB_MOST_COLUMNS][CELL_BYTES];
+    int line, place, width, most_found;
+    const char *missing; /* from the line that was most like a heading */
+    bool has_heading, has_text, failed;
+    ub_error *error;
+} parse;
+
+static void read_cell(void *data, size_t bytes, void *context)
+{
+    parse *self = context;
+    const char *text = data ? data : "";
+    self->has_text |= bytes > 0;
+    if (!self->failed && self->has_heading && self->place >= self->width && bytes > 0)
+        self->failed = !ub_bad_input(self->error, "it has more cells than the heading");
+    for (int i = 0; self->reader->columns[i] && !self->failed; i++) {
+        const char *column = self->reader->columns[i];
+        if (!self->has_heading && strcasecmp(text, column) == 0) {
+            if (self->places[i] >= 0)
+                self->failed = !ub_bad_input(self->error, "two columns are named %s", column);
+            self->places[i] = self->place;
+        } else if (self->has_heading && self->places[i] == self->place) {
+            if (bytes >= CELL_BYTES || strlen(text) != bytes)
+                self->failed = !ub_bad_input(self->error, "%s is too long, or not text", column);
+            else
+                memcpy(self->cells[i], text, bytes + 1);
+        }
+    }
+    self->place++;
+}
+
+static void judge_heading(parse *self)
+{
+    int found = 0;
+    const char *missing = NULL;
+    for (int i = self->reader->required; i-- > 0;) {
+        found += self->places[i] >= 0;
+        missing = self->places[i] >= 0 ? missing : self->reader->columns[i];
+    }
+    if (found >= self->most_found) {
+        self->most_found = found;
+        self->missing = missing;
+    }
+    self->has_heading = !missing;
+    self->width = self->place;
+    if (missing)
+        memset(self->places, -1, sizeof self->places);
+}
+
+static void end_row(int terminator, void *context)
+{
+    parse *self = context;
+    const char *cells[UB_MOST_COLUMNS];
+    (void)terminator;
+    for (int i = 0; i < UB_MOST_COLUMNS; i++)
+        cells[i] = self->cells[i];
+    if (!self->has_heading)
+        judge_heading(self);
+    else if (self->has_text && !self->failed)
+        self->failed =
+            !self->reader->read_row(self->reader->context, cells, self->line, self->error);
+    for (int i = 0; i < UB_MOST_COLUMNS; i++)
+        self->cells[i][0] = '\0';
+    self->place = 0;
+    self->has_text = false;
+}
+
+/* A line at a time, so that errors can name theirs. */
+static void parse_with(parse *self, char delimiter, const char *text, const char *end)
+{
+    struct csv_parser parser;
+    csv_init(&parser, CSV_APPEND_NULL | CSV_STRICT_FINI | CSV_STRICT);
+    csv_set_delim(&parser, (unsigned char)delimiter);
+    memset(self->places, -1, sizeof self->places);
+    self->place = self->line = 0;
+    bool is_whole = true;
+    while (text < end && is_whole && !self->failed &&
+           (self->has_heading || self->line < MOST_TITLE_LINES)) {
+        const char *newline = memchr(text, '\n', (size_t)(end - text));
+        size_t bytes = (size_t)((newline ? newline + 1 : end) - text);
+        self->line++;
+        is_whole = csv_parse(&parser, text, bytes, read_cell, end_row, self) == bytes;
+        text += bytes;
+    }
+    is_whole = is_whole && (self->failed || csv_fini(&parser, read_cell, end_row, self) == 0);
+    if (!is_whole && self->has_heading && !self->failed)
+        self->failed = !ub_bad_input(self->error, "a quote is misplaced or not closed");
+    csv_free(&parser);
+}
+
+bool ub_table_parse(const ub_table_reader *reader, const char *text, size_t bytes, ub_error *error)
+{
+    parse self = {.reader = reader, .missing = reader->columns[0], .error = error};
+    for (const char *delimiter = ",;\t"; *delimiter && !self.has_heading && !self.failed;
+         delimiter++)
+        parse_with(&self, *delimiter, text, text + bytes);
+    if (self.failed)
+        ub_error_prefix(error, "line %d", self.line);
+    return !self.failed &&
+           (self.has_heading || ub_bad_input(error, "no heading has a column %s", self.missing));
+}
+
+bool ub_table_load(const ub_table_reader *reader, const char *path, ub_error *error)
+{
+    uint64_t size;
+    FILE *file = ub_input_open(path, &size, error);
+    if (!file)
+        return false;
+    char *text = size <= MOST_FILE_BYTES ? malloc(size + 1) : NULL;
+    bool ok = text ? ub_input_start_text(file, error) &&
+                         ub_table_parse(reader, text, fread(text, 1, size, file), error)
+                   : ub_bad_input(error, "it is over %d MiB", MOST_FILE_BYTES >> 20);
+    free(text);
+    fclose(file);
+    return ok;
+}
+
+bool ub_cell_number(const char *column, const char *cell, double least, double most, double *value,
+                    ub_error *error)
+{
+    char text[64] = "", *end = text;
+    if (strlen(cell) < sizeof text && !cell[strspn(cell, "0123456789+-.,eE")]) {
+        memcpy(text, cell, strlen(cell) + 1);
+        char *comma = strchr(text, ',');
+        if (comma && strlen(comma + 1) == 3 && comma - text <= 3 && text[0] != '0')
+            return ub_bad_input(
+                error,
+                "%s is '%s', whose comma may mark thousands or decimals; use a point, or none",
+                column, cell);
+        if (comma)
+            *comma = '.';
+        *value = strtod(text, &end);
+    }
+    return (end != text && !*end && *value >= least && *value <= most) ||
+           ub_bad_input(error, "%s must be a number from %g to %g, not '%.40s'", column, least,
+                        most, cell);
+}
+
+bool ub_cell_whole(const char *column, const char *cell, int least, int most, int *value,
+                   ub_error *error)
+{
+    double number;
+    if (!ub_cell_number(column, cell, least, most, &number, error))
+        return false;
+    *value = (int)number;
+    return *value == number ||
+           ub_bad_input(error, "%s must be a whole number, not '%.40s'", column, cell);
+}
