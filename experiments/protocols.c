@@ -82,9 +82,9 @@ static bool design(const ub_machine *machine, ub_design *made, ubep_config confi
         return false;
     /* As in the one-sided libraries, whose experts read and write the window itself. */
     const ub_switches *switches = &made->plan.switches;
-    if (switches->combine != UB_COMBINE_PULL || switches->layout != UB_LAYOUT_RANK)
+    if (switches->layout != UB_LAYOUT_RANK || switches->sync > UB_SYNC_FLAG)
         return true;
-    config.result_rows = UBEP_WORST_CASE;
+    config.result_rows = switches->combine == UB_COMBINE_PULL ? UBEP_WORST_CASE : 0;
     config.rows_in_window = true;
     return design_once(machine, made, config, error);
 }

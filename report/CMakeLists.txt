@@ -1,5 +1,5 @@
 # What needs no jansson, which ubep-gpu-bench has too.
-add_library(ub_plain_report OBJECT bench.c csv.c fault_table.c setting.c words.c)
+add_library(ub_plain_report OBJECT bench.c csv.c fault_table.c setting.c trust.c words.c)
 
 if(UBEP_HAVE_JANSSON)
   add_library(ub_report STATIC

@@ -1,5 +1,6 @@
 #include <string.h>
 
+#include "experiments/trust.h"
 #include "report/report.h"
 
 enum { CSV_SCHEMA = 1 };
@@ -28,7 +29,7 @@ void ub_csv_begin(FILE *out, const ub_replay *replay)
             fprintf(out, ",%s_%s_us", name, ub_phase_names[phase]);
     }
     fputs(",sync,schedule,count_lanes,dedup,layout,combine,lanes,slots,seed,network,set,routing,"
-          "placement",
+          "placement,dispatch_range,combine_range,test_error",
           out);
     if (replay->has_faults)
         fputs(",faults,dispatch_without_faults_us,combine_without_faults_us,survivors,gave_up,"
@@ -60,6 +61,20 @@ static void print_setup(FILE *out, const ub_replay *replay, const ub_plan *plan)
     ub_csv_cell(out, settings);
     ub_csv_cell(out, ub_routing_of(work));
     ub_csv_cell(out, work->placement ? work->placement : "contiguous");
+}
+
+static void print_trust(FILE *out, const ub_replay *replay, const ub_protocol_result *protocol)
+{
+    const ub_calibration *range = &replay->machine.system.calibration;
+    for (int operation = 0; operation < UB_OPERATIONS; operation++) {
+        ub_trust trust = ub_trust_of(replay, protocol, operation);
+        fputc(',', out);
+        if (replay->machine.backend == UB_BACKEND_SIM)
+            fprintf(out, "\"%s%s\"", trust.is_inside ? "inside" : "outside: ", trust.outside);
+    }
+    fputc(',', out);
+    if (ub_has_measured_error(&replay->machine) && range->test_rows)
+        fprintf(out, "%g", range->test_error / 100);
 }
 
 static void print_faults(FILE *out, const ub_replay *replay, const ub_protocol_result *protocol,
@@ -114,6 +129,7 @@ void ub_csv_row(FILE *out, const ub_replay *replay, const ub_protocol_result *pr
                 fputc(',', out);
     }
     print_setup(out, replay, &protocol->design.plan);
+    print_trust(out, replay, protocol);
     if (replay->has_faults)
         print_faults(out, replay, protocol, round);
     fputc('\n', out);

@@ -2,6 +2,7 @@
 #include <math.h>
 #include <string.h>
 
+#include "experiments/trust.h"
 #include "report/report.h"
 
 enum { JSON_SCHEMA = 1 };
@@ -89,6 +90,28 @@ static json_t *timeouts_json(const ub_replay *replay, const ub_timeouts *timeout
                      number(timeouts->shortest_us), "max", number(timeouts->longest_us));
 }
 
+static json_t *trust_json(const ub_replay *replay, const ub_protocol_result *protocol)
+{
+    const ub_calibration *range = &replay->machine.system.calibration;
+    bool is_known = ub_has_measured_error(&replay->machine);
+    json_t *all = json_pack("{so so}", "fit_error",
+                            is_known ? json_pack("{so so}", "mean", number(range->fit_error / 100),
+                                                 "worst", number(range->fit_worst / 100))
+                                     : json_null(),
+                            "test_error",
+                            is_known && range->test_rows
+                                ? json_pack("{so so}", "mean", number(range->test_error / 100),
+                                            "worst", number(range->test_worst / 100))
+                                : json_null());
+    for (int operation = 0; operation < UB_OPERATIONS; operation++) {
+        ub_trust trust = ub_trust_of(replay, protocol, operation);
+        json_object_set_new(
+            all, ub_operation_names[operation],
+            json_pack("{sb ss}", "inside", trust.is_inside, "outside", trust.outside));
+    }
+    return all;
+}
+
 static json_t *result_json(const ub_replay *replay, const ub_protocol_result *protocol)
 {
     const ub_summary *dispatch = protocol->operations + UB_DISPATCH;
@@ -98,6 +121,8 @@ static json_t *result_json(const ub_replay *replay, const ub_protocol_result *pr
         json_pack("{ss so si sb}", "protocol", protocol->name, "switches",
                   is_ours ? switches_json(&protocol->design.plan.switches) : json_null(), "calls",
                   protocol->calls, "verified", protocol->verified);
+    if (replay->machine.backend == UB_BACKEND_SIM)
+        json_object_set_new(result, "calibration", trust_json(replay, protocol));
     if (!protocol->verified)
         return result;
     if (replay->has_faults)

@@ -24,6 +24,10 @@ void ub_print_text(FILE *out, const char *text);
 
 void ub_print_notes(FILE *out, const ub_notes *notes);
 void ub_print_setting(FILE *out, const ub_replay *replay);
+/* Whether it is simulated, on a system that records its range and error. */
+bool ub_has_measured_error(const ub_machine *machine);
+void ub_print_trust(FILE *out, const ub_replay *replay);
+
 void ub_table_begin(FILE *out, const ub_replay *replay);
 void ub_table_row(FILE *out, const ub_replay *replay, const ub_protocol_result *protocol);
 void ub_table_end(FILE *out, const ub_replay *replay);

@@ -80,6 +80,7 @@ void ub_table_end(FILE *out, const ub_replay *replay)
     }
     if (replay->protocol_count > 1)
         fprintf(out, "gain = %s's total / this total - 1\n", replay->protocols[0].name);
+    ub_print_trust(out, replay);
     if (replay->has_faults)
         ub_print_p99_changes(out, replay);
     if (ub_has_phases(replay))
