@@ -62,7 +62,8 @@ UB_LANE void sim_settle(ub_lane *lane)
     int64_t own_ps = sim_ps((double)lane->owed_lane_bytes / (2 * lane->home->costs.lane_gb_per_s));
     *free_ps = sim_later(*free_ps, now_ps) +
                sim_ps((double)lane->owed_memory_bytes / lane->home->costs.memory_gb_per_s);
-    sim_spend(lane, lane->phase, sim_later(own_ps, *free_ps - now_ps));
+    sim_spend(lane, lane->phase, sim_later(own_ps - lane->head_start_ps, *free_ps - now_ps));
+    lane->head_start_ps = 0;
     lane->owed_lane_bytes = lane->owed_memory_bytes = 0;
 }
 
@@ -244,24 +245,36 @@ UB_LANE void lane_clear(ub_lane *lane, uint64_t at, ub_size size)
         memset(bytes, 0, size.bytes);
 }
 
-UB_LANE void lane_sum(ub_lane *lane, void *out, const ub_term *terms, int count, ub_size size)
+/* A sum reads all its rows side by side, so the lane's time runs while the remote ones come in.
+ * Returns whether there are any. */
+UB_LANE bool sim_load_terms(ub_lane *lane, const ub_term *terms, int count, ub_size size)
 {
     int self = lane->rank->index;
-    bool loads = false;
-    for (const ub_term *term = terms; term < terms + count; term++) {
-        if (term->row) {
-            sim_touch(lane, term->row, size.nominal);
+    int64_t from_ps = -1;
+    for (int i = 0; i < count; i++) {
+        const ub_term *term =
+            terms + (i + lane->index) % count; /* or all would start at one peer */
+        if (term->row || term->peer == self)
             continue;
-        }
-        sim_touch_window(lane, term->peer, term->at, size.nominal);
-        if (term->peer != self) { /* issued at the lane's own rate, as a store is */
-            sim_move_row(lane, term->peer, self, 0, (ub_size){0, size.nominal});
-            loads = true;
-        }
+        sim_settle(lane);
+        from_ps = from_ps < 0 ? lane->task.now_ps : from_ps;
+        sim_move_row(lane, term->peer, self, 0, (ub_size){0, size.nominal});
     }
-    if (loads)
-        sim_drain(lane, UB_PHASE_WAIT);
+    for (const ub_term *term = terms; term < terms + count; term++)
+        if (term->row)
+            sim_touch(lane, term->row, size.nominal);
+        else
+            sim_touch_window(lane, term->peer, term->at, size.nominal);
+    lane->head_start_ps = from_ps < 0 ? 0 : lane->task.now_ps - from_ps;
+    return from_ps >= 0;
+}
+
+UB_LANE void lane_sum(ub_lane *lane, void *out, const ub_term *terms, int count, ub_size size)
+{
+    bool is_remote = sim_load_terms(lane, terms, count, size);
     sim_touch(lane, out, size.nominal);
+    if (is_remote)
+        sim_drain(lane, UB_PHASE_WAIT);
     ub_term *found = lane->world->terms;
     for (int i = 0; i < count; i++) {
         found[i] = terms[i];

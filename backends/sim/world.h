@@ -41,6 +41,7 @@ struct ub_lane {
     /* Moves whose time is not yet booked: bytes read or written in all, and of those in the rank's
      * memory. */
     uint64_t owed_lane_bytes, owed_memory_bytes;
+    int64_t head_start_ps; /* for which they have run already */
     int64_t looked_from_ps, waits_since_ps;
     struct ub_lane *next_in_queue;
     ub_phase phase;

@@ -229,10 +229,13 @@ static bool conclude(fit *self, ub_error *error)
         return false;
     for (int i = 0; i < self->parameters->count; i++) {
         ub_parameter *parameter = self->parameters->items + i;
-        double free = free_at(parameter, self->values[i]), spread = widening * spreads[i];
+        const double nudge = 1e-4;
+        double free = free_at(parameter, self->values[i]);
+        double slope = (value_at(parameter, free + nudge) - value_at(parameter, free)) / nudge;
+        double spread = widening * spreads[i] * slope;
         parameter->value = self->values[i];
-        parameter->low = ub_parameter_round(parameter, value_at(parameter, free - spread));
-        parameter->high = ub_parameter_round(parameter, value_at(parameter, free + spread));
+        parameter->low = ub_parameter_round(parameter, parameter->value - spread);
+        parameter->high = ub_parameter_round(parameter, parameter->value + spread);
     }
     return true;
 }

@@ -93,7 +93,8 @@ bool ub_measurements_load(ub_measurements *rows, const char *path, ub_error *err
 
 ub_case ub_case_of(const ub_measurement *row, const ub_system_choice *system, int tokens)
 {
-    int64_t steps = tokens / ((int64_t)row->ranks * row->tokens);
+    bool varies = strcmp(row->routing, "balanced") != 0;
+    int64_t steps = varies ? tokens / ((int64_t)row->ranks * row->tokens) : 1;
     return (ub_case){
         .system = system,
         .protocol = row->protocol,
