@@ -44,6 +44,8 @@ static bool check_fields(const ubep_config *c, ub_error *error)
         {"sharing", c->sharing, 0, UBEP_SHARING_IPC},
         {"allow_pcie", c->allow_pcie, 0, 1},
         {"rows_in_window", c->rows_in_window, 0, 1},
+        {"bundle", c->bundle, 0, UBEP_BUNDLE_ON},
+        {"overlap", c->overlap, 0, UBEP_OVERLAP_ON},
         {"reserved_too", c->reserved_too, 0, 0},
     };
     for (size_t i = 0; i < sizeof fields / sizeof *fields; i++)
@@ -67,12 +69,15 @@ void ub_config_choose(ubep_config *config, ub_switches chosen)
     config->dedup = chosen.dedup + 1;
     config->layout = chosen.layout + 1;
     config->combine = chosen.combine + 1;
+    config->bundle = chosen.bundle + 1;
+    config->overlap = chosen.overlap + 1;
 }
 
 static ub_switches chosen_in(const ubep_config *c)
 {
-    return (ub_switches){c->sync - 1,  c->schedule - 1, swap_none_and_unset(c->count_lanes),
-                         c->dedup - 1, c->layout - 1,   c->combine - 1};
+    return (ub_switches){c->sync - 1,   c->schedule - 1, swap_none_and_unset(c->count_lanes),
+                         c->dedup - 1,  c->layout - 1,   c->combine - 1,
+                         c->bundle - 1, c->overlap - 1};
 }
 
 static ub_shape shape_of(const ubep_config *c, int atomic_bytes)
@@ -141,7 +146,8 @@ bool ub_design_make(ub_design *design, const ubep_config *config, int atomic_byt
     if (!check_fields(config, error) || !read_topology(design, &known, error))
         return false;
     ub_shape shape = shape_of(config, atomic_bytes);
-    ub_setting setting = {shape.lanes, atomic_bytes, shape.slots_per_rank, shape.result_rows != 0};
+    ub_setting setting = {shape.lanes, atomic_bytes, shape.slots_per_rank, shape.result_rows != 0,
+                          (int64_t)shape.max_tokens * shape.topk};
     if (tags) {
         shape.nominal = shape.rows;
         shape.rows = *tags;

@@ -168,7 +168,7 @@ void ubep_destroy(ubep_group *group)
 
 /* ---- handles ---- */
 
-enum { AGREED = 25 };
+enum { AGREED = 26 };
 
 typedef struct {
     const char *name;
@@ -206,6 +206,7 @@ static void list_agreed(const ubep_group *group, field fields[AGREED])
         {"protocol or count_lanes", chosen.count_lanes},
         {"protocol or dedup", chosen.dedup},
         {"protocol or combine", chosen.combine},
+        {"protocol or bundle", chosen.bundle},
         {"stamp_period", shape->stamp_period & INT32_MAX},
         {"the library's version (its window's size)", (int64_t)(plan->window_bytes % INT32_MAX)},
     };

@@ -67,6 +67,7 @@ static bool read_arrivals(const ubep_group *group, const ubep_arrivals *given, u
         .slot_rows = out.slot_rows,
         .source_rows = out.source_rows,
     };
+    call->row_buffer = (uint32_t)(state_of(group)->epochs[UB_DISPATCH_RECEIVE] % UB_BUFFERS);
     for (int slot = 0; plan->shape.slot_capacity && slot < plan->shape.slots_per_rank; slot++)
         if (out.capacity < plan->max_rows && group->rank.slot_experts[slot] >= 0)
             return ub_bad_input(error, "a padded output has %u rows, but arrivals.capacity is %llu",

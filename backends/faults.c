@@ -81,6 +81,9 @@ static bool name_the_missing(ubep_group *group, const ub_lane_state *state, ub_e
 
 static const char *why_out_of_order(ub_fault fault)
 {
+    if (fault.second == 2)
+        return "its rows are not where ubep_row_buffer said; with rows_in_window, a graph must "
+               "hold an even number of rounds, and be an even number from the last";
     if (fault.second)
         return "an earlier send has yet to be received";
     return fault.first == UB_DISPATCH_SEND ? "two rounds are in flight already"

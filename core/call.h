@@ -51,6 +51,7 @@ typedef struct {
     int first_step, last_step;
     ub_tokens tokens;     /* dispatch send */
     ub_arrivals arrivals; /* dispatch receive */
+    uint32_t row_buffer;  /* where the caller will look, if rows stay in the window */
     /* Combine send: a row for each row that arrived. In the `rank` layout it is already the
      * weighted sum over the row's slots. Not read if the results are in the window. */
     const void *results;
@@ -64,7 +65,7 @@ typedef enum {
     UB_FAULT_NONE,
     UB_FAULT_BAD_ID,    /* token, id. The pick is skipped and the round goes on */
     UB_FAULT_TOKENS,    /* tokens. Nothing was done */
-    UB_FAULT_ORDER,     /* step, 1 if for an earlier send. Nothing was done */
+    UB_FAULT_ORDER,     /* step, 1 if for an earlier send, 2 for its row buffer. Nothing was done */
     UB_FAULT_BARRIER,   /* from here on, the rank cannot continue */
     UB_FAULT_TIMEOUT,   /* peer, step */
     UB_FAULT_CAPACITY,  /* rows, capacity */

@@ -118,7 +118,7 @@ UB_LANE void ub_return_rows(ub_round *round)
             ub_rows_from(round, order->peers + first, order->class_first[hop_class + 1] - first);
         ub_span mine = ub_deal(rows, dealt, round->plan->shape.lanes, lane_index(round->lane));
         dealt += rows;
-        for (ub_walk row = ub_walk_over(order->peers + first, mine); ub_walk_on(round, &row);)
+        for (ub_walk row = ub_walk_over(order->peers + first, mine, 1); ub_walk_on(round, &row);)
             if (!ub_stays_put(round, row.source))
                 ub_return_row(round, &row);
     }
@@ -205,7 +205,7 @@ UB_LANE bool ub_add_terms(const ub_round *round, int pick, ub_sent sent, int *co
         term.row = ub_result_at(round, label[0]);
     } else if (!(plan->switches.combine == UB_COMBINE_PULL
                      ? ub_await_offer(round, &place, sent, &term)
-                     : ub_await_row(round, &place, plain))) {
+                     : ub_await_row(round, &place, plain, true))) {
         return false;
     }
     if (lane_thread(round->lane) == 0)

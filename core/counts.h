@@ -91,7 +91,21 @@ UB_LANE bool ub_share_counts(const ub_round *round, ub_roles roles)
     return true;
 }
 
-/* Maps a source's picks to output rows in the `expert` layout. Sources must come in order. */
+/* The same for a lane that does not count, if it need not wait. */
+UB_LANE bool ub_try_counts(const ub_round *round, ub_roles roles)
+{
+    uint64_t *words = UB_SCRATCH(round, uint64_t, words), missing = 0;
+    lane_load_words(round->lane, words, round->buffer_at + round->plan->buffer.counted,
+                    roles.counters);
+    UB_FOR_THREADS (round->lane, counter, roles.counters)
+        missing += !ub_is_stamped(round, words[counter]);
+    if (lane_total(round->lane, missing) != 0)
+        return false;
+    lane_acquire(round->lane);
+    return true;
+}
+
+/* Maps a source's picks to output rows in the `expert` layout. It can only seek forward. */
 typedef struct {
     int counters, counter;
     uint32_t *first; /* [slot]: the first output row for that counter's sources */
@@ -124,7 +138,7 @@ UB_LANE bool ub_offsets_begin(const ub_round *round, ub_roles roles, const ub_ar
     const ub_shape *shape = &round->plan->shape;
     int slots = shape->slots_per_rank;
     const uint32_t *totals = UB_LEDGER(round, uint32_t, totals);
-    uint32_t *rows = UB_SCRATCH(round, uint32_t, counts);
+    uint32_t *rows = UB_SCRATCH(round, uint32_t, firsts);
     UB_FOR_THREADS (lane, slot, slots) {
         rows[slot] = 0;
         for (int counter = 0; counter < roles.counters; counter++)
@@ -162,17 +176,25 @@ UB_LANE void ub_offsets_seek(const ub_round *round, ub_offsets *offsets, int sou
     lane_sync(round->lane);
 }
 
+/* For the source that was sought, or a later one. */
 UB_LANE uint32_t ub_output_row(const ub_round *round, const ub_offsets *offsets, int source,
                                ub_pick pick)
 {
-    size_t cell = (size_t)source * round->plan->shape.slots_per_rank + pick.slot;
-    return offsets->first[pick.slot] + UB_LEDGER(round, uint32_t, before)[cell] + pick.index;
+    const ub_shape *shape = &round->plan->shape;
+    size_t cell = (size_t)source * shape->slots_per_rank + pick.slot;
+    uint32_t row =
+        offsets->first[pick.slot] + UB_LEDGER(round, uint32_t, before)[cell] + pick.index;
+    for (int counter = offsets->counter;
+         ub_share(shape->ranks, offsets->counters, counter + 1).first <= source; counter++)
+        row +=
+            UB_LEDGER(round, uint32_t, totals)[(size_t)counter * shape->slots_per_rank + pick.slot];
+    return row;
 }
 
-/* Steps through a span of the rows that arrived, source by source. */
+/* Steps through `rows.count` of the rows that arrived, `stride` apart, source by source. */
 typedef struct {
     const int32_t *sources; /* in the order to take them; NULL for 0, 1, 2, ... */
-    int next, left;
+    int next, left, stride;
     int source;
     uint32_t position; /* among the source's rows */
 } ub_walk;
@@ -187,9 +209,9 @@ UB_LANE int ub_rows_from(const ub_round *round, const int32_t *sources, int coun
     return (int)lane_total(round->lane, rows);
 }
 
-UB_LANE ub_walk ub_walk_over(const int32_t *sources, ub_span rows)
+UB_LANE ub_walk ub_walk_over(const int32_t *sources, ub_span rows, int stride)
 {
-    ub_walk walk = {sources, 0, rows.count, -1, (uint32_t)rows.first};
+    ub_walk walk = {sources, 0, rows.count, stride, -1, (uint32_t)rows.first};
     return walk;
 }
 
@@ -199,7 +221,7 @@ UB_LANE bool ub_walk_on(const ub_round *round, ub_walk *walk)
         return false;
     walk->left--;
     const uint32_t *source_rows = UB_LEDGER(round, uint32_t, source_rows);
-    walk->position += walk->source >= 0;
+    walk->position += walk->source >= 0 ? (uint32_t)walk->stride : 0;
     for (;; walk->position -= source_rows[walk->source], walk->next++) {
         walk->source = walk->sources ? walk->sources[walk->next] : walk->next;
         if (walk->position < source_rows[walk->source])

@@ -5,6 +5,9 @@
 /* These limits keep every index within 31 bits and every offset within 58. */
 enum { MAX_ROW_BYTES = 1 << 22, MAX_SLOTS = 1 << 24, MAX_ATOMIC_BYTES = 512 };
 
+/* No larger than the transfers whose speed has been measured: a combine's rows of 15 KiB. */
+enum { MAX_BUNDLE_BYTES = 16 << 10, MAX_BUNDLE_SHIFT = 3 };
+
 _Static_assert(sizeof(ub_pick) == 16, "rows are sized for labels of 16-byte picks");
 
 static uint64_t round_up(uint64_t value, uint64_t unit)
@@ -100,11 +103,17 @@ static ub_cells take_cells(ub_plan *plan, uint64_t count, uint32_t row_bytes, bo
     return (ub_cells){take(&plan->buffer.bytes, count * stride, unit), stride, row_bytes};
 }
 
+/* Of `rows`, of `offers` and of the ledger's labels. */
+static uint64_t row_cells(const ub_plan *plan)
+{
+    return (uint64_t)plan->shape.ranks * round_up(plan->rows_per_peer, 1u << plan->bundle_shift);
+}
+
 static void lay_out_window(ub_plan *plan)
 {
     const ub_shape *shape = &plan->shape;
     uint64_t ranks = (uint64_t)shape->ranks, *end = &plan->buffer.bytes;
-    uint64_t rows = ranks * plan->rows_per_peer;
+    uint64_t rows = row_cells(plan);
     uint64_t picks = (uint64_t)shape->max_tokens * (uint64_t)shape->topk;
     uint64_t mail_bytes = sizeof(uint64_t) * (UB_MAIL_COUNTS + (uint64_t)shape->slots_per_rank);
     int sync = plan->switches.sync;
@@ -138,8 +147,7 @@ static void lay_out_ledger(ub_plan *plan)
     plan->ledger.before = take(end, per_slot_bytes, UB_LINE_BYTES);
     plan->ledger.totals = take(end, per_slot_bytes, UB_LINE_BYTES);
     plan->ledger.labels =
-        take(end, ranks * plan->rows_per_peer * sizeof(ub_pick) * (uint64_t)plan->picks_per_row,
-             UB_LINE_BYTES);
+        take(end, row_cells(plan) * sizeof(ub_pick) * (uint64_t)plan->picks_per_row, UB_LINE_BYTES);
     plan->table_bytes = round_up(2 * sizeof(int32_t) * picks, UB_LINE_BYTES);
 }
 
@@ -156,12 +164,18 @@ static void lay_out_scratch(ub_plan *plan)
 
     plan->scratch.words = take(end, sizeof(uint64_t) * words, UB_LINE_BYTES);
     plan->scratch.counts = take(end, sizeof(uint32_t) * slots, UB_LINE_BYTES);
+    plan->scratch.firsts = take(end, sizeof(uint32_t) * slots, UB_LINE_BYTES);
     plan->scratch.label = take(end, plan->dispatch.label.bytes, UB_LINE_BYTES);
     plan->scratch.terms = take(end, sizeof(ub_term) * (uint64_t)shape->topk, UB_LINE_BYTES);
     plan->scratch.targets =
         take(end, sizeof(void *) * (uint64_t)plan->picks_per_row, UB_LINE_BYTES);
     plan->scratch.signals = take(end, sizeof(ub_signal) * UB_SIGNAL_BATCH, UB_LINE_BYTES);
-    plan->scratch.wire = take(end, sync == UB_SYNC_FUSED ? row_bytes : 0, UB_LINE_BYTES);
+    plan->scratch.wire =
+        take(end,
+             sync == UB_SYNC_FUSED
+                 ? larger(row_bytes, (uint64_t)plan->dispatch.wire.bytes << plan->bundle_shift)
+                 : 0,
+             UB_LINE_BYTES);
     plan->scratch.plain = take(end, plain_rows * row_bytes, UB_LINE_BYTES);
     plan->scratch.plain_stride = (uint32_t)row_bytes;
     uint64_t quantised_bytes = shape->quantise ? plan->dispatch.wire.bytes : 0;
@@ -206,7 +220,7 @@ bool ub_plan_make(ub_plan *plan, const ub_shape *shape, ub_switches switches, co
         plan->shape.stamp_period = UINT32_MAX;
     shape = &plan->shape;
     ub_setting setting = {shape->lanes, (int)shape->rows.atomic_bytes, shape->slots_per_rank,
-                          shape->result_rows != 0};
+                          shape->result_rows != 0, (int64_t)shape->max_tokens * shape->topk};
     if (!check_shape(shape, error) || !ub_switches_check(switches, setting, error))
         return false;
 
@@ -222,6 +236,9 @@ bool ub_plan_make(ub_plan *plan, const ub_shape *shape, ub_switches switches, co
     plan->label_alone = make_format(plan, (ub_size){0, 0}, plan->dispatch.label.bytes);
     plan->combine =
         make_format(plan, (ub_size){2 * shape->rows.hidden, 2 * shape->nominal.hidden}, 0);
+    while (switches.bundle && plan->bundle_shift < MAX_BUNDLE_SHIFT &&
+           plan->dispatch.wire.nominal << (plan->bundle_shift + 1) <= MAX_BUNDLE_BYTES)
+        plan->bundle_shift++;
     plan->split = ub_split_model_make(costs, plan->dispatch.wire.nominal, shape->slots_per_rank,
                                       shape->max_tokens * shape->topk);
     if (!size_output(plan, error))

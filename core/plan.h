@@ -114,7 +114,8 @@ typedef struct {
     ub_switches switches;
     ub_split_model split;
     int picks_per_row;
-    bool sums_first; /* a row's results come back as one weighted sum, not one for each pick */
+    bool sums_first;  /* a row's results come back as one weighted sum, not one for each pick */
+    int bundle_shift; /* 1 << this many of a source's rows lie together, to go as one transfer */
     uint32_t rows_per_peer; /* the most that one rank sends another in a round */
     ub_format dispatch, combine;
     ub_format label_alone; /* in place of a dispatched row that need not be copied */
@@ -147,7 +148,7 @@ typedef struct {
 
     /* Offsets in a lane's scratch. */
     struct {
-        uint64_t words, counts, label, terms, targets, signals, wire, plain;
+        uint64_t words, counts, firsts, label, terms, targets, signals, wire, plain;
         uint32_t plain_stride;
         uint64_t bytes, least_bytes; /* the latter has no room for lane_put_sum's sake */
     } scratch;

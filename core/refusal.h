@@ -19,10 +19,14 @@ UB_LANE ub_fault ub_refusal(const ub_lane_state *state, const ub_shape *shape, c
     int tokens = call->tokens.tokens;
     ub_fault none = {UB_FAULT_NONE, 0, 0}, not_due = {UB_FAULT_ORDER, step, 0};
     ub_fault overtakes = {UB_FAULT_ORDER, step, 1}, too_many = {UB_FAULT_TOKENS, tokens, 0};
+    ub_fault misses_rows = {UB_FAULT_ORDER, step, 2};
     if (!ub_step_is_due(state, step))
         return not_due;
     if (step < call->last_step && state->epochs[step + 1] != state->epochs[step])
         return overtakes; /* it would receive an older round */
+    if (step == UB_DISPATCH_RECEIVE && shape->rows_in_window &&
+        state->epochs[step] % UB_BUFFERS != call->row_buffer)
+        return misses_rows;
     return step == UB_DISPATCH_SEND && (tokens < 0 || tokens > shape->max_tokens) ? too_many : none;
 }
 

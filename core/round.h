@@ -29,7 +29,11 @@ typedef struct {
     uint64_t epoch;
     uint64_t buffer_at;
     uint32_t stamp; /* never 0 */
-    int signals;    /* held back in scratch */
+    /* Held back in scratch: signals, and fused rows for neighbouring cells. */
+    int signals;
+    int bundle_peer;
+    uint64_t bundle_at;
+    ub_size bundle;
 } ub_round;
 
 #define UB_SCRATCH(round, type, part) ((type *)((round)->scratch + (round)->plan->scratch.part))
@@ -49,7 +53,8 @@ UB_LANE ub_round ub_round_begin(ub_lane *lane, const ub_call *call, int step)
     round.ledger = round.rank->ledgers + round.epoch % UB_BUFFERS * round.plan->ledger.bytes;
     round.buffer_at = round.epoch % UB_BUFFERS * round.plan->buffer.bytes;
     round.stamp = (uint32_t)(round.epoch / UB_BUFFERS % round.plan->shape.stamp_period) + 1;
-    round.signals = 0;
+    round.signals = round.bundle_peer = 0;
+    round.bundle_at = round.bundle.bytes = round.bundle.nominal = 0;
     return round;
 }
 
@@ -104,7 +109,9 @@ UB_LANE uint64_t ub_word_at(uint64_t at, int index)
 /* The cell of a source's row in `rows`, `offers` and the ledger's labels. */
 UB_LANE uint32_t ub_row_cell(const ub_round *round, int source, uint32_t position)
 {
-    return position * (uint32_t)round->plan->shape.ranks + (uint32_t)source;
+    int shift = round->plan->bundle_shift;
+    uint32_t bundle = (position >> shift) * (uint32_t)round->plan->shape.ranks + (uint32_t)source;
+    return bundle << shift | (position & ((1u << shift) - 1));
 }
 
 UB_LANE ub_pick *ub_kept_label(const ub_round *round, uint32_t cell)

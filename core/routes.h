@@ -12,20 +12,28 @@ enum { UB_NO_SLOT = -1, UB_BAD_SLOT = -2, UB_NO_ROW = -1 };
  * overlap. */
 typedef struct {
     int counters, first_sender;
+    bool overlaps; /* the senders have rows enough to copy others out in between */
 } ub_roles;
+
+/* Rows for each lane, from which overlap pays; and how much sooner than the sending the counts must
+ * then be done, for the copying to start. */
+enum { UB_OVERLAP_FROM_ROWS = 4, UB_OVERLAP_HASTE = 2 };
 
 UB_LANE ub_roles ub_roles_of(const ub_plan *plan, int tokens)
 {
     const ub_shape *shape = &plan->shape;
     int count_lanes = plan->switches.count_lanes;
+    bool overlaps =
+        plan->switches.overlap && tokens * shape->topk >= UB_OVERLAP_FROM_ROWS * shape->lanes;
     if (count_lanes == UB_COUNT_LANES_AUTO) {
+        ub_split_model split = plan->split;
+        split.slot_ns *= overlaps ? UB_OVERLAP_HASTE : 1;
         int most = shape->ranks < shape->lanes ? shape->ranks : shape->lanes - 1;
-        count_lanes =
-            ub_best_count_lanes(plan->split, shape->lanes, most,
-                                shape->ranks * shape->slots_per_rank, tokens * shape->topk);
+        count_lanes = ub_best_count_lanes(
+            split, shape->lanes, most, shape->ranks * shape->slots_per_rank, tokens * shape->topk);
     }
     int counters = count_lanes ? count_lanes : shape->lanes;
-    ub_roles roles = {counters < shape->ranks ? counters : shape->ranks, count_lanes};
+    ub_roles roles = {counters < shape->ranks ? counters : shape->ranks, count_lanes, overlaps};
     return roles;
 }
 

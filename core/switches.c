@@ -4,7 +4,7 @@
 
 const char *const ub_sync_names[] = {"barrier", "flag", "fused", "checksum", "sentinel", NULL};
 const char *const ub_schedule_names[] = {"expert", "balanced", "hierarchical", NULL};
-const char *const ub_dedup_names[] = {"off", "on", NULL};
+const char *const ub_off_on_names[] = {"off", "on", NULL};
 const char *const ub_layout_names[] = {"expert", "rank", NULL};
 const char *const ub_combine_names[] = {"push", "pull", NULL};
 
@@ -29,10 +29,13 @@ static bool preset(ub_switches *out, const char *name, ub_switches chosen, ub_se
                              .layout = UB_LAYOUT_RANK,
                              .combine = UB_COMBINE_PULL};
     } else if (strcmp(name, "auto") == 0) {
-        /* The paper's protocol, with one row a rank wherever two picks can meet on one. Alone among
+        /* The paper's protocol, with one row a rank wherever two picks can meet on one. But one
+         * lane then fills all of a row's slots, which is slower while others are idle. Alone among
          * the presets, it makes way for what the user chose. */
         *out = paper;
-        out->dedup = setting.slots_per_rank > 1 || chosen.layout == UB_LAYOUT_RANK;
+        out->dedup =
+            (setting.slots_per_rank > 1 && setting.max_picks >= 2 * (int64_t)setting.lanes) ||
+            chosen.layout == UB_LAYOUT_RANK;
         if (chosen.combine == UB_COMBINE_PULL || setting.results_in_window) {
             out->combine = UB_COMBINE_PULL;
             out->sync = UB_SYNC_FLAG;
@@ -69,6 +72,12 @@ bool ub_switches_resolve(ub_switches *switches, const char *name, ub_switches ch
     if (switches->count_lanes == UB_COUNT_LANES_AUTO &&
         (switches->sync == UB_SYNC_BARRIER || setting.lanes == 1))
         switches->count_lanes = 0;
+    if (strcmp(name, "auto") == 0) {
+        switches->bundle = switches->sync == UB_SYNC_FUSED;
+        switches->overlap = switches->count_lanes != 0 && switches->sync == UB_SYNC_FUSED;
+    }
+    lay_over(&switches->bundle, chosen.bundle);
+    lay_over(&switches->overlap, chosen.overlap);
     if (ub_switches_check(*switches, setting, error))
         return true;
     ub_error_prefix(error, "protocol %s", name);
@@ -85,6 +94,11 @@ bool ub_switches_check(ub_switches switches, ub_setting setting, ub_error *error
     if (setting.results_in_window && (switches.combine != UB_COMBINE_PULL || !can_say_where))
         return ub_bad_input(error, "results in the window need combine 'pull', and either sync "
                                    "'flag' or layout 'rank'");
+    if (switches.bundle && switches.sync != UB_SYNC_FUSED)
+        return ub_bad_input(error, "bundle 'on' needs sync 'fused', not '%s'",
+                            ub_sync_names[switches.sync]);
+    if (switches.overlap && switches.count_lanes == 0)
+        return ub_bad_input(error, "overlap 'on' needs count lanes");
     if (switches.layout == UB_LAYOUT_RANK && !switches.dedup)
         return ub_bad_input(error, "layout 'rank' needs dedup 'on'");
     if (switches.count_lanes != 0 && switches.sync == UB_SYNC_BARRIER)

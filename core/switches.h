@@ -1,4 +1,4 @@
-/* A protocol is a setting of six independent switches. A preset is a named one. */
+/* A protocol is a setting of eight independent switches. A preset is a named one. */
 #ifndef UB_CORE_SWITCHES_H
 #define UB_CORE_SWITCHES_H
 
@@ -17,19 +17,23 @@ typedef struct {
     int dedup;
     int layout;
     int combine;
+    int bundle;  /* neighbouring rows for one peer go as one transfer */
+    int overlap; /* sending lanes copy out rows that have landed, between their sends */
 } ub_switches;
 
-#define UB_NO_SWITCHES ((ub_switches){UB_UNSET, UB_UNSET, UB_UNSET, UB_UNSET, UB_UNSET, UB_UNSET})
+#define UB_NO_SWITCHES                                                                             \
+    ((ub_switches){UB_UNSET, UB_UNSET, UB_UNSET, UB_UNSET, UB_UNSET, UB_UNSET, UB_UNSET, UB_UNSET})
 
 /* The values' names, in order; each list ends in NULL. */
 extern const char *const ub_sync_names[],
-    *const ub_schedule_names[], *const ub_dedup_names[], *const ub_layout_names[],
-                                                             *const ub_combine_names[];
+    *const ub_schedule_names[], *const ub_off_on_names[], *const ub_layout_names[],
+                                                              *const ub_combine_names[];
 
 /* What a preset may look at. It is the same on every rank. */
 typedef struct {
     int lanes, atomic_bytes, slots_per_rank;
     bool results_in_window;
+    int64_t max_picks; /* of one rank */
 } ub_setting;
 
 /* The preset `name`, with those switches of `chosen` that are not UB_UNSET laid over it. */

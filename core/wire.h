@@ -76,6 +76,35 @@ UB_LANE void ub_fuse(const ub_round *round, const ub_format *format, uint32_t *w
     ub_note_block_pass(round, format);
 }
 
+UB_LANE void ub_flush_bundle(ub_round *round)
+{
+    if (round->bundle.bytes)
+        lane_put_blocks(round->lane, round->bundle_peer, round->bundle_at,
+                        UB_SCRATCH(round, char, wire), round->bundle);
+    round->bundle.bytes = round->bundle.nominal = 0;
+}
+
+/* Fuses a row onto the end of the bundle, which goes at once unless the next cell may follow. Over
+ * a long way a rank can start only so many transfers a second, whatever their size. */
+UB_LANE void ub_put_fused(ub_round *round, const ub_place *place, const uint32_t *plain)
+{
+    const ub_plan *plan = round->plan;
+    const ub_format *format = place->format;
+    if (place->peer != round->bundle_peer || place->at != round->bundle_at + round->bundle.bytes)
+        ub_flush_bundle(round);
+    if (round->bundle.bytes == 0) {
+        round->bundle_peer = place->peer;
+        round->bundle_at = place->at;
+    }
+    ub_fuse(round, format, (uint32_t *)(UB_SCRATCH(round, char, wire) + round->bundle.bytes),
+            plain);
+    round->bundle.bytes += format->wire.bytes;
+    round->bundle.nominal += format->wire.nominal;
+    if (format != &plan->dispatch || round->bundle.bytes == format->wire.bytes
+                                                                << plan->bundle_shift)
+        ub_flush_bundle(round);
+}
+
 UB_LANE bool ub_try_fused(const ub_round *round, const ub_place *place, uint32_t *plain)
 {
     const ub_format *format = place->format;
@@ -186,7 +215,7 @@ UB_LANE void ub_flush_signals(ub_round *round)
     bool flag = round->plan->switches.sync == UB_SYNC_FLAG;
     lane_sync(round->lane);
     if (flag)
-        lane_release(round->lane); /* pairs with the acquire in ub_await_flag */
+        lane_release(round->lane); /* pairs with the acquires after a flag */
     const ub_signal *signals = UB_SCRATCH(round, ub_signal, signals);
     for (int i = 0; i < round->signals; i++)
         lane_store_words(round->lane, signals[i].peer, signals[i].at, signals[i].words,
@@ -205,7 +234,7 @@ UB_LANE void ub_queue_signal(ub_round *round, const ub_place *place, uint32_t va
 
 /* ---- any format ---- */
 
-/* `body` may be ub_plain_row(0). Call ub_flush_signals after the last row. */
+/* `body` may be ub_plain_row(0). Call ub_flush_signals and ub_flush_bundle after the last row. */
 UB_LANE void ub_send_row(ub_round *round, const ub_place *place, const void *body,
                          const ub_pick *label)
 {
@@ -222,15 +251,14 @@ UB_LANE void ub_send_row(ub_round *round, const ub_place *place, const void *bod
             lane_copy(lane, plain, body, format->body);
         if (label)
             lane_copy(lane, plain + format->label_at, label, format->label);
-        if (sync == UB_SYNC_FUSED) {
-            wire = UB_SCRATCH(round, uint32_t, wire);
-            ub_fuse(round, format, wire, (const uint32_t *)plain);
-        } else if (sync == UB_SYNC_SENTINEL) {
+        if (sync == UB_SYNC_SENTINEL)
             ub_escape(round, format, wire);
-        } else {
+        if (sync == UB_SYNC_CHECKSUM)
             sum = ub_checksum(round, format, wire);
-        }
-        lane_put_blocks(lane, place->peer, place->at, wire, format->wire);
+        if (sync == UB_SYNC_FUSED)
+            ub_put_fused(round, place, wire);
+        else
+            lane_put_blocks(lane, place->peer, place->at, wire, format->wire);
     }
     if (sync == UB_SYNC_FLAG || sync == UB_SYNC_CHECKSUM)
         ub_queue_signal(round, place, 0, sum);
@@ -244,23 +272,42 @@ UB_LANE bool ub_await_flag(const ub_round *round, const ub_place *place, uint32_
     return true;
 }
 
-/* Waits for a row. If rows are plain it may then be read where it lies; else it is in `plain`. */
-UB_LANE bool ub_await_row(const ub_round *round, const ub_place *place, char *plain)
+/* Looks once for a row. If it is there and rows are plain, it may be read where it lies; else it is
+ * now in `plain`. */
+UB_LANE bool ub_try_row(const ub_round *round, const ub_place *place, char *plain)
 {
     int sync = round->plan->switches.sync;
-    if (sync == UB_SYNC_BARRIER)
-        return true;
-    uint32_t unused;
-    if (sync == UB_SYNC_FLAG)
-        return ub_await_flag(round, place, &unused);
     uint32_t *row = (uint32_t *)plain;
-    uint64_t end = sync == UB_SYNC_CHECKSUM ? ub_word_at(place->signal_at, UB_SIGNAL_WORDS)
-                                            : place->at + place->format->wire.bytes;
+    if (sync == UB_SYNC_FLAG) {
+        if (!ub_is_stamped(round, lane_load(round->lane, place->signal_at)))
+            return false;
+        lane_acquire(round->lane); /* pairs with the release in ub_flush_signals */
+    }
+    return sync == UB_SYNC_FUSED      ? ub_try_fused(round, place, row)
+           : sync == UB_SYNC_CHECKSUM ? ub_try_checksum(round, place, row)
+           : sync == UB_SYNC_SENTINEL ? ub_try_sentinel(round, place, row)
+                                      : true;
+}
+
+/* After a look that failed. */
+UB_LANE bool ub_sleep_on_row(const ub_round *round, const ub_place *place)
+{
+    int sync = round->plan->switches.sync;
+    uint64_t from = sync == UB_SYNC_FLAG ? place->signal_at : place->at;
+    uint64_t end = sync == UB_SYNC_FLAG || sync == UB_SYNC_CHECKSUM
+                       ? ub_word_at(place->signal_at, UB_SIGNAL_WORDS)
+                       : place->at + place->format->wire.bytes;
+    return ub_sleep(round, place->peer, from, (uint32_t)(end - from));
+}
+
+/* The same, with as many looks as it takes if it `waits`. */
+UB_LANE bool ub_await_row(const ub_round *round, const ub_place *place, char *plain, bool waits)
+{
+    if (round->plan->switches.sync == UB_SYNC_BARRIER)
+        return true;
     lane_wait_begin(round->lane);
-    while (!(sync == UB_SYNC_FUSED      ? ub_try_fused(round, place, row)
-             : sync == UB_SYNC_CHECKSUM ? ub_try_checksum(round, place, row)
-                                        : ub_try_sentinel(round, place, row)))
-        if (!ub_sleep(round, place->peer, place->at, (uint32_t)(end - place->at)))
+    while (!ub_try_row(round, place, plain))
+        if (!waits || !ub_sleep_on_row(round, place))
             return false;
     return true;
 }

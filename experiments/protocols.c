@@ -82,9 +82,11 @@ static bool design(const ub_machine *machine, ub_design *made, ubep_config confi
         return false;
     /* As in the one-sided libraries, whose experts read and write the window itself. */
     const ub_switches *switches = &made->plan.switches;
-    if (switches->layout != UB_LAYOUT_RANK || switches->sync > UB_SYNC_FLAG)
+    bool is_free = strcmp(config.protocol, "auto") == 0 && !config.sync && !config.combine &&
+                   config.bundle != UBEP_BUNDLE_ON;
+    if (switches->layout != UB_LAYOUT_RANK || (switches->sync > UB_SYNC_FLAG && !is_free))
         return true;
-    config.result_rows = switches->combine == UB_COMBINE_PULL ? UBEP_WORST_CASE : 0;
+    config.result_rows = is_free || switches->combine == UB_COMBINE_PULL ? UBEP_WORST_CASE : 0;
     config.rows_in_window = true;
     return design_once(machine, made, config, error);
 }

@@ -84,7 +84,7 @@ static int digit(int *number, int base)
 ub_switches ub_combination(int number)
 {
     static const int splits[] = {0, 2, UB_COUNT_LANES_AUTO};
-    ub_switches switches;
+    ub_switches switches = {0};
     switches.sync = digit(&number, 5);
     switches.schedule = digit(&number, 3);
     switches.count_lanes = splits[digit(&number, 3)];
@@ -114,6 +114,11 @@ ubep_config ub_scenario_config(uint64_t seed, ub_switches switches, int ranks)
     int most_bytes, drawn_ranks = 1 + ub_roll(&dice, FEW_RANKS);
     config.ranks = ranks ? ranks : drawn_ranks;
     draw_sizes(&dice, &config, &most_bytes);
+    if (switches.sync == UB_SYNC_FUSED && ub_roll(&dice, 2))
+        config.bundle = UBEP_BUNDLE_ON;
+    if (switches.count_lanes && switches.sync != UB_SYNC_BARRIER && config.lanes > 1 &&
+        ub_roll(&dice, 2))
+        config.overlap = UBEP_OVERLAP_ON;
     int slots = config.ranks * config.slots_per_rank;
     config.shared_expert = slots > 1 && ub_roll(&dice, 4) == 0;
     config.experts = 1 + ub_roll(&dice, slots - config.shared_expert);

@@ -32,11 +32,12 @@ typedef struct {
     ub_mapping memory;
 } ub_scenario;
 
-/* Every setting of the switches has a number below this, whether it is allowed or not. */
+/* Every setting of the first six switches has a number below this, whether it is allowed or not. */
 enum { UB_COMBINATIONS = 5 * 3 * 3 * 3 * 2 };
 ub_switches ub_combination(int number);
 
-/* A group of any shape and features, with the given switches. With 0 `ranks`, it has a few. */
+/* A group of any shape and features, with the given switches; `bundle` and `overlap` are drawn
+ * where those allow them. With 0 `ranks`, it has a few. */
 ubep_config ub_scenario_config(uint64_t seed, ub_switches switches, int ranks);
 
 /* Draws the rounds. NULL on error, which is bad input if such a back end refuses the config. */

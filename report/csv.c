@@ -29,7 +29,7 @@ void ub_csv_begin(FILE *out, const ub_replay *replay)
             fprintf(out, ",%s_%s_us", name, ub_phase_names[phase]);
     }
     fputs(",sync,schedule,count_lanes,dedup,layout,combine,lanes,slots,seed,network,set,routing,"
-          "placement,dispatch_range,combine_range,test_error",
+          "placement,bundle,overlap,dispatch_range,combine_range,test_error",
           out);
     if (replay->has_faults)
         fputs(",faults,dispatch_without_faults_us,combine_without_faults_us,survivors,gave_up,"
@@ -48,7 +48,7 @@ static void print_setup(FILE *out, const ub_replay *replay, const ub_plan *plan)
     char count_lanes[16], settings[4096] = "";
     ub_spell_count_lanes(switches->count_lanes, count_lanes);
     fprintf(out, ",%s,%s,%s,%s,%s,%s,%d,%d,%llu,%s", ub_sync_names[switches->sync],
-            ub_schedule_names[switches->schedule], count_lanes, ub_dedup_names[switches->dedup],
+            ub_schedule_names[switches->schedule], count_lanes, ub_off_on_names[switches->dedup],
             ub_layout_names[switches->layout], ub_combine_names[switches->combine],
             plan->shape.lanes, plan->shape.ranks * plan->shape.slots_per_rank,
             (unsigned long long)work->seed,
@@ -61,6 +61,7 @@ static void print_setup(FILE *out, const ub_replay *replay, const ub_plan *plan)
     ub_csv_cell(out, settings);
     ub_csv_cell(out, ub_routing_of(work));
     ub_csv_cell(out, work->placement ? work->placement : "contiguous");
+    fprintf(out, ",%s,%s", ub_off_on_names[switches->bundle], ub_off_on_names[switches->overlap]);
 }
 
 static void print_trust(FILE *out, const ub_replay *replay, const ub_protocol_result *protocol)

@@ -40,12 +40,13 @@ static json_t *number(double value)
 static json_t *switches_json(const ub_switches *switches)
 {
     return json_pack(
-        "{ss ss so ss ss ss}", "sync", ub_sync_names[switches->sync], "schedule",
+        "{ss ss so ss ss ss ss ss}", "sync", ub_sync_names[switches->sync], "schedule",
         ub_schedule_names[switches->schedule], "count_lanes",
         switches->count_lanes == UB_COUNT_LANES_AUTO ? json_string("auto")
                                                      : json_integer(switches->count_lanes),
-        "dedup", ub_dedup_names[switches->dedup], "layout", ub_layout_names[switches->layout],
-        "combine", ub_combine_names[switches->combine]);
+        "dedup", ub_off_on_names[switches->dedup], "layout", ub_layout_names[switches->layout],
+        "combine", ub_combine_names[switches->combine], "bundle", ub_off_on_names[switches->bundle],
+        "overlap", ub_off_on_names[switches->overlap]);
 }
 
 static json_t *times_json(const ub_summary *summary)

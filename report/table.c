@@ -59,16 +59,19 @@ static void print_phases(FILE *out, const ub_replay *replay)
 
 static void print_switches(FILE *out, const ub_replay *replay)
 {
-    static const char line[] = "%-9s %-9s %-13s %-12s %-6s %-7s %s\n";
+    static const char line[] = "%-9s %-9s %-13s %-12s %-6s %-7s %-8s %-7s %s\n";
     fputc('\n', out);
-    fprintf(out, line, "switches", "sync", "schedule", "count-lanes", "dedup", "layout", "combine");
+    fprintf(out, line, "switches", "sync", "schedule", "count-lanes", "dedup", "layout", "combine",
+            "bundle", "overlap");
     for (int i = 0; i < replay->protocol_count; i++) {
         const ub_switches *switches = &replay->protocols[i].design.plan.switches;
         char count_lanes[16];
         ub_spell_count_lanes(switches->count_lanes, count_lanes);
         fprintf(out, line, replay->protocols[i].name, ub_sync_names[switches->sync],
-                ub_schedule_names[switches->schedule], count_lanes, ub_dedup_names[switches->dedup],
-                ub_layout_names[switches->layout], ub_combine_names[switches->combine]);
+                ub_schedule_names[switches->schedule], count_lanes,
+                ub_off_on_names[switches->dedup], ub_layout_names[switches->layout],
+                ub_combine_names[switches->combine], ub_off_on_names[switches->bundle],
+                ub_off_on_names[switches->overlap]);
     }
 }
 

@@ -41,10 +41,13 @@ static line setting_of(const ub_verify_run *run)
     ADD(made, "ranks %d, lanes %d, tokens %d, top-%d, row bytes %u, atomic bytes %u, rounds %d; ",
         shape->ranks, shape->lanes, shape->max_tokens, shape->topk, shape->rows.row_bytes,
         shape->rows.atomic_bytes, run->rounds);
-    ADD(made, "sync %s, schedule %s, count-lanes %s, dedup %s, layout %s, combine %s",
+    ADD(made,
+        "sync %s, schedule %s, count-lanes %s, dedup %s, layout %s, combine %s, bundle %s, overlap "
+        "%s",
         ub_sync_names[switches->sync], ub_schedule_names[switches->schedule], count_lanes,
-        ub_dedup_names[switches->dedup], ub_layout_names[switches->layout],
-        ub_combine_names[switches->combine]);
+        ub_off_on_names[switches->dedup], ub_layout_names[switches->layout],
+        ub_combine_names[switches->combine], ub_off_on_names[switches->bundle],
+        ub_off_on_names[switches->overlap]);
     return made;
 }
 

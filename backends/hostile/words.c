@@ -33,6 +33,7 @@ static name name_place(const ub_plan *plan, uint64_t window_at)
         part--;
     ub_cells cells = parts[part].cells;
     uint64_t cell = (at - cells.at) / cells.stride, within = (at - cells.at) % cells.stride;
+    cell >>= cells.at == plan->buffer.rows.at ? plan->bundle_shift : 0;
     const char *piece = part == 0 && within == UB_MAIL_NEWS * sizeof(uint64_t) ? "the news in "
                         : within >= cells.signal_at                            ? "the signal of "
                                                                                : "";

@@ -92,6 +92,8 @@ enum { UBEP_COUNT_LANES_NONE = -1, UBEP_COUNT_LANES_AUTO = -2 /* or a number fro
 enum { UBEP_DEDUP_OFF = 1, UBEP_DEDUP_ON };
 enum { UBEP_LAYOUT_EXPERT = 1, UBEP_LAYOUT_RANK };
 enum { UBEP_COMBINE_PUSH = 1, UBEP_COMBINE_PULL };
+enum { UBEP_BUNDLE_OFF = 1, UBEP_BUNDLE_ON };
+enum { UBEP_OVERLAP_OFF = 1, UBEP_OVERLAP_ON };
 
 /* What the scheduler may know of the machine. The same on every rank. */
 typedef struct {
@@ -155,7 +157,8 @@ typedef struct {
 
     /* 1: dispatch copies no row out, and arrivals.rows is not used; see ubep_row_buffer. */
     int32_t rows_in_window;
-    int32_t reserved_too; /* zero */
+    int32_t bundle, overlap; /* two more switches */
+    int32_t reserved_too;    /* zero */
 } ubep_config;
 
 enum { UBEP_WORST_CASE = -1 };

@@ -37,19 +37,24 @@ endfunction()
 plant(no_release_of_rows wire.h "lane_release(round->lane);" "{}")
 plant(no_release_of_counts counts.h "lane_release(lane);" "")
 plant(no_release_of_wipes combine.h "lane_release(round->lane);" "")
-plant(no_acquire_of_rows wire.h "lane_acquire(round->lane);" "")
+plant(no_acquire_of_rows wire.h "lane_acquire(round->lane); /*" "/*")
 plant(no_acquire_of_news round.h "lane_acquire(round->lane);" "")
 plant(no_acquire_of_counts counts.h "lane_acquire(lane);" "")
-plant(no_barrier_before_mail dispatch.h " && ub_barrier(round) &&" " &&")
+plant(no_barrier_before_mail dispatch.h "ub_barrier(round) &&" "")
 plant(blocks_wider_than_atomic plan.c
   "block = {plan->shape.rows.atomic_bytes," "block = {2 * plan->shape.rows.atomic_bytes,")
 plant(one_buffer_too_few round.h "at) + UB_BUFFERS <=" "at) + UB_BUFFERS + 1 <=")
 plant(no_news_from_combine combine.h " && next_mail_has_left" " && false")
 plant(news_of_32_bits counts.h
   "= round->state->epochs[UB_COMBINE_SEND];" "= (uint32_t)round->state->epochs[UB_COMBINE_SEND];")
-plant(counts_cleared_early dispatch.h "    lane_phase(lane, UB_PHASE_RECEIVE);"
-  "    if (lane_index(lane) == 0) *UB_LEDGER(round, uint32_t, totals) = 0;")
-plant(flag_without_epoch round.h "if (ub_is_stamped(round, word))" "if (word >> 32)")
+plant(counts_cleared_early inbox.h "return ub_take_rows(round, inbox, true);"
+  "bool ok = ub_take_rows(round, inbox, true);
+   if (lane_index(round->lane) == 0)
+       *UB_LEDGER(round, uint32_t, totals) = 0;
+   return ok;")
+plant(no_acquire_of_early_counts counts.h "lane_acquire(round->lane);" "")
+plant(flag_without_epoch wire.h "!ub_is_stamped(round, lane_load(round->lane, place->signal_at))"
+  "!lane_load(round->lane, place->signal_at)")
 plant(no_wipe_of_cells wire.h "lane_clear(round->lane, place->signal_at, signal);" "{}")
 plant(no_wipe_of_count_flags combine.h
   "lane_store(round->lane, round->rank->index," "(void)(round->lane, round->rank->index,")
