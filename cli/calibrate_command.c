@@ -3,6 +3,7 @@
 
 #include "cli/commands.h"
 #include "cli/flags.h"
+#include "experiments/calibrate/host_system.h"
 #include "report/calibration.h"
 #include "report/report.h"
 #include "simmodel/system_print.h"
@@ -10,13 +11,13 @@
 
 enum { MOST_JOBS = 1024 };
 
-_Static_assert(UB_MAX_REPEATS + UB_MOST_PARAMETERS <= UB_MOST_SETTINGS, "all settings fit");
+_Static_assert(UB_MAX_REPEATS + UB_MOST_PARAMETERS + UB_RUN_KEYS <= UB_MOST_SETTINGS,
+               "all settings fit");
 
 typedef struct {
     ub_calibrate_options options;
     const char *out, *costs;
-    int ranks;
-    bool json;
+    bool json, measures_host;
     ub_calibrated result;
 } request;
 
@@ -38,15 +39,20 @@ static bool write_system(FILE *out, const void *context, ub_error *error)
 static bool write_costs(FILE *out, const void *context, ub_error *error)
 {
     const request *asked = context;
-    return ub_print_library_costs(out, &asked->result.file.system, asked->ranks, error);
+    return ub_print_library_costs(out, &asked->result.file.system, asked->options.ranks, error);
 }
 
 static bool check(const request *asked, ub_error *error)
 {
     const ub_calibrate_options *options = &asked->options;
+    if (asked->measures_host &&
+        (options->measurements || options->system.name || options->system.setting_count ||
+         options->rows_of || options->keys || options->only_judges))
+        return ub_bad_input(error, "--measure-host reads no measurements, so it takes no CSV, "
+                                   "--system, --rows-of, --set, --fit or --judge");
     if (options->only_judges && (options->keys || asked->out))
         return ub_bad_input(error, "--judge fits nothing, so it takes neither --fit nor --out");
-    if (!asked->costs != !asked->ranks)
+    if (!asked->costs != !options->ranks)
         return ub_bad_input(error, "--costs and --ranks go together");
     if (asked->out && asked->costs && strcmp(asked->out, asked->costs) == 0)
         return ub_bad_input(error, "--out and --costs name the same file");
@@ -55,20 +61,29 @@ static bool check(const request *asked, ub_error *error)
                               ub_can_replace_file(asked->costs, options->system.name, error)));
 }
 
+static bool print_report(const request *asked, ub_error *error)
+{
+    const ub_calibrated *result = &asked->result;
+    if (asked->measures_host)
+        return (asked->json ? ub_system_print_json : ub_system_print)(stdout, &result->file, error);
+    if (asked->json)
+        return ub_calibration_print_json(stdout, result) || ub_failed(error, "out of memory");
+    ub_calibration_print_table(stdout, result);
+    return true;
+}
+
 /* The report comes first, so that minutes of work are not lost to a full disk. */
 static bool answer(request *asked, ub_error *error)
 {
     ub_calibrated *result = &asked->result;
-    if (!ub_calibrate(&asked->options, result, error))
+    if (asked->measures_host ? !ub_measure_host(&result->file, &result->notes, error)
+                             : !ub_calibrate(&asked->options, result, error))
         return false;
     if (!asked->out && !asked->options.only_judges)
         ub_note(&result->notes, "No --out: the system file is not written.");
     ub_print_notes(stderr, &result->notes);
-    if (!asked->json)
-        ub_calibration_print_table(stdout, result);
-    else if (!ub_calibration_print_json(stdout, result))
-        return ub_failed(error, "out of memory");
-    return (!asked->out || ub_replace_file(asked->out, write_system, asked, error)) &&
+    return print_report(asked, error) &&
+           (!asked->out || ub_replace_file(asked->out, write_system, asked, error)) &&
            (!asked->costs || ub_replace_file(asked->costs, write_costs, asked, error));
 }
 
@@ -89,9 +104,10 @@ bool ub_calibrate_command(int argc, char **argv, ub_error *error)
         {"set", "KEY=VALUE", "change a value, and hold it; may be repeated", .repeats = &settings},
         {"fit", "KEYS", "the costs to fit, between commas (the usual few)", .text = &options->keys},
         {"judge", NULL, "fit nothing; only report the errors", .present = &options->only_judges},
+        {"measure-host", NULL, "take the costs from micro-benchmarks of this machine", .present = &asked.measures_host},
         {"out", "FILE", "write the calibrated system file", .text = &asked.out},
         {"costs", "FILE", "write a C header with the costs for the library's auto", .text = &asked.costs},
-        {"ranks", "N", "of the group that --costs is for", .number = &asked.ranks, .most = UB_MAX_SYSTEM_RANKS},
+        {"ranks", "N", "of the group that --costs is for", .number = &options->ranks, .most = UB_MAX_SYSTEM_RANKS},
         {"jobs", "N", "simulations at once, with the same results (one a core)",
          .number = &options->predictor.jobs, .most = MOST_JOBS},
         {"json", NULL, "one JSON object in place of the tables", .present = &asked.json},
@@ -102,7 +118,8 @@ bool ub_calibrate_command(int argc, char **argv, ub_error *error)
     if (!ub_flags_parse(flags, count, argc, argv, &options->measurements, error))
         return false;
     if (help) {
-        puts("usage: ubep calibrate [CSV] [options]\n\n"
+        puts("usage: ubep calibrate [CSV] [options]\n"
+             "       ubep calibrate --measure-host [--out FILE]\n\n"
              "Fits a system's costs to the 'fit' rows of measured times, such as those that 'ubep "
              "bench\n"
              "--csv' writes, and reports the errors. Without a CSV it takes the published "

@@ -60,7 +60,8 @@ static void print_source(FILE *out, const ub_machine *machine, int rounds)
                  machine->lanes);
         ub_csv_cell(out, text);
     } else {
-        fprintf(out, ",%s; %s; lanes %d", text, machine->vector->name, machine->lanes);
+        fprintf(out, ",%s; %s; lanes %d; atomic bytes %d", text, machine->vector->name,
+                machine->lanes, machine->atomic_bytes);
     }
     fputc('\n', out);
 }
@@ -84,7 +85,8 @@ void ub_bench_csv(FILE *out, const ub_replay *replay)
                     workload->tokens, workload->hidden, workload->topk, workload->experts,
                     ub_dtype_names[operation == UB_DISPATCH ? replay->dtype : UB_DTYPE_BF16]);
             ub_csv_cell(out, ub_routing_of(options));
-            fprintf(out, ",%.3f,%s", protocol->operations[operation].p50,
+            /* With a decimal comma, three decimals would look like thousands. */
+            fprintf(out, ",%.2f,%s", protocol->operations[operation].p50,
                     is_preset && !machine->gpus.is_emulated ? "fit" : "context");
             print_source(out, machine, protocol->calls);
         }

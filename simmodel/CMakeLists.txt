@@ -3,7 +3,7 @@ if(NOT UBEP_HAVE_JANSSON)
 endif()
 
 set(builtin_entries "")
-foreach(name cm384 nvl72 nvl72-gb300 nvl576 h100x8)
+foreach(name cm384 nvl72 nvl72-gb300 nvl576 h100x8 host)
     ubep_embed(escaped ${CMAKE_CURRENT_SOURCE_DIR}/systems/${name}.json)
   string(APPEND builtin_entries "    {\"${name}\", \"${escaped}\"},\n")
 endforeach()

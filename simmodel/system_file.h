@@ -8,7 +8,7 @@
 
 enum { UB_SYSTEM_SCHEMA = 1, UB_MAX_KEYS = 24 };
 
-typedef enum { UB_ASSUMED, UB_PUBLISHED, UB_FITTED, UB_BASIS_COUNT } ub_basis;
+typedef enum { UB_ASSUMED, UB_PUBLISHED, UB_FITTED, UB_MEASURED, UB_BASIS_COUNT } ub_basis;
 extern const char *const ub_basis_names[UB_BASIS_COUNT];
 
 typedef struct {

@@ -6,7 +6,7 @@
 #include <string.h>
 #include <strings.h>
 
-const char *const ub_basis_names[UB_BASIS_COUNT] = {"assumed", "published", "fitted"};
+const char *const ub_basis_names[UB_BASIS_COUNT] = {"assumed", "published", "fitted", "measured"};
 
 /* With these bounds a cost is at most 10 ms and a byte on the slowest link takes 13 us, so 63 bits
  * of picoseconds hold a billion costs in a row, or 700 GB through that link. */

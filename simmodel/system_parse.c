@@ -32,7 +32,8 @@ static bool read_basis(const json_t *value, ub_basis *basis, ub_error *error)
             return true;
         }
     }
-    return ub_bad_input(error, "basis must be published, fitted or assumed, not '%.80s'", name);
+    return ub_bad_input(error, "basis must be published, measured, fitted or assumed, not '%.80s'",
+                        name);
 }
 
 static bool read_origin(json_t *object, ub_provenance *origin, ub_error *error)

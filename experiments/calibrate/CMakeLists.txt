@@ -3,8 +3,8 @@ foreach(name alltoall count_lanes)
 endforeach()
 configure_file(published.c.in published.c @ONLY)
 
-add_library(ub_calibrate STATIC calibrate.c fit.c measurements.c parameters.c predict.c table.c
-  ${CMAKE_CURRENT_BINARY_DIR}/published.c)
+add_library(ub_calibrate STATIC calibrate.c fit.c host_probes.c host_system.c measurements.c
+  parameters.c predict.c table.c ${CMAKE_CURRENT_BINARY_DIR}/published.c)
 target_include_directories(ub_calibrate SYSTEM PRIVATE ${UBEP_CSV_INCLUDE_DIR})
 target_link_libraries(ub_calibrate
   PUBLIC ub_experiments PRIVATE PkgConfig::GSL PkgConfig::JANSSON ${UBEP_CSV_LIBRARY})

@@ -28,6 +28,9 @@ static bool find_system(const ub_calibrate_options *options, const ub_measuremen
                                 rows->items->system, rows->items[i].system);
     if (!system->name)
         system->name = options->rows_of ? options->rows_of : rows->items->system;
+    for (const ub_builtin_system *builtin = ub_builtin_systems; builtin->name; builtin++)
+        if (!options->system.name && strcasecmp(builtin->name, system->name) == 0)
+            system->name = builtin->name;
     return true;
 }
 
@@ -39,13 +42,15 @@ static bool select_rows(ub_calibrated *result, const char *name, const ub_system
     uint32_t kept = 0;
     for (uint32_t i = 0; i < rows->count; i++) {
         ub_measurement row = rows->items[i];
-        ub_case what = ub_case_of(&row, system, 1);
+        for (int key = 0; key < UB_RUN_KEYS; key++)
+            if (ub_choice_sets(system, ub_run_keys[key]))
+                row.as_run[key] = 0;
         if (strcasecmp(row.system, name) != 0)
             continue;
         if (!is_preset(row.protocol) && row.use == UB_USE_CONTEXT) {
             ub_note(&result->notes, "Left out the context rows of '%s', which is no preset.",
                     row.protocol);
-        } else if (ub_case_check(&what, error)) {
+        } else if (ub_measurement_check(&row, system, error)) {
             rows->items[kept++] = row;
         } else {
             ub_error_prefix(error, "the measurement on line %d", row.line);
@@ -58,6 +63,31 @@ static bool select_rows(ub_calibrated *result, const char *name, const ub_system
                error,
                "no row of a preset has the system '%s'; --rows-of takes those of another name",
                name);
+}
+
+/* A system has one value of such a key, so it takes the rows' only if they agree. */
+static bool adopt_as_run(ub_calibrated *result, ub_error *error)
+{
+    static const ub_provenance origin = {UB_ASSUMED, "as ubep bench ran"};
+    const ub_measurement *rows = result->rows.items;
+    for (int key = 0; key < UB_RUN_KEYS; key++) {
+        const char *name = ub_run_keys[key];
+        int value = rows->as_run[key];
+        bool agree = true;
+        for (uint32_t i = 0; i < result->rows.count; i++)
+            agree &= rows[i].as_run[key] == value;
+        if (!agree) {
+            ub_note(&result->notes,
+                    "The rows differ in %s, and each is simulated with its own. The system keeps "
+                    "its value, so give a replay --set %s=N.",
+                    name, name);
+        } else if (value) {
+            ub_note(&result->notes, "No --set %s: took %d, as ubep bench ran.", name, value);
+            if (!ub_system_put(&result->file, name, value, &origin, error))
+                return false;
+        }
+    }
+    return true;
 }
 
 static bool fit_rows(const ub_calibrate_options *options, const ub_system_choice *system,
@@ -173,13 +203,14 @@ bool ub_calibrate(const ub_calibrate_options *options, ub_calibrated *result, ub
     if (system.name == result->rows.items->system) /* the rows are about to move */
         system.name = memcpy(name, system.name, sizeof name);
     if (!ub_system_file_load(file, system.name, system.settings, system.setting_count, error) ||
+        (options->ranks && !ub_system_check_ranks(&file->system, options->ranks, error)) ||
         !(options->only_judges ||
           ub_parameters_choose(&result->parameters, file, &system, options->keys, error)) ||
         !select_rows(result, options->rows_of ? options->rows_of : file->system.name, &system,
                      error))
         return false;
     if (options->only_judges)
-        return judge(&options->predictor, &system, result, error);
+        return adopt_as_run(result, error) && judge(&options->predictor, &system, result, error);
     if (result->parameters.count == 0)
         return ub_bad_input(error, "--set holds every cost; --judge compares without fitting");
     if (!fit_rows(options, &system, result, error))
@@ -191,7 +222,8 @@ bool ub_calibrate(const ub_calibrate_options *options, ub_calibrated *result, ub
         values[i] = result->parameters.items[i].value;
     system = ub_system_with(&system, &result->parameters, values, &room);
     if (!judge(&options->predictor, &system, result, error) ||
-        !ub_system_file_load(file, system.name, system.settings, system.setting_count, error))
+        !ub_system_file_load(file, system.name, system.settings, system.setting_count, error) ||
+        !adopt_as_run(result, error))
         return false;
     record_range(result);
     record_origins(result);

@@ -9,6 +9,7 @@ typedef struct {
     ub_system_choice system;  /* its name may be NULL, if the file is about one system */
     const char *rows_of;      /* the `system` of the rows to take; NULL for the system's own name */
     const char *keys;         /* to fit; NULL for the usual ones */
+    int ranks;                /* that the system must have; may be 0 */
     bool only_judges;
     ub_predictor predictor;
 } ub_calibrate_options;

@@ -8,6 +8,7 @@
 #include "experiments/calibrate/table.h"
 
 const char *const ub_use_names[] = {"fit", "test", "context", NULL};
+const char *const ub_run_keys[UB_RUN_KEYS] = {"lanes", "atomic_bytes"};
 
 enum {
     SYSTEM,
@@ -50,6 +51,28 @@ static bool keep(const char *const *cells, int column, char *text, size_t size, 
            ub_bad_input(error, "%s is over %zu bytes long", columns[column], size - 1);
 }
 
+static void lower(char *text)
+{
+    for (; *text; text++)
+        *text = (char)tolower((unsigned char)*text);
+}
+
+static bool read_as_run(const char *source, int *as_run, ub_error *error)
+{
+    static const char *const labels[UB_RUN_KEYS] = {"; lanes ", "; atomic bytes "};
+    for (int i = 0; i < UB_RUN_KEYS && strstr(source, "ubep bench") == source; i++) {
+        const char *found = strstr(source, labels[i]);
+        if (!found)
+            continue;
+        char number[32];
+        found += strlen(labels[i]);
+        snprintf(number, sizeof number, "%.*s", (int)strcspn(found, ";\t\r\n"), found);
+        if (!ub_cell_whole(ub_run_keys[i], number, 1, MOST, as_run + i, error))
+            return false;
+    }
+    return true;
+}
+
 static bool read_row(void *context, const char *const *cells, int line, ub_error *error)
 {
     static const char *const operations[] = {"dispatch", "combine", NULL};
@@ -65,12 +88,14 @@ static bool read_row(void *context, const char *const *cells, int line, ub_error
         !choose(cells, OP, operations, &row.operation, error) ||
         !choose(cells, DTYPE, ub_dtype_names, &row.dtype, error) ||
         !choose(cells, USE, ub_use_names, &row.use, error) ||
-        !ub_cell_number(columns[LATENCY], cells[LATENCY], 1e-3, 1e9, &row.measured_us, error))
+        !ub_cell_number(columns[LATENCY], cells[LATENCY], 1e-3, 1e9, &row.measured_us, error) ||
+        !read_as_run(cells[SOURCE], row.as_run, error))
         return false;
     if (row.operation == UB_COMBINE && row.dtype != UB_DTYPE_BF16)
         return ub_bad_input(error, "a combine is bf16, not %s", ub_dtype_names[row.dtype]);
-    for (char *c = row.protocol; *c; c++)
-        *c = (char)tolower((unsigned char)*c);
+    lower(row.protocol);
+    if (strcasecmp(row.routing, "uniform") == 0 || strcasecmp(row.routing, "balanced") == 0)
+        lower(row.routing); /* any other may be a path */
     snprintf(row.source, sizeof row.source, "%s", cells[SOURCE]);
     if (rows->count == MOST_ROWS || !UB_LIST_RESERVE(*rows, 1))
         return ub_bad_input(error, "there are over %d rows", MOST_ROWS);
@@ -112,29 +137,57 @@ ub_case ub_case_of(const ub_measurement *row, const ub_system_choice *system, in
     };
 }
 
-/* A combine's time does not depend on the type of its dispatch. */
-static bool serves(const ub_case *what, const ub_measurement *row)
+typedef struct {
+    ub_system_choice choice;
+    char settings[UB_RUN_KEYS][32];
+} row_system;
+
+static ub_case case_as_run(const ub_measurement *row, const ub_system_choice *system, int tokens,
+                           row_system *room)
 {
-    return what->ranks == row->ranks && what->tokens == row->tokens &&
-           what->hidden == row->hidden && what->topk == row->topk &&
-           what->experts == row->experts &&
-           (what->dtype == row->dtype || row->operation == UB_COMBINE) &&
-           strcmp(what->protocol, row->protocol) == 0 && strcmp(what->routing, row->routing) == 0;
+    room->choice = *system;
+    for (int i = 0; i < UB_RUN_KEYS; i++) {
+        if (!row->as_run[i])
+            continue;
+        snprintf(room->settings[i], sizeof room->settings[i], "%s=%d", ub_run_keys[i],
+                 row->as_run[i]);
+        room->choice.settings[room->choice.setting_count++] = room->settings[i];
+    }
+    return ub_case_of(row, &room->choice, tokens);
 }
 
-/* Returns how many cases the rows need. */
-static int list_cases(const ub_measurement *rows, int count, int tokens, ub_case *cases,
-                      int *case_of)
+bool ub_measurement_check(const ub_measurement *row, const ub_system_choice *system,
+                          ub_error *error)
+{
+    row_system room;
+    ub_case what = case_as_run(row, system, 1, &room);
+    return ub_case_check(&what, error);
+}
+
+/* A combine's time does not depend on the type of its dispatch. */
+static bool serves(const ub_measurement *lead, const ub_measurement *row)
+{
+    return lead->ranks == row->ranks && lead->tokens == row->tokens &&
+           lead->hidden == row->hidden && lead->topk == row->topk &&
+           lead->experts == row->experts &&
+           (lead->dtype == row->dtype || row->operation == UB_COMBINE) &&
+           memcmp(lead->as_run, row->as_run, sizeof row->as_run) == 0 &&
+           strcmp(lead->protocol, row->protocol) == 0 && strcmp(lead->routing, row->routing) == 0;
+}
+
+/* Returns how many cases the rows need. `leads` gets the row that each is made from. */
+static int list_cases(const ub_measurement *rows, int count, int *leads, int *case_of)
 {
     int listed = 0;
     for (int operation = 0; operation < UB_OPERATIONS; operation++)
         for (int i = 0; i < count; i++) {
             if (rows[i].operation != operation)
                 continue;
-            for (case_of[i] = 0; case_of[i] < listed && !serves(cases + case_of[i], rows + i);)
+            for (case_of[i] = 0;
+                 case_of[i] < listed && !serves(rows + leads[case_of[i]], rows + i);)
                 case_of[i]++;
             if (case_of[i] == listed)
-                cases[listed++] = ub_case_of(rows + i, NULL, tokens);
+                leads[listed++] = i;
         }
     return listed;
 }
@@ -145,21 +198,23 @@ bool ub_measurements_simulate(const ub_predictor *predictor, const ub_measuremen
 {
     size_t most = (size_t)count * system_count + 1;
     ub_case *cases = calloc(most, sizeof *cases);
+    row_system *rooms = calloc(most, sizeof *rooms);
     ub_prediction *predictions = calloc(most, sizeof *predictions);
-    int *case_of = calloc(most, sizeof *case_of);
-    bool ok = (cases && predictions && case_of) || ub_failed(error, "out of memory");
-    int each = ok ? list_cases(rows, count, tokens, cases, case_of) : 0;
-    for (int i = 0; i < each * system_count; i++) {
-        cases[i] = cases[i % each];
-        cases[i].system = systems + i / each;
-    }
+    int *leads = calloc(most, sizeof *leads), *case_of = calloc(most, sizeof *case_of);
+    bool ok =
+        (cases && rooms && predictions && leads && case_of) || ub_failed(error, "out of memory");
+    int each = ok && system_count ? list_cases(rows, count, leads, case_of) : 0;
+    for (int i = 0; i < each * system_count; i++)
+        cases[i] = case_as_run(rows + leads[i % each], systems + i / each, tokens, rooms + i);
     ok = ok && ub_predict(predictor, cases, each * system_count, predictions, error);
     for (int i = 0; ok && i < count * system_count; i++)
         times_us[i] = predictions[i / count * each + case_of[i % count]]
                           .operations[rows[i % count].operation]
                           .mean;
     free(cases);
+    free(rooms);
     free(predictions);
+    free(leads);
     free(case_of);
     return ok;
 }

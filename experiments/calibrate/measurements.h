@@ -11,11 +11,16 @@ extern const char *const ub_use_names[];
 /* The files of measurements/, which the build embeds. */
 extern const char ub_published_alltoall[], ub_published_count_lanes[];
 
+/* The keys of a system that a row may give for itself. */
+enum { UB_RUN_LANES, UB_RUN_ATOMIC_BYTES, UB_RUN_KEYS };
+extern const char *const ub_run_keys[UB_RUN_KEYS];
+
 typedef struct {
     int line;
     char system[UB_NAME_BYTES], protocol[16], routing[UB_TEXT_BYTES], source[UB_TEXT_BYTES];
     int operation, use;
     int ranks, tokens, hidden, topk, experts, dtype;
+    int as_run[UB_RUN_KEYS]; /* from the source of a row of `ubep bench`; 0 for the system's own */
     double measured_us, simulated_us;
 } ub_measurement;
 
@@ -31,6 +36,10 @@ static inline double ub_error_of(const ub_measurement *row)
 
 /* The case that gives a row's time. It has about `tokens` tokens in all, but at least one step. */
 ub_case ub_case_of(const ub_measurement *row, const ub_system_choice *system, int tokens);
+
+/* As ub_case_check, with the values that the row gives for itself. */
+bool ub_measurement_check(const ub_measurement *row, const ub_system_choice *system,
+                          ub_error *error);
 
 /* Simulates `count` rows on each of `system_count` systems, and fills times_us[system][row]. Rows
  * that one round can serve share it. */

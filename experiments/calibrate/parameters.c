@@ -43,15 +43,31 @@ static const ub_key *key_of(const ub_system *system, const char *name)
                                      : ub_key_find(ub_tier_keys, strchr(name, '.') + 1);
 }
 
-ub_provenance *ub_parameter_origin(ub_system_file *file, const ub_parameter *parameter)
+static ub_provenance *origin_of(ub_system_file *file, const char *name)
 {
-    int tier = tier_of(&file->system, parameter->key);
-    const ub_key *key = key_of(&file->system, parameter->key);
+    int tier = tier_of(&file->system, name);
+    const ub_key *key = key_of(&file->system, name);
     return tier < 0 ? file->origins + (key - ub_system_keys)
                     : file->tier_origins[tier] + (key - ub_tier_keys);
 }
 
-static bool is_set(const ub_system_choice *choice, const char *key)
+ub_provenance *ub_parameter_origin(ub_system_file *file, const ub_parameter *parameter)
+{
+    return origin_of(file, parameter->key);
+}
+
+bool ub_system_put(ub_system_file *file, const char *key, double value, const ub_provenance *origin,
+                   ub_error *error)
+{
+    char setting[UB_SETTING_BYTES];
+    snprintf(setting, sizeof setting, "%s=%.10g", key, value);
+    if (!ub_system_file_set(file, setting, error))
+        return false;
+    *origin_of(file, key) = *origin;
+    return true;
+}
+
+bool ub_choice_sets(const ub_system_choice *choice, const char *key)
 {
     const char *own = strchr(key, '.') ? strchr(key, '.') + 1 : key;
     for (int i = 0; i < choice->setting_count; i++) {
@@ -96,7 +112,7 @@ static bool add_usual(ub_parameters *parameters, const ub_system_file *file,
 {
     const ub_system *system = &file->system;
     if (strcmp(key, "efficiency") != 0)
-        return is_set(choice, key) ||
+        return ub_choice_sets(choice, key) ||
                (strcmp(key, "rank_in_flight") == 0 &&
                 system->costs.rank_in_flight == UB_UNLIMITED) ||
                add(parameters, file, key, error);
@@ -105,7 +121,8 @@ static bool add_usual(ub_parameters *parameters, const ub_system_file *file,
         snprintf(name, sizeof name, "%s.efficiency", system->tiers[tier].name);
         ub_basis basis =
             file->tier_origins[tier][ub_key_find(ub_tier_keys, key) - ub_tier_keys].basis;
-        if (basis != UB_PUBLISHED && !is_set(choice, name) && !add(parameters, file, name, error))
+        if (basis != UB_PUBLISHED && !ub_choice_sets(choice, name) &&
+            !add(parameters, file, name, error))
             return false;
     }
     return true;
@@ -123,7 +140,7 @@ bool ub_parameters_choose(ub_parameters *parameters, const ub_system_file *file,
         char name[sizeof parameters->items->key];
         int length = (int)strcspn(keys, ",");
         snprintf(name, sizeof name, "%.*s", length, keys);
-        if (is_set(choice, name))
+        if (ub_choice_sets(choice, name))
             return ub_bad_input(error, "--set holds %s, so --fit cannot name it", name);
         if (!add(parameters, file, name, error))
             return false;

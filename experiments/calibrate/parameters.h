@@ -41,4 +41,10 @@ ub_system_choice ub_system_with(const ub_system_choice *base, const ub_parameter
 /* Where the file says what its value rests on. */
 ub_provenance *ub_parameter_origin(ub_system_file *file, const ub_parameter *parameter);
 
+/* Sets the number that `key` names, as --set takes it but with its tier, and what it rests on. */
+bool ub_system_put(ub_system_file *file, const char *key, double value, const ub_provenance *origin,
+                   ub_error *error);
+
+bool ub_choice_sets(const ub_system_choice *choice, const char *key);
+
 #endif

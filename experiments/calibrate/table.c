@@ -11,71 +11,93 @@ enum { MOST_FILE_BYTES = 16 << 20, CELL_BYTES = 1024, MOST_TITLE_LINES = 10 };
 
 typedef struct {
     const ub_table_reader *reader;
-    int places[UB_MOST_COLUMNS]; /* of each column in a row, or -1 */
-    char cells[UB_MOST_COLUMNS][CELL_BYTES];
-    int line, place, width, most_found;
+    int places[UB_MOST_COLUMNS]; /* of each column under the last heading, or -1 */
+    int width, line, most_found;
     const char *missing; /* from the line that was most like a heading */
-    bool has_heading, has_text, failed;
+    bool has_heading, failed;
     ub_error *error;
+    /* Only at its end is it known whether a row is a heading: files may have been concatenated. */
+    struct {
+        char cells[UB_MOST_COLUMNS][CELL_BYTES];
+        int named[UB_MOST_COLUMNS]; /* where it has each column's name, or -1 */
+        int place;
+        const char *named_twice, *unreadable; /* columns */
+        bool has_text, is_too_wide;
+    } row;
 } parse;
+
+static void start_row(parse *self)
+{
+    memset(&self->row, 0, sizeof self->row);
+    memset(self->row.named, -1, sizeof self->row.named);
+}
 
 static void read_cell(void *data, size_t bytes, void *context)
 {
     parse *self = context;
     const char *text = data ? data : "";
-    self->has_text |= bytes > 0;
-    if (!self->failed && self->has_heading && self->place >= self->width && bytes > 0)
-        self->failed = !ub_bad_input(self->error, "it has more cells than the heading");
-    for (int i = 0; self->reader->columns[i] && !self->failed; i++) {
+    const char *name = strncmp(text, "\xef\xbb\xbf", 3) == 0 ? text + 3 : text; /* a later file's */
+    self->row.has_text |= bytes > 0;
+    self->row.is_too_wide |= self->row.place >= self->width && bytes > 0;
+    for (int i = 0; self->reader->columns[i]; i++) {
         const char *column = self->reader->columns[i];
-        if (!self->has_heading && strcasecmp(text, column) == 0) {
-            if (self->places[i] >= 0)
-                self->failed = !ub_bad_input(self->error, "two columns are named %s", column);
-            self->places[i] = self->place;
-        } else if (self->has_heading && self->places[i] == self->place) {
-            if (bytes >= CELL_BYTES || strlen(text) != bytes)
-                self->failed = !ub_bad_input(self->error, "%s is too long, or not text", column);
-            else
-                memcpy(self->cells[i], text, bytes + 1);
+        if (strcasecmp(name, column) == 0) {
+            if (self->row.named[i] >= 0)
+                self->row.named_twice = column;
+            self->row.named[i] = self->row.place;
         }
+        if (!self->has_heading || self->places[i] != self->row.place)
+            continue;
+        if (bytes >= CELL_BYTES || strlen(text) != bytes)
+            self->row.unreadable = column;
+        else
+            memcpy(self->row.cells[i], text, bytes + 1);
     }
-    self->place++;
+    self->row.place++;
 }
 
-static void judge_heading(parse *self)
+static bool is_heading(parse *self)
 {
     int found = 0;
     const char *missing = NULL;
     for (int i = self->reader->required; i-- > 0;) {
-        found += self->places[i] >= 0;
-        missing = self->places[i] >= 0 ? missing : self->reader->columns[i];
+        found += self->row.named[i] >= 0;
+        missing = self->row.named[i] >= 0 ? missing : self->reader->columns[i];
     }
     if (found >= self->most_found) {
         self->most_found = found;
         self->missing = missing;
     }
-    self->has_heading = !missing;
-    self->width = self->place;
-    if (missing)
-        memset(self->places, -1, sizeof self->places);
+    return !missing;
+}
+
+static bool take_row(parse *self)
+{
+    if (is_heading(self)) {
+        self->has_heading = true;
+        self->width = self->row.place;
+        memcpy(self->places, self->row.named, sizeof self->places);
+        return !self->row.named_twice ||
+               ub_bad_input(self->error, "two columns are named %s", self->row.named_twice);
+    }
+    if (!self->has_heading || !self->row.has_text)
+        return true;
+    if (self->row.is_too_wide)
+        return ub_bad_input(self->error, "it has more cells than the heading");
+    if (self->row.unreadable)
+        return ub_bad_input(self->error, "%s is too long, or not text", self->row.unreadable);
+    const char *cells[UB_MOST_COLUMNS];
+    for (int i = 0; i < UB_MOST_COLUMNS; i++)
+        cells[i] = self->row.cells[i];
+    return self->reader->read_row(self->reader->context, cells, self->line, self->error);
 }
 
 static void end_row(int terminator, void *context)
 {
     parse *self = context;
-    const char *cells[UB_MOST_COLUMNS];
     (void)terminator;
-    for (int i = 0; i < UB_MOST_COLUMNS; i++)
-        cells[i] = self->cells[i];
-    if (!self->has_heading)
-        judge_heading(self);
-    else if (self->has_text && !self->failed)
-        self->failed =
-            !self->reader->read_row(self->reader->context, cells, self->line, self->error);
-    for (int i = 0; i < UB_MOST_COLUMNS; i++)
-        self->cells[i][0] = '\0';
-    self->place = 0;
-    self->has_text = false;
+    self->failed = self->failed || !take_row(self);
+    start_row(self);
 }
 
 /* A line at a time, so that errors can name theirs. */
@@ -84,8 +106,8 @@ static void parse_with(parse *self, char delimiter, const char *text, const char
     struct csv_parser parser;
     csv_init(&parser, CSV_APPEND_NULL | CSV_STRICT_FINI | CSV_STRICT);
     csv_set_delim(&parser, (unsigned char)delimiter);
-    memset(self->places, -1, sizeof self->places);
-    self->place = self->line = 0;
+    start_row(self);
+    self->line = 0;
     bool is_whole = true;
     while (text < end && is_whole && !self->failed &&
            (self->has_heading || self->line < MOST_TITLE_LINES)) {

@@ -1,5 +1,5 @@
 /* A CSV file as a spreadsheet may have saved it: with a byte order mark, CRLF, semicolons or tabs,
- * a title above the heading, and blank lines. */
+ * a title above the heading, and blank lines. A later heading replaces the first. */
 #ifndef UB_EXPERIMENTS_CALIBRATE_TABLE_H
 #define UB_EXPERIMENTS_CALIBRATE_TABLE_H
 

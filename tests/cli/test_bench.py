@@ -41,7 +41,7 @@ def test_the_csv_has_the_columns_of_published_measurements(tmp_path):
     assert len(rows) == 2 * len(report["results"])
     assert ",".join(rows[0][:10]) == "host,ubep,dispatch,2,5,96,3,10,int8,uniform"
     assert ",".join(rows[1][:10]) == "host,ubep,combine,2,5,96,3,10,bf16,uniform"
-    assert float(rows[1][10]) == pytest.approx(report["results"][0]["combine_us"]["p50"], abs=1e-3)
+    assert float(rows[1][10]) == pytest.approx(report["results"][0]["combine_us"]["p50"], abs=1e-2)
     assert (rows[0][11], rows[-1][1], rows[-1][11]) == ("fit", "floor", "context")
 
 

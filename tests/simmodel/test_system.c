@@ -91,11 +91,8 @@ static void builtins_load_and_give_a_source_for_each_number(void **state)
         const char *name;
         int ranks;
         bool extrapolated;
-    } expected[] = {{"cm384", 768, false},
-                    {"nvl72", 72, false},
-                    {"nvl72-gb300", 72, false},
-                    {"nvl576", 576, true},
-                    {"h100x8", 8, false}};
+    } expected[] = {{"cm384", 768, false}, {"nvl72", 72, false}, {"nvl72-gb300", 72, false},
+                    {"nvl576", 576, true}, {"h100x8", 8, false}, {"host", 256, false}};
     for (int i = 0; i < COUNT(expected); i++) {
         ub_system_file file = load_file(expected[i].name, NO_SETTINGS);
         assert_string_equal(file.system.name, expected[i].name);
@@ -199,7 +196,8 @@ static void bad_files_name_their_cause(void **state)
         {"\"lanes\": 4", "\"lanes\": 99999999999999999999", "from 1 to 1024"},
         {"\"value\": 100, ", "", "memory_gb_per_s: value is missing"},
         {"\"value\": 100", "\"valeu\": 100", "the keys are value, basis, source"},
-        {"\"fitted\"", "\"measured\"", "poll_ns: basis must be published, fitted or assumed"},
+        {"\"fitted\"", "\"guessed\"",
+         "poll_ns: basis must be published, measured, fitted or assumed"},
         {", \"source\": \"a bench\"", "", "a fitted value needs a source"},
         {"\"ranks\": 4,", "\"size\": 4,", "tier 2: unknown key 'size'"},
         {"\"tiers\": [", "\"tiers\": [3,", "tier 1 must be an object"},
