@@ -14,6 +14,7 @@ static const struct {
     {"bench", ub_bench_command, "time the library on this host, beside MPI and a local floor"},
     {"verify", ub_verify_command, "try the protocol on a memory that delays, reorders and tears"},
     {"calibrate", ub_calibrate_command, "fit a system's costs to measured times"},
+    {"reproduce", ub_reproduce_command, "simulate the UBEP paper's figures, and compare"},
     {"systems", ub_systems_command,
      "list the simulated systems, or show one's values and their sources"},
     {"doctor", ub_doctor_command, "say what works on this machine, and what to fix"},

@@ -9,3 +9,8 @@ bool ub_calibrate_command(int argc, char **argv, ub_error *error)
                         "and build again",
                         argv[0]);
 }
+
+bool ub_reproduce_command(int argc, char **argv, ub_error *error)
+{
+    return ub_calibrate_command(argc, argv, error);
+}

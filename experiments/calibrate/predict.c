@@ -16,6 +16,7 @@ static ub_replay_options options_of(const ub_case *what)
     return (ub_replay_options){
         .machine = {.backend = UB_BACKEND_SIM,
                     .ranks = what->ranks,
+                    .lanes = what->lanes,
                     .system = what->system->name,
                     .settings = what->system->settings,
                     .setting_count = what->system->setting_count,
@@ -43,22 +44,32 @@ static bool ignore(void *context, const ub_protocol_result *protocol, const ub_r
     return true;
 }
 
-/* Without `prediction`, it stops short of simulating. */
-static bool replay_case(const ub_case *what, ub_prediction *prediction, ub_error *error)
+/* Without `prediction`, it stops short of simulating. `plan` may be NULL too. */
+static bool replay_case(const ub_case *what, ub_plan *plan, ub_prediction *prediction,
+                        ub_error *error)
 {
     ub_replay_options options = options_of(what);
     ub_replay replay;
     bool ok = ub_replay_open(&replay, &options, error) &&
               (!prediction || ub_replay_run(&replay, ignore, NULL, error));
-    if (ok && prediction)
-        memcpy(prediction->operations, replay.protocols->operations, sizeof prediction->operations);
+    if (ok && plan)
+        *plan = replay.protocols->design.plan;
+    for (int operation = 0; ok && prediction && operation < UB_OPERATIONS; operation++) {
+        prediction->operations[operation] = replay.protocols->operations[operation];
+        prediction->trust[operation] = ub_trust_of(&replay, replay.protocols, operation);
+    }
     ub_replay_close(&replay);
     return ok;
 }
 
 bool ub_case_check(const ub_case *what, ub_error *error)
 {
-    return replay_case(what, NULL, error);
+    return replay_case(what, NULL, NULL, error);
+}
+
+bool ub_case_plan(const ub_case *what, ub_plan *plan, ub_error *error)
+{
+    return replay_case(what, plan, NULL, error);
 }
 
 typedef struct {
@@ -72,7 +83,7 @@ static bool run_case(void *context, int task, ub_error *error)
 {
     const batch *self = context;
     const ub_case *what = self->cases + task;
-    if (replay_case(what, self->predictions + task, error))
+    if (replay_case(what, NULL, self->predictions + task, error))
         return true;
     ub_error_prefix(error, "%s at %d ranks and %d tokens", what->protocol, what->ranks,
                     what->tokens);

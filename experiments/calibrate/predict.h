@@ -2,7 +2,7 @@
 #ifndef UB_EXPERIMENTS_CALIBRATE_PREDICT_H
 #define UB_EXPERIMENTS_CALIBRATE_PREDICT_H
 
-#include "experiments/replay.h"
+#include "experiments/trust.h"
 
 enum { UB_MOST_SETTINGS = 96 };
 
@@ -20,11 +20,13 @@ typedef struct {
     const char *routing; /* as --routing takes it, or a trace */
     int ranks, tokens, hidden, topk, experts, dtype;
     int steps;
+    int lanes;            /* 0 for the system's own */
     ub_switches switches; /* UB_NO_SWITCHES for the preset as it is */
 } ub_case;
 
 typedef struct {
     ub_summary operations[UB_OPERATIONS];
+    ub_trust trust[UB_OPERATIONS];
 } ub_prediction;
 
 /* Told, in their order, of each case that is done. */
@@ -36,6 +38,9 @@ typedef struct {
 
 /* Checks a case without simulating it. */
 bool ub_case_check(const ub_case *what, ub_error *error);
+
+/* The same, and gives the plan that its ranks would agree on. */
+bool ub_case_plan(const ub_case *what, ub_plan *plan, ub_error *error);
 
 /* Each case is a replay of its own, with the seed 1, in which every row is checked. */
 bool ub_predict(const ub_predictor *predictor, const ub_case *cases, int count,

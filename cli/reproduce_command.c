@@ -1,0 +1,126 @@
+/* `ubep reproduce`. */
+#include <errno.h>
+#include <limits.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#include "cli/commands.h"
+#include "cli/flags.h"
+#include "report/figures.h"
+#include "report/report.h"
+#include "support/replace.h"
+
+enum { MOST_JOBS = 1024 };
+
+typedef struct {
+    const char *names, *system, *out;
+    int jobs;
+    bool json;
+    ub_reproduction result;
+} request;
+
+typedef struct {
+    const ub_figure *figure;
+    const ub_system *system;
+} drawing;
+
+static void show_progress(void *context, int done, int count)
+{
+    ub_progress *progress = context;
+    (void)count;
+    progress->done = done;
+    ub_progress_clear(progress);
+    ub_progress_draw(progress);
+}
+
+static bool write_plot(FILE *out, const void *context, ub_error *error)
+{
+    const drawing *what = context;
+    (void)error;
+    ub_figure_print_svg(out, what->figure, what->system);
+    return true;
+}
+
+static bool plot_path(char path[PATH_MAX], const request *asked, int figure, ub_error *error)
+{
+    return snprintf(path, PATH_MAX, "%s/%s.svg", asked->out, asked->result.figures[figure].name) <
+               PATH_MAX ||
+           ub_bad_input(error, "the path of --out is too long");
+}
+
+static bool prepare_plots(const request *asked, ub_error *error)
+{
+    char path[PATH_MAX];
+    if (mkdir(asked->out, 0777) != 0 && errno != EEXIST)
+        return ub_bad_input(error, "cannot make the folder '%.400s': %s", asked->out,
+                            strerror(errno));
+    for (int i = 0; i < asked->result.figure_count; i++)
+        if (!plot_path(path, asked, i, error) || !ub_can_replace_file(path, asked->system, error))
+            return false;
+    return true;
+}
+
+static bool write_plots(const request *asked, ub_error *error)
+{
+    char path[PATH_MAX];
+    for (int i = 0; i < asked->result.figure_count; i++) {
+        drawing what = {asked->result.figures + i, &asked->result.system};
+        if (!plot_path(path, asked, i, error) || !ub_replace_file(path, write_plot, &what, error))
+            return false;
+    }
+    return true;
+}
+
+static bool answer(request *asked, ub_error *error)
+{
+    ub_reproduction *result = &asked->result;
+    if (!ub_reproduction_open(result, asked->names, asked->system, error) ||
+        (asked->out && !prepare_plots(asked, error)))
+        return false;
+    ub_progress progress = ub_progress_start((int)result->study.cases.count, "cases");
+    ub_progress_draw(&progress);
+    bool ok =
+        ub_reproduction_run(result, &(ub_predictor){asked->jobs, show_progress, &progress}, error);
+    ub_progress_clear(&progress);
+    if (!ok)
+        return false;
+    if (!asked->json)
+        ub_figures_print_tables(stdout, result);
+    else if (!ub_figures_print_json(stdout, result))
+        return ub_failed(error, "out of memory");
+    return !asked->out || write_plots(asked, error);
+}
+
+bool ub_reproduce_command(int argc, char **argv, ub_error *error)
+{
+    request asked = {.jobs = ub_core_count()};
+    bool help = false;
+    // clang-format off
+    const ub_flag flags[] = {
+        {.help = "Options"},
+        {"out", "DIR", "write a plot of each figure there, as FIGURE.svg", .text = &asked.out},
+        {"system", "NAME|FILE", "to stand for the paper's machine (cm384)", .text = &asked.system},
+        {"jobs", "N", "simulations at once, with the same results (one a core)",
+         .number = &asked.jobs, .most = MOST_JOBS},
+        {"json", NULL, "one JSON object in place of the tables", .present = &asked.json},
+        {"help", NULL, "this text", .present = &help},
+    };
+    // clang-format on
+    int count = sizeof flags / sizeof *flags;
+    if (!ub_flags_parse(flags, count, argc, argv, &asked.names, error))
+        return false;
+    if (help) {
+        puts("usage: ubep reproduce [FIGURE[,FIGURE...]] [options]\n\n"
+             "Simulates figures of the UBEP paper (arXiv 2607.06202), prints ours beside theirs, "
+             "and\n"
+             "says which of its findings are met or missed. All figures take a few minutes.\n\n"
+             "Figures");
+        for (const ub_figure_entry *entry = ub_figure_entries; entry->name; entry++)
+            printf("  %-25s %s\n", entry->name, entry->title);
+        ub_flags_print(flags, count);
+        return true;
+    }
+    bool ok = answer(&asked, error);
+    ub_reproduction_close(&asked.result);
+    return ok;
+}

@@ -1,0 +1,103 @@
+/* Table 4, and its workload where the paper did not go. */
+#include <string.h>
+
+#include "experiments/reproduce/makers.h"
+
+enum { TOKENS = 128, EXPERTS = 256 };
+/* As many as `ubep calibrate` judges a row by, so that the two commands give the same times. */
+enum { TOKENS_IN_ALL = 65536 };
+
+static const double most_mean_error = 5, most_worst_error = 10; /* per cent */
+
+static ub_simulated time_of(ub_study *study, const ub_system_choice *system, const char *protocol,
+                            int ranks)
+{
+    ub_case what = ub_paper_case(study, protocol, ranks, TOKENS);
+    what.system = system;
+    what.steps = ub_steps_for(ranks, TOKENS, TOKENS_IN_ALL);
+    /* Replicas would load the ranks unevenly, and hide the effect of size. */
+    what.experts = ranks > EXPERTS ? ranks : EXPERTS;
+    return ub_dispatch_us(study, what);
+}
+
+static double published_us(const ub_measurements *rows, const char *protocol, int ranks)
+{
+    for (const ub_measurement *row = rows->items; row < rows->items + rows->count; row++)
+        if (strcmp(row->source, "arXiv 2607.06202 Table 4") == 0 &&
+            strcmp(row->protocol, protocol) == 0 && row->ranks == ranks)
+            return row->measured_us;
+    return NAN;
+}
+
+static ub_panel *add_times(ub_figure *figure, const char *x_name, bool has_bars)
+{
+    return ub_add_panel(
+        figure, (ub_panel_style){"Dispatch time", "µs", x_name, has_bars, .is_relative = true});
+}
+
+static ub_panel *add_gains(ub_figure *figure, const char *x_name, bool has_bars)
+{
+    return ub_add_panel(
+        figure, (ub_panel_style){"Gain (bsp / protocol - 1)", "%", x_name, .has_bars = has_bars});
+}
+
+void ub_make_table4(ub_study *study, ub_figure *figure)
+{
+    static const char *const protocols[] = {"bsp", "ubep"};
+    figure->setting = "128 tokens, top-8 of 256 experts, int8, uniform routing. The built-in cm384 "
+                      "is fitted to the times at 16, 64 and 256 ranks.";
+    ub_measurements rows;
+    study->has_failed = !ub_measurements_load(&rows, NULL, study->error);
+    ub_panel *times = add_times(figure, "ranks", false), *gains = add_gains(figure, "ranks", false);
+    double sum = 0, worst = 0;
+    for (int ranks = 16; ranks <= 256; ranks *= 2) {
+        ub_label x = ub_label_of("%d", ranks);
+        ub_point *pair[2];
+        for (int i = 0; i < 2; i++) {
+            pair[i] = ub_point_at(times, protocols[i], x.text);
+            pair[i]->ours = time_of(study, study->choice, protocols[i], ranks);
+            ub_publish(pair[i], published_us(&rows, protocols[i], ranks));
+            sum += fabs(ub_difference(times, pair[i]));
+            worst = fmax(worst, fabs(ub_difference(times, pair[i])));
+        }
+        ub_point *gain = ub_point_at(gains, "ubep", x.text);
+        gain->ours = ub_gain_of(pair[0]->ours, pair[1]->ours);
+        ub_publish(gain, 100 * (pair[0]->published_low / pair[1]->published_low - 1));
+    }
+    free(rows.items);
+    double mean = sum / (times->series_count * times->x_count);
+    ub_add_claim(figure, "error", mean <= most_mean_error && worst <= most_worst_error,
+                 "mean error at most %g%% and worst %g%%: they are %.1f%% and %.1f%%",
+                 most_mean_error, most_worst_error, mean, worst);
+}
+
+void ub_make_beyond(ub_study *study, ub_figure *figure)
+{
+    static const ub_system_choice nvl72 = {.name = "nvl72"}, nvl576 = {.name = "nvl576"};
+    static const char *const protocols[] = {"bsp", "ubep", "auto"};
+    const struct {
+        const ub_system_choice *system;
+        int ranks;
+    } places[] = {{study->choice, 64},  {study->choice, 256}, {study->choice, 384},
+                  {study->choice, 768}, {&nvl72, 64},         {&nvl576, 384},
+                  {&nvl576, 576}};
+    figure->setting = "Predictions. Table 4's workload, with one expert a rank above 256 ranks. "
+                      "The upper tier of nvl576 is assumed, so its results are extrapolated.";
+    ub_panel *times = add_times(figure, "system and ranks", true);
+    ub_panel *gains = add_gains(figure, "system and ranks", true);
+    for (int i = 0; i < UB_COUNT_OF(places); i++) {
+        const ub_system_choice *system = places[i].system;
+        /* The user's system may have a built-in one's name, and still needs a column of its own. */
+        const char *name = system != study->choice              ? system->name
+                           : strcmp(system->name, "cm384") == 0 ? system->name
+                                                                : "given";
+        ub_label x = ub_label_of("%s %d", name, places[i].ranks);
+        for (int p = 0; p < UB_COUNT_OF(protocols); p++) {
+            ub_simulated time = time_of(study, system, protocols[p], places[i].ranks);
+            ub_point_at(times, protocols[p], x.text)->ours = time;
+            if (p > 0)
+                ub_point_at(gains, protocols[p], x.text)->ours =
+                    ub_gain_of(ub_point_at(times, protocols[0], x.text)->ours, time);
+        }
+    }
+}

@@ -1,0 +1,109 @@
+#include "experiments/reproduce/figure.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+ub_label ub_label_of(const char *format, ...)
+{
+    ub_label label;
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(label.text, sizeof label.text, format, arguments);
+    va_end(arguments);
+    return label;
+}
+
+static int take_place(int *count, int most)
+{
+    if (*count == most)
+        abort();
+    return (*count)++;
+}
+
+ub_panel *ub_add_panel(ub_figure *figure, ub_panel_style style)
+{
+    ub_panel *panel = figure->panels + take_place(&figure->panel_count, UB_MOST_PANELS);
+    *panel = (ub_panel){.style = style};
+    for (int series = 0; series < UB_MOST_SERIES; series++)
+        for (int x = 0; x < UB_MOST_POINTS; x++)
+            panel->points[series][x] = (ub_point){{.value = NAN}, NAN, NAN};
+    return panel;
+}
+
+void ub_add_claim(ub_figure *figure, const char *name, bool is_met, const char *format, ...)
+{
+    ub_claim *claim = figure->claims + take_place(&figure->claim_count, UB_MOST_CLAIMS);
+    *claim = (ub_claim){.name = name, .is_met = is_met};
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(claim->text, sizeof claim->text, format, arguments);
+    va_end(arguments);
+}
+
+static int place_of(ub_label *labels, int *count, int most, const char *text)
+{
+    for (int i = 0; i < *count; i++)
+        if (strcmp(labels[i].text, text) == 0)
+            return i;
+    int place = take_place(count, most);
+    labels[place] = ub_label_of("%s", text);
+    return place;
+}
+
+ub_point *ub_point_at(ub_panel *panel, const char *series, const char *x)
+{
+    int row = place_of(panel->series, &panel->series_count, UB_MOST_SERIES, series);
+    return &panel->points[row][place_of(panel->xs, &panel->x_count, UB_MOST_POINTS, x)];
+}
+
+void ub_publish(ub_point *point, double value)
+{
+    point->published_low = point->published_high = value;
+}
+
+void ub_trust_merge(ub_trust *trust, const ub_trust *other)
+{
+    trust->is_inside &= other->is_inside;
+    for (const char *list = other->outside; *list; list += strspn(list, ", ")) {
+        int length = (int)strcspn(list, ",");
+        ub_label aspect = ub_label_of("%.*s", length, list);
+        size_t used = strlen(trust->outside);
+        if (!strstr(trust->outside, aspect.text))
+            snprintf(trust->outside + used, sizeof trust->outside - used, "%s%s", used ? ", " : "",
+                     aspect.text);
+        list += length;
+    }
+}
+
+ub_simulated ub_derived(double value, ub_simulated first, ub_simulated second)
+{
+    first.value = value;
+    ub_trust_merge(&first.trust, &second.trust);
+    return first;
+}
+
+ub_simulated ub_gain_of(ub_simulated baseline, ub_simulated other)
+{
+    return ub_derived(100 * (baseline.value / other.value - 1), baseline, other);
+}
+
+double ub_difference(const ub_panel *panel, const ub_point *point)
+{
+    double ours = point->ours.value;
+    if (isnan(ours) || isnan(point->published_low))
+        return NAN;
+    double nearest = fmin(fmax(ours, point->published_low), point->published_high);
+    return panel->style.is_relative ? 100 * (ours / nearest - 1) : ours - nearest;
+}
+
+ub_trust ub_panel_trust(const ub_panel *panel)
+{
+    ub_trust trust = {.is_inside = true};
+    for (int series = 0; series < panel->series_count; series++)
+        for (int x = 0; x < panel->x_count; x++)
+            if (ub_is_outside(&panel->points[series][x]))
+                ub_trust_merge(&trust, &panel->points[series][x].ours.trust);
+    return trust;
+}
