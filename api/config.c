@@ -146,8 +146,12 @@ bool ub_design_make(ub_design *design, const ubep_config *config, int atomic_byt
     if (!check_fields(config, error) || !read_topology(design, &known, error))
         return false;
     ub_shape shape = shape_of(config, atomic_bytes);
-    ub_setting setting = {shape.lanes, atomic_bytes, shape.slots_per_rank, shape.result_rows != 0,
-                          (int64_t)shape.max_tokens * shape.topk};
+    ub_setting setting = {shape.lanes,
+                          atomic_bytes,
+                          shape.slots_per_rank,
+                          shape.result_rows != 0,
+                          (int64_t)shape.max_tokens * shape.topk,
+                          known.in_flight != 0};
     if (tags) {
         shape.nominal = shape.rows;
         shape.rows = *tags;

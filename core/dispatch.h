@@ -48,8 +48,7 @@ UB_LANE const void *ub_body_of(const ub_round *round, const ub_tokens *tokens, i
     return (const char *)tokens->rows + (size_t)token * shape->rows.row_bytes;
 }
 
-UB_LANE bool ub_send_slice(ub_round *round, const ub_routes *routes, ub_roles roles, ub_slice slice,
-                           ub_inbox *inbox)
+UB_LANE bool ub_send_slice(ub_round *round, const ub_routes *routes, ub_roles roles, ub_slice slice)
 {
     ub_lane *lane = round->lane;
     const ub_plan *plan = round->plan;
@@ -85,13 +84,13 @@ UB_LANE bool ub_send_slice(ub_round *round, const ub_routes *routes, ub_roles ro
         ub_send_row(round, &place, ub_body_of(round, routes->tokens, token, label), label);
         if (roles.overlaps && round->call->last_step == UB_DISPATCH_RECEIVE &&
             round->bundle.bytes == 0)
-            ub_look_in(round, roles, inbox);
+            ub_look_in(round, roles);
     }
     return true;
 }
 
 /* A sending lane takes its slice of each hop class, farthest first. */
-UB_LANE bool ub_send_rows(ub_round *round, const ub_routes *routes, ub_roles roles, ub_inbox *inbox)
+UB_LANE bool ub_send_rows(ub_round *round, const ub_routes *routes, ub_roles roles)
 {
     int sender = lane_index(round->lane) - roles.first_sender, dealt = 0;
     if (sender < 0)
@@ -101,7 +100,7 @@ UB_LANE bool ub_send_rows(ub_round *round, const ub_routes *routes, ub_roles rol
         ub_slice slice = ub_take_slice(round->lane, &routes->scheduler, routes->keys, routes->picks,
                                        hop_class, sender, &dealt);
         lane_phase(round->lane, UB_PHASE_SEND);
-        if (!ub_send_slice(round, routes, roles, slice, inbox))
+        if (!ub_send_slice(round, routes, roles, slice))
             return false;
     }
     ub_flush_bundle(round);
@@ -109,20 +108,20 @@ UB_LANE bool ub_send_rows(ub_round *round, const ub_routes *routes, ub_roles rol
     return true;
 }
 
-UB_LANE bool ub_dispatch_send(ub_round *round, ub_inbox *inbox)
+UB_LANE bool ub_dispatch_send(ub_round *round)
 {
     const ub_tokens *tokens = &round->call->tokens;
     lane_phase(round->lane, UB_PHASE_ROUTE);
     if (lane_thread(round->lane) == 0)
         round->state->tokens[round->epoch % UB_BUFFERS] = tokens->tokens;
     ub_roles roles = ub_roles_of(round->plan, tokens->tokens);
+    ub_keep_inbox(round, ub_closed_inbox());
     ub_routes routes = ub_route(round, tokens, roles);
 
     /* Where rows announce themselves, some lanes count while the others send. With stop and wait,
      * the mail doubles as the flag for all rows, so it must follow them. */
     bool stops = round->plan->switches.sync == UB_SYNC_BARRIER;
-    return (stops || ub_send_mail(round, &routes, roles)) &&
-           ub_send_rows(round, &routes, roles, inbox) &&
+    return (stops || ub_send_mail(round, &routes, roles)) && ub_send_rows(round, &routes, roles) &&
            (!stops || (ub_barrier(round) && ub_send_mail(round, &routes, roles)));
 }
 

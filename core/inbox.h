@@ -6,6 +6,8 @@
 #ifndef UB_CORE_INBOX_H
 #define UB_CORE_INBOX_H
 
+#include <assert.h>
+
 #include "core/counts.h"
 #include "core/wire.h"
 
@@ -21,6 +23,23 @@ typedef struct {
     int arrival;    /* that row's number among all, by source and position */
     uint64_t taken; /* bit i: the ith row of the walk from there */
 } ub_inbox;
+
+static_assert(sizeof(ub_inbox) <= UB_INBOX_BYTES, "it must fit its place in scratch");
+
+UB_LANE ub_inbox ub_closed_inbox(void)
+{
+    ub_inbox inbox = {UB_INBOX_CLOSED, {0, 0, NULL, 0}, {NULL, 0, 0, 0, 0, 0}, 0, 0};
+    return inbox;
+}
+
+/* Between uses it lies in scratch, as a GPU has no registers to spare for it. */
+UB_LANE void ub_keep_inbox(const ub_round *round, ub_inbox inbox)
+{
+    lane_sync(round->lane);
+    if (lane_thread(round->lane) == 0)
+        *UB_SCRATCH(round, ub_inbox, inbox) = inbox;
+    lane_sync(round->lane);
+}
 
 UB_LANE ub_place ub_dispatch_place(const ub_round *round, int peer, uint32_t cell)
 {
@@ -171,27 +190,32 @@ UB_LANE bool ub_take_rows(const ub_round *round, ub_inbox *inbox, bool waits)
 }
 
 /* Between two sends. A fault waits until the lane has sent all, so that its peers do not. */
-UB_LANE void ub_look_in(const ub_round *round, ub_roles roles, ub_inbox *inbox)
+UB_LANE void ub_look_in(const ub_round *round, ub_roles roles)
 {
+    ub_inbox inbox = *UB_SCRATCH(round, ub_inbox, inbox);
     lane_phase(round->lane, UB_PHASE_RECEIVE);
-    if (inbox->state == UB_INBOX_CLOSED && ub_try_counts(round, roles))
-        inbox->state = ub_open_inbox(round, roles, inbox) ? UB_INBOX_OPEN : UB_INBOX_FAILED;
-    if (inbox->state == UB_INBOX_OPEN && !ub_take_rows(round, inbox, false))
-        inbox->state = UB_INBOX_FAILED;
+    if (inbox.state == UB_INBOX_CLOSED && ub_try_counts(round, roles))
+        inbox.state = ub_open_inbox(round, roles, &inbox) ? UB_INBOX_OPEN : UB_INBOX_FAILED;
+    if (inbox.state == UB_INBOX_OPEN && !ub_take_rows(round, &inbox, false))
+        inbox.state = UB_INBOX_FAILED;
+    ub_keep_inbox(round, inbox);
     lane_phase(round->lane, UB_PHASE_SEND);
 }
 
-UB_LANE bool ub_dispatch_receive(ub_round *round, ub_inbox *inbox)
+UB_LANE bool ub_dispatch_receive(ub_round *round)
 {
     ub_roles roles = ub_roles_of(round->plan, round->state->tokens[round->epoch % UB_BUFFERS]);
+    ub_inbox inbox = round->call->first_step == UB_DISPATCH_SEND
+                         ? *UB_SCRATCH(round, ub_inbox, inbox)
+                         : ub_closed_inbox();
     lane_phase(round->lane, UB_PHASE_COUNT);
-    if (inbox->state == UB_INBOX_FAILED ||
-        (inbox->state == UB_INBOX_CLOSED &&
+    if (inbox.state == UB_INBOX_FAILED ||
+        (inbox.state == UB_INBOX_CLOSED &&
          !(ub_read_mail(round, roles) && ub_share_counts(round, roles) &&
-           ub_open_inbox(round, roles, inbox))))
+           ub_open_inbox(round, roles, &inbox))))
         return false;
     lane_phase(round->lane, UB_PHASE_RECEIVE);
-    return ub_take_rows(round, inbox, true);
+    return ub_take_rows(round, &inbox, true);
 }
 
 #endif

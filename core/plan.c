@@ -162,6 +162,7 @@ static void lay_out_scratch(ub_plan *plan)
     bool decodes = sync != UB_SYNC_BARRIER && sync != UB_SYNC_FLAG;
     uint64_t plain_rows = decodes ? (uint64_t)shape->topk : 1;
 
+    plan->scratch.inbox = take(end, UB_INBOX_BYTES, UB_LINE_BYTES);
     plan->scratch.words = take(end, sizeof(uint64_t) * words, UB_LINE_BYTES);
     plan->scratch.counts = take(end, sizeof(uint32_t) * slots, UB_LINE_BYTES);
     plan->scratch.firsts = take(end, sizeof(uint32_t) * slots, UB_LINE_BYTES);
@@ -219,8 +220,12 @@ bool ub_plan_make(ub_plan *plan, const ub_shape *shape, ub_switches switches, co
     if (shape->stamp_period == 0)
         plan->shape.stamp_period = UINT32_MAX;
     shape = &plan->shape;
-    ub_setting setting = {shape->lanes, (int)shape->rows.atomic_bytes, shape->slots_per_rank,
-                          shape->result_rows != 0, (int64_t)shape->max_tokens * shape->topk};
+    ub_setting setting = {shape->lanes,
+                          (int)shape->rows.atomic_bytes,
+                          shape->slots_per_rank,
+                          shape->result_rows != 0,
+                          (int64_t)shape->max_tokens * shape->topk,
+                          costs->in_flight != 0};
     if (!check_shape(shape, error) || !ub_switches_check(switches, setting, error))
         return false;
 

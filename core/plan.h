@@ -14,6 +14,7 @@ enum {
     UB_BUFFERS = 2,       /* and so rounds in flight */
     UB_SIGNAL_BATCH = 32, /* rows that share one release fence */
     UB_LINE_BYTES = 64,
+    UB_INBOX_BYTES = 128,
     UB_MAX_SLOTS_PER_RANK = (1 << 17) - 1,
     UB_EXPERT_MASK = (1 << 14) - 1,
 };
@@ -148,7 +149,7 @@ typedef struct {
 
     /* Offsets in a lane's scratch. */
     struct {
-        uint64_t words, counts, firsts, label, terms, targets, signals, wire, plain;
+        uint64_t inbox, words, counts, firsts, label, terms, targets, signals, wire, plain;
         uint32_t plain_stride;
         uint64_t bytes, least_bytes; /* the latter has no room for lane_put_sum's sake */
     } scratch;

@@ -74,7 +74,8 @@ bool ub_switches_resolve(ub_switches *switches, const char *name, ub_switches ch
         switches->count_lanes = 0;
     if (strcmp(name, "auto") == 0) {
         switches->bundle = switches->sync == UB_SYNC_FUSED;
-        switches->overlap = switches->count_lanes != 0 && switches->sync == UB_SYNC_FUSED;
+        switches->overlap =
+            switches->count_lanes != 0 && switches->sync == UB_SYNC_FUSED && setting.senders_wait;
     }
     lay_over(&switches->bundle, chosen.bundle);
     lay_over(&switches->overlap, chosen.overlap);

@@ -58,6 +58,10 @@ bool ub_system_file_set(ub_system_file *file, const char *setting, ub_error *err
     if (!name)
         return ub_failed(error, "out of memory");
     bool done = set_key(file, name, equals + 1, error);
+    const ub_system_costs *costs = &file->system.costs;
+    if (done && strcmp(name, "in_flight") == 0 && costs->in_flight == UB_UNLIMITED &&
+        costs->rank_in_flight != UB_UNLIMITED) /* or transfers would be limited after all */
+        done = set_key(file, "rank_in_flight", "unlimited", error);
     free(name);
     return done;
 }

@@ -25,6 +25,22 @@ UB_LANE void cuda_report(const ub_lane *lane)
     }
 }
 
+/* The caller's next kernels are queued already. After a failure they must find no rows, and not
+ * counts that are stale or too large for the output. */
+UB_LANE void cuda_void_counts(void)
+{
+    const ub_shape *shape = &cuda_home()->rank.plan.shape;
+    const ub_arrivals *arrivals = &cuda_home()->call.arrivals;
+    cuda_sync_warp();
+    CUDA_ROLLED
+    for (int i = cuda_warp_thread(); i < shape->slots_per_rank || i < shape->ranks; i += UB_WARP) {
+        if (arrivals->slot_rows && i < shape->slots_per_rank)
+            arrivals->slot_rows[i] = 0;
+        if (arrivals->source_rows && i < shape->ranks)
+            arrivals->source_rows[i] = 0;
+    }
+}
+
 /* All the block's threads copy to shared memory. */
 UB_LANE void cuda_share(size_t at, const void *from, size_t bytes, int threads)
 {
@@ -45,9 +61,14 @@ UB_LANE void cuda_run_block(ub_cuda_home *original, const ub_call *call, int blo
 
     const ub_cuda_home *home = cuda_home();
     const ub_cuda_grid *grid = &home->grid;
-    int first_lane = block * grid->warps, warp = cuda_thread() / UB_WARP;
-    int lanes = home->rank.plan.shape.lanes - first_lane;
-    if (home->gave_up || warp >= lanes)
+    /* Neighbouring lanes are on different SMs, as a small batch gives work only to the first few.
+     */
+    int warp = cuda_thread() / UB_WARP, index = warp * grid->blocks + block;
+    int lanes = home->rank.plan.shape.lanes;
+    bool gives_counts = index == lanes - 1;
+    if (home->gave_up && gives_counts)
+        cuda_void_counts();
+    if (home->gave_up || index >= lanes)
         return;
     char *near = cuda_shared_memory() + sizeof *home;
     char *far = home->far_memory + (uint64_t)block * grid->far_bytes;
@@ -55,14 +76,17 @@ UB_LANE void cuda_run_block(ub_cuda_home *original, const ub_call *call, int blo
     if (scratch == table)
         scratch += home->rank.plan.table_bytes;
     ub_lane lane = {&original->gave_up,
-                    first_lane + warp,
-                    (lanes < grid->warps ? lanes : grid->warps) * UB_WARP,
+                    index,
+                    (lanes - block + grid->blocks - 1) / grid->blocks * UB_WARP,
                     scratch + (uint64_t)warp * grid->scratch_bytes,
                     (int32_t *)table,
                     0,
                     0};
     lane_release(&lane); /* a peer that sees a store of this launch sees all earlier launches */
     ub_run(&lane, &home->call);
+    lane_sync(&lane);
+    if (gives_counts && home->rank.states[index].fault.kind > UB_FAULT_BAD_ID)
+        cuda_void_counts();
     if (lane_thread(&lane) == 0)
         cuda_report(&lane);
 }

@@ -87,6 +87,7 @@ static bool launch(ub_cuda_rank *self, const ub_call *call, ub_error *error)
     if (!ub_launcher_is_capturing(launcher, &is_capturing, error) ||
         !(is_capturing || (is_sound(self, error) && check_pointers(&launcher->gpu, call, error))))
         return false;
+    launcher->was_captured |= is_capturing;
     if (!launcher->homes)
         return ub_launcher_run(launcher, &job, error);
     if (!ub_launcher_post(launcher, &job, error))
@@ -168,10 +169,24 @@ static bool poll_outcome(ubep_group *group, ub_error *error)
     uint64_t bad_id = __atomic_load_n(&self->report->bad_id, __ATOMIC_RELAXED);
     if (!bad_id)
         return true;
-    __atomic_store_n(&self->report->bad_id, 0, __ATOMIC_RELAXED);
+    bad_id = __atomic_exchange_n(&self->report->bad_id, 0, __ATOMIC_RELAXED);
     group->rank.states->fault =
         (ub_fault){UB_FAULT_BAD_ID, (int32_t)(bad_id >> 32) - 1, (int32_t)bad_id};
     return ub_group_outcome(group, error);
+}
+
+/* The host has counted each captured call once, whether it ran often or never. With no round in
+ * flight on the device, it can safely take the device's count. */
+static bool catch_up_with_graphs(ub_cuda_rank *self, ub_error *error)
+{
+    const ub_gpu *gpu = &self->launcher->gpu;
+    ub_lane_state state;
+    if (!UB_CUDA(&gpu->driver, cuCtxSynchronize(), "finish the GPU's work", error) ||
+        !ub_gpu_read(gpu, &state, (CUdeviceptr)self->home.rank.states, sizeof state, error))
+        return false;
+    if (state.epochs[UB_DISPATCH_SEND] == state.epochs[UB_COMBINE_RECEIVE])
+        memcpy(self->group.rank.states->epochs, state.epochs, sizeof state.epochs);
+    return true;
 }
 
 static bool drain(ubep_group *group, ub_error *error)
@@ -186,8 +201,10 @@ static bool drain(ubep_group *group, ub_error *error)
     bool ok = ub_launcher_is_capturing(launcher, &is_capturing, error) &&
               (!is_capturing ||
                ub_bad_input(error, "this call waits for the stream, which is being captured")) &&
-              UB_CUDA(&launcher->gpu.driver, cuStreamSynchronize(launcher->stream),
-                      "finish the stream's work", error);
+              (launcher->was_captured
+                   ? catch_up_with_graphs(self, error)
+                   : UB_CUDA(&launcher->gpu.driver, cuStreamSynchronize(launcher->stream),
+                             "finish the stream's work", error));
     ub_gpu_leave(&launcher->gpu);
     return ok;
 }

@@ -12,6 +12,7 @@ typedef struct {
     CUfunction kernel, post_kernel;
     ub_cuda_grid grid; /* of one rank */
     CUstream stream;   /* the caller's */
+    bool was_captured; /* so its calls may be replayed on any stream, any number of times */
     int users;
     ub_mapping self;
 

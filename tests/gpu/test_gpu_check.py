@@ -79,6 +79,7 @@ def test_it_uses_all_gpus_and_full_sizes(tmp_path):
     status, steps, report = with_stand_ins(tmp_path, {})
     assert status == 0
     assert having(steps, "skipped") == {"build", "doctor", "suite-hazards", "suite-conformance"}
+    assert "nothing failed (skipped: doctor suite-hazards suite-conformance)" in report
     assert steps["conformance"][1] == "all on all"
     assert (steps["graphs-processes"][1], steps["processes-fd"][1]) == ("processes 4", "fd 4")
     assert "--tool racecheck --error-exitcode 1" in steps["sanitizer-racecheck"][1]
@@ -101,7 +102,8 @@ def test_it_goes_on_after_failures(tmp_path):
     }
     status, steps, report = with_stand_ins(tmp_path, changes)
     assert status == 1
-    assert having(steps, "FAILED") == {"conformance", "processes-fd", "sanitizer-memcheck"}
+    failed = {"conformance", "processes-fd", "sanitizer-memcheck", "sanitizer-long-rows"}
+    assert having(steps, "FAILED") == failed
     assert {"processes-fabric", "sanitizer-synccheck"} <= having(steps, "skipped")
     assert {"processes-ipc", "bench-gpus"} <= having(steps, "passed")
     assert report.startswith("# gpu-check: FAILED") and "a wrong row" in report

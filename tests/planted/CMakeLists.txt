@@ -20,6 +20,11 @@ function(plant name file sound faulty)
     message(FATAL_ERROR "To plant ${name}, core/${file} must have this once: ${sound}")
   endif()
   string(REPLACE "${sound}" "${faulty}" text "${text}")
+  file(GLOB outdated ${folder}/core/*)
+  list(REMOVE_ITEM outdated ${folder}/core/${file})
+  if(outdated)
+    file(REMOVE ${outdated})
+  endif()
   file(CONFIGURE OUTPUT ${folder}/core/${file} CONTENT "@text@" @ONLY)
 
   if(file MATCHES "\\.c$")
@@ -47,8 +52,8 @@ plant(one_buffer_too_few round.h "at) + UB_BUFFERS <=" "at) + UB_BUFFERS + 1 <="
 plant(no_news_from_combine combine.h " && next_mail_has_left" " && false")
 plant(news_of_32_bits counts.h
   "= round->state->epochs[UB_COMBINE_SEND];" "= (uint32_t)round->state->epochs[UB_COMBINE_SEND];")
-plant(counts_cleared_early inbox.h "return ub_take_rows(round, inbox, true);"
-  "bool ok = ub_take_rows(round, inbox, true);
+plant(counts_cleared_early inbox.h "return ub_take_rows(round, &inbox, true);"
+  "bool ok = ub_take_rows(round, &inbox, true);
    if (lane_index(round->lane) == 0)
        *UB_LEDGER(round, uint32_t, totals) = 0;
    return ok;")
