@@ -153,8 +153,7 @@ static ub_received received_by(const ub_exercise *exercise)
     };
 }
 
-/* The reference wants the rows packed. */
-static bool gather_rows(const ub_exercise *exercise, ub_error *error)
+bool ub_exercise_gather_rows(const ub_exercise *exercise, ub_error *error)
 {
     ubep_group *group = exercise->group;
     ub_device *device = exercise->twin ? exercise->player->device : NULL;
@@ -181,7 +180,8 @@ static bool gather_rows(const ub_exercise *exercise, ub_error *error)
 
 bool ub_exercise_check_rows(const ub_exercise *exercise, ub_error *error)
 {
-    if (exercise->plan->shape.rows_in_window && !gather_rows(exercise, error))
+    if (exercise->plan->shape.rows_in_window && !exercise->twin &&
+        !ub_exercise_gather_rows(exercise, error))
         return false;
     ub_received received = received_by(exercise);
     return ub_check_dispatch(exercise->reference, exercise->rank, &received, error);

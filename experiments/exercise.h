@@ -42,6 +42,9 @@ bool ub_exercise_submit(const ub_exercise *exercise, int first_step, int last_st
                         ub_error *error);
 bool ub_exercise_place(const ub_exercise *exercise, const int32_t *slot_expert, ub_error *error);
 
+/* Packs rows that stayed in the window, for the reference. The check or the staging does this. */
+bool ub_exercise_gather_rows(const ub_exercise *exercise, ub_error *error);
+
 /* After dispatch. */
 bool ub_exercise_check_rows(const ub_exercise *exercise, ub_error *error);
 /* After that check, when this round is the next to be combined. */

@@ -113,7 +113,7 @@ bool ub_exercise_stage_out(const ub_exercise *host, int step, ub_error *error)
     for (size_t i = 0; ok && i < sizeof arrays / sizeof *arrays; i++)
         ok = copy_rows(host, false, arrays[i].buffer, twin(host, arrays[i].buffer),
                        arrays[i].row_bytes, error);
-    return ok;
+    return ok && (!plan->shape.rows_in_window || ub_exercise_gather_rows(host, error));
 }
 
 bool ub_exercise_call_on_device(const ub_exercise *host, int first_step, int last_step,

@@ -73,6 +73,7 @@ def test_a_slow_rank_by_hand(on_paper, network):
 @needs_sim
 def test_slowing_every_rank_is_raising_every_cost():
     base = f"{SMALL} --protocol bsp --set lane_gb_per_s=8 --set memory_gb_per_s=20"
+    base += " --set barrier_ns=2000 --set dispatch_ns=20000 --set combine_ns=20000"
     doubled = "lane_gb_per_s=4 memory_gb_per_s=10 poll_ns=200 fence_ns=400 barrier_ns=4000 "
     doubled += "entry_ns=0.04 dispatch_ns=40000 combine_ns=40000"
     (costly,) = replay(f"{base} --set " + " --set ".join(doubled.split()))["results"]
@@ -143,7 +144,8 @@ def test_the_run_without_faults_is_the_plain_replay_and_idle_faults_change_nothi
     mixed = replay(f"{words} {MIXED}")["results"]
     for before, same, after in zip(plain["results"], idle, mixed, strict=True):
         assert set(after) - set(before) == {"without_faults", "p99_change"}
-        assert {key: same[key] for key in before} == before
+        assert same["calibration"]["dispatch"]["outside"].endswith("faults")
+        assert {key: same[key] for key in before} == before | {"calibration": same["calibration"]}
         assert after["without_faults"] == {key: before[key] for key in after["without_faults"]}
         assert min(after["p99_change"].values()) > 0
         assert_phases_add_up(after)

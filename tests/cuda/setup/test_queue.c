@@ -151,9 +151,73 @@ static void capture_on_another_stream(void)
     ranks_play_round(pair);
 }
 
+/* Of rank 0's dispatch, and then its combine if the round is `whole`. */
+static CUgraphExec capture_round(bool is_whole)
+{
+    CUgraph graph;
+    CUgraphExec executable;
+    member *data = pair->data;
+    assert_cuda(cuStreamBeginCapture(pair->stream, CU_STREAM_CAPTURE_MODE_GLOBAL));
+    assert_ok(ubep_dispatch(pair->group, &data->tokens, &data->arrivals, &last_error));
+    if (is_whole)
+        assert_ok(ubep_combine(pair->group, &data->results, &data->sums, &last_error));
+    assert_cuda(cuStreamEndCapture(pair->stream, &graph));
+    assert_cuda(cuGraphInstantiate(&executable, graph, 0));
+    assert_cuda(cuGraphDestroy(graph));
+    return executable;
+}
+
+static void abandon_captures(void)
+{
+    for (int i = 0; i < 3; i++) {
+        rank_enter(pair);
+        assert_cuda(cuGraphExecDestroy(capture_round(false)));
+        rank_leave();
+        assert_ok(ubep_wait(pair->group, &last_error));
+    }
+    ranks_play_round(pair);
+}
+
+static void replay_one_round_with_rows_in_the_window(int process)
+{
+    (void)process;
+    ranks_open(pair, false);
+    for (gpu_rank *each = pair; each < pair + 2; each++) {
+        each->config.protocol = "onesided";
+        each->config.rows_in_window = 1;
+        each->config.timeout_ms = 2000;
+    }
+    ranks_connect(pair);
+    int32_t *lists;
+    rank_enter(pair);
+    assert_cuda(cuMemHostAlloc((void **)&lists, sizeof(int32_t[4][ROOM * TOPK]),
+                               CU_MEMHOSTALLOC_DEVICEMAP | CU_MEMHOSTALLOC_PORTABLE));
+    for (size_t i = 0; i < 2; i++) {
+        pair[i].data->arrivals.slots = lists + 2 * i * ROOM * TOPK;
+        pair[i].data->arrivals.weights = (float *)(lists + (2 * i + 1) * ROOM * TOPK);
+    }
+    CUgraphExec executable = capture_round(true);
+    assert_cuda(cuGraphLaunch(executable, pair->stream));
+    rank_queue_round(pair + 1);
+    assert_ok(ubep_wait(pair[1].group, &last_error));
+    assert_ok(ubep_wait(pair->group, &last_error));
+    assert_int_equal(pair->data->slot_rows[0], 2);
+
+    assert_cuda(cuGraphLaunch(executable, pair->stream));
+    assert_refused(ubep_wait(pair->group, &last_error), UBEP_INVALID, "an even number of rounds");
+    assert_int_equal(pair->data->slot_rows[0], 0); /* for the kernels that were queued after it */
+    assert_refused(ubep_wait(pair->group, &last_error), UBEP_BROKEN, "make a new group");
+    assert_cuda(cuGraphExecDestroy(executable));
+    assert_cuda(cuMemFreeHost(lists));
+    rank_leave();
+    ranks_close(pair);
+}
+
 static void calls_follow_the_stream_into_a_graph_and_back(void **state)
 {
     (void)state;
+    play(abandon_captures, 0);
+    run_case("", 1, replay_one_round_with_rows_in_the_window);
     play(capture_on_another_stream, 0);
 }
 
