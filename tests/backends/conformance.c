@@ -1,4 +1,6 @@
 /* One suite for every back end. */
+#include <stdlib.h>
+
 #include "tests/backends/scenario.h"
 #include "tests/backends/subject.h"
 #include "tests/testing.h"
@@ -36,7 +38,8 @@ static void run_or_fail(ub_scenario *drawn, int pace)
 static void every_combination_of_switches_delivers(void **state)
 {
     (void)state;
-    int repeats = 3, seed = 0, runs = 0;
+    int repeats = getenv("UBEP_TEST_ONCE") ? 1 : 3; /* under a sanitizer, for time */
+    int seed = 0, runs = 0;
     for (int number = 0; number < repeats * UB_COMBINATIONS; number++) {
         ub_scenario *drawn = draw(&seed, ub_combination(number % UB_COMBINATIONS));
         if (!drawn)
