@@ -109,3 +109,14 @@ def test_with_one_transfer_in_flight_each_row_pays_the_latency(work_out, network
     words = f"--protocol ubep --network {network} --set in_flight=1"
     got = work_out(ONE_SWITCH, [[1] * 3, [-1] * 3], words)
     assert got[0] == 5000 + 752 + 3 * (1000 + 1024) + 752
+
+
+def test_a_rank_with_one_transfer_in_flight_makes_its_lanes_take_turns(work_out):
+    words = "--protocol ubep --lanes 4 --count-lanes 1 --set rank_in_flight=1"
+    got = work_out(ONE_SWITCH, [[1] * 3, [-1] * 3], words)
+    assert got[0] == 5000 + 752 + 3 * (1000 + 1024) + 752
+
+
+def test_a_bundle_pays_the_latency_once(work_out):
+    got = work_out(ONE_SWITCH, [[1] * 3, [-1] * 3], "--protocol ubep --bundle on --set in_flight=1")
+    assert got[0] == 5000 + 3 * 752 + (1000 + 3 * 1024) + 3 * 752

@@ -14,7 +14,8 @@ def test_the_example_at_384_ranks():
     words = "--model granite-3.1-1b-a400m --system cm384 --ranks 384 --tokens 128 --layers 12"
     report = replay(f"{words} --protocol bsp,ubep", EXAMPLE)
     assert [result["protocol"] for result in report["results"]] == ["bsp", "ubep"]
-    assert report["basis"] == "simulated, uncalibrated"
+    assert report["basis"] == "simulated"
+    assert "ranks" in report["results"][0]["calibration"]["dispatch"]["outside"]
     notes = " ".join(report["notes"])
     assert "resampled" in notes and "replicas" in notes
 
