@@ -120,8 +120,7 @@ UB_LANE uint32_t cuda_largest(uint32_t largest, int threads)
     return largest;
 }
 
-/* Magnitudes order as their 16 bits do, so only the largest is widened. With more work on each
- * chunk, the assembler moves a pass's loads apart. */
+/* Magnitudes order as their 16 bits do, so only the largest is widened. */
 UB_LANE uint32_t cuda_largest_in(cuda_chunk chunk, uint32_t largest, int dtype)
 {
     const uint32_t infinity = dtype == UB_BF16 ? 0x7f80 : 0x7c00;
@@ -162,8 +161,9 @@ UB_LANE void cuda_quantise(uint64_t *codes, float *scales, const char *token, in
     cuda_chunk chunks[QUANTISE_DEPTH];
     uint32_t largest = 0;
     CUDA_ROLLED
-    for (uint32_t at = own; shape->quantise == UB_TO_INT8 && at < bytes; at += depth * SWEEP) {
-        cuda_load_chunks(chunks, token, at, bytes, depth);
+    for (uint32_t at = 0; shape->quantise == UB_TO_INT8 && at < bytes; at += depth * SWEEP) {
+        cuda_load_chunks(chunks, token, at + own, bytes, depth);
+        cuda_sync_warp(); /* The assembler may put no load off past this, to save registers. */
         CUDA_UNROLL
         for (int d = 0; d < depth; d++)
             largest = cuda_largest_in(chunks[d], largest, dtype);
