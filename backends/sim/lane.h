@@ -246,11 +246,12 @@ UB_LANE void lane_clear(ub_lane *lane, uint64_t at, ub_size size)
 }
 
 /* A sum reads all its rows side by side, so the lane's time runs while the remote ones come in.
- * Returns whether there are any. */
+ * It asks for them no faster than it can read. Returns whether there are any. */
 UB_LANE bool sim_load_terms(ub_lane *lane, const ub_term *terms, int count, ub_size size)
 {
     int self = lane->rank->index;
     int64_t from_ps = -1;
+    int64_t apart_ps = sim_later(1, sim_ps(size.nominal / (2 * lane->home->costs.lane_gb_per_s)));
     for (int i = 0; i < count; i++) {
         const ub_term *term =
             terms + (i + lane->index) % count; /* or all would start at one peer */
@@ -259,6 +260,7 @@ UB_LANE bool sim_load_terms(ub_lane *lane, const ub_term *terms, int count, ub_s
         sim_settle(lane);
         from_ps = from_ps < 0 ? lane->task.now_ps : from_ps;
         sim_move_row(lane, term->peer, self, 0, (ub_size){0, size.nominal});
+        sim_spend(lane, lane->phase, apart_ps);
     }
     for (const ub_term *term = terms; term < terms + count; term++)
         if (term->row)

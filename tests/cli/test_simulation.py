@@ -8,6 +8,7 @@ from tool import EXAMPLE, PRESETS, SYNCS, needs_sim, replay, run, shared, times
 
 pytestmark = needs_sim
 SYSTEMS = ["cm384", "nvl72", "nvl72-gb300", "nvl576", "h100x8"]
+NO_LIMITS = "--set in_flight=unlimited --set rank_in_flight=unlimited"
 
 
 def test_the_example_at_384_ranks():
@@ -97,7 +98,7 @@ def test_the_same_seed_gives_the_same_bytes_with_any_number_of_jobs(output, tmp_
 def test_rows_arrive_whole_when_flags_can_overtake_them(sync):
     # Under fair sharing a small message lands before a large one that started earlier.
     words = f"--ranks 6 --tokens 16 --protocol ubep --sync {sync} --network flow --payload full"
-    assert replay(f"{words} --set in_flight=unlimited")["network"] == "flow"
+    assert replay(f"{words} {NO_LIMITS}")["network"] == "flow"
 
 
 def test_flow_repeats_too():
@@ -110,14 +111,17 @@ def test_flow_repeats_too():
 def test_port_is_within_five_percent_of_flow(ranks, routing):
     # With fewer tokens `auto` is not: docs/simulator.md says by how much, and why.
     words = f"--ranks {ranks} --tokens 32 --routing {routing} --protocol {PRESETS}"
-    words += " --system cm384 --set in_flight=unlimited --jobs 2"
+    words += f" --system cm384 {NO_LIMITS} --jobs 2"
     assert times(replay(words)) == pytest.approx(times(replay(f"{words} --network flow")), rel=0.05)
 
 
 def test_each_mechanism_helps_where_the_paper_says_it_does():
     def dispatch_us(switches):
-        # The mix of distances matters only where lanes wait on latency rather than on their link.
-        shape = "--ranks 64 --tokens 64 --dtype int8 --set in_flight=1"
+        # The mix of distances matters only where lanes wait on latency rather than on their link
+        # or their rank's places. On cm384 as calibrated it does not: see docs/reproduce.md, Fig. 9.
+        shape = (
+            "--ranks 64 --tokens 64 --dtype int8 --set in_flight=1 --set rank_in_flight=unlimited"
+        )
         return times(replay(f"{shape} --protocol ubep {switches}"))[0]
 
     assert dispatch_us("") < dispatch_us("--sync barrier")
