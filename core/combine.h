@@ -68,7 +68,7 @@ UB_LANE void ub_return_row(ub_round *round, const ub_walk *row)
     int count = ub_sums_slots(plan) ? ub_list_slots(round, label) : 0;
     ub_place place =
         ub_place_of(round, &plan->combine, row->source, plan->buffer.returns, label[0].cell);
-    if (!ub_rows_are_plain(plan)) {
+    if (!ub_rows_are_plain(&plan->combine)) {
         if (count)
             lane_sum(round->lane, ub_plain_row(round, 0), terms, count, plan->combine.body);
         ub_send_row(round, &place, count ? ub_plain_row(round, 0) : result, NULL);
@@ -81,7 +81,7 @@ UB_LANE void ub_return_row(ub_round *round, const ub_walk *row)
         lane_put_sum(round->lane, holder, at, &plan->combine, terms, count);
     else
         lane_put(round->lane, holder, at, &plan->combine, result, NULL);
-    if (plan->switches.sync == UB_SYNC_FLAG)
+    if (plan->combine.sync == UB_SYNC_FLAG)
         ub_queue_signal(round, &place, cell, 0);
 }
 
@@ -173,7 +173,7 @@ UB_LANE bool ub_await_offer(const ub_round *round, const ub_place *place, ub_sen
 {
     const ub_plan *plan = round->plan;
     uint32_t cell;
-    if (plan->switches.sync == UB_SYNC_FLAG) {
+    if (plan->combine.sync == UB_SYNC_FLAG) {
         if (!ub_await_flag(round, place, &cell))
             return false;
     } else if (plan->shape.result_rows) {
@@ -194,7 +194,7 @@ UB_LANE bool ub_add_terms(const ub_round *round, int pick, ub_sent sent, int *co
     const ub_plan *plan = round->plan;
     ub_place place =
         ub_place_of(round, &plan->combine, sent.peer, plan->buffer.returns, (uint32_t)pick);
-    char *plain = ub_rows_are_plain(plan) ? NULL : ub_plain_row(round, *count);
+    char *plain = ub_rows_are_plain(&plan->combine) ? NULL : ub_plain_row(round, *count);
     ub_term term = {plain, place.at, round->rank->index, sent.weight, false};
     if (ub_stays_put(round, sent.peer)) {
         const ub_pick *label = ub_kept_label(round, ub_row_cell(round, sent.peer, sent.position));

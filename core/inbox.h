@@ -156,7 +156,7 @@ UB_LANE bool ub_open_inbox(const ub_round *round, ub_roles roles, ub_inbox *inbo
  * carries: a lane that fell behind with its own would hold up its peers. */
 UB_LANE bool ub_take_rows(const ub_round *round, ub_inbox *inbox, bool waits)
 {
-    char *plain = ub_rows_are_plain(round->plan) ? NULL : ub_plain_row(round, 0);
+    char *plain = ub_rows_are_plain(&round->plan->dispatch) ? NULL : ub_plain_row(round, 0);
     ub_walk row = inbox->walk;
     int takes_left = waits ? INT32_MAX : 1 << round->plan->bundle_shift;
     int ahead = 0, misses = 0;

@@ -81,11 +81,11 @@ static uint32_t wire_bytes(int sync, uint32_t body_bytes, uint32_t label_bytes,
     return (uint32_t)round_up(bytes, larger(block_bytes, UB_LINE_BYTES));
 }
 
-static ub_format make_format(const ub_plan *plan, ub_size body, uint32_t label_bytes)
+static ub_format make_format(const ub_plan *plan, int sync, ub_size body, uint32_t label_bytes)
 {
-    int sync = plan->switches.sync;
     ub_size block = {plan->shape.rows.atomic_bytes, plan->shape.nominal.atomic_bytes};
     return (ub_format){
+        .sync = sync,
         .body = body,
         .label = {label_bytes, label_bytes},
         .label_at = label_at(body.bytes),
@@ -109,6 +109,11 @@ static uint64_t row_cells(const ub_plan *plan)
     return (uint64_t)plan->shape.ranks * round_up(plan->rows_per_peer, 1u << plan->bundle_shift);
 }
 
+static bool is_signalled(const ub_format *format)
+{
+    return format->sync == UB_SYNC_FLAG || format->sync == UB_SYNC_CHECKSUM;
+}
+
 static void lay_out_window(ub_plan *plan)
 {
     const ub_shape *shape = &plan->shape;
@@ -116,16 +121,16 @@ static void lay_out_window(ub_plan *plan)
     uint64_t rows = row_cells(plan);
     uint64_t picks = (uint64_t)shape->max_tokens * (uint64_t)shape->topk;
     uint64_t mail_bytes = sizeof(uint64_t) * (UB_MAIL_COUNTS + (uint64_t)shape->slots_per_rank);
-    int sync = plan->switches.sync;
-    bool signalled = sync == UB_SYNC_FLAG || sync == UB_SYNC_CHECKSUM;
     bool pull = plan->switches.combine == UB_COMBINE_PULL;
 
     plan->buffer.mail =
         take_cells(plan, ranks, (uint32_t)round_up(mail_bytes, UB_LINE_BYTES), false);
     plan->buffer.counted = take(end, sizeof(uint64_t) * (uint64_t)shape->lanes, MAX_ATOMIC_BYTES);
     plan->buffer.returned = take(end, sizeof(uint64_t) * ranks, MAX_ATOMIC_BYTES);
-    plan->buffer.returns = take_cells(plan, picks, pull ? 0 : plan->combine.wire.bytes, signalled);
-    plan->buffer.rows = take_cells(plan, rows, plan->dispatch.wire.bytes, signalled);
+    plan->buffer.returns =
+        take_cells(plan, picks, pull ? 0 : plan->combine.wire.bytes, is_signalled(&plan->combine));
+    plan->buffer.rows =
+        take_cells(plan, rows, plan->dispatch.wire.bytes, is_signalled(&plan->dispatch));
     plan->buffer.offers =
         shape->result_rows ? take_cells(plan, shape->result_rows, plan->combine.body.bytes, false)
                            : take_cells(plan, rows, pull ? plan->combine.wire.bytes : 0, false);
@@ -236,11 +241,13 @@ bool ub_plan_make(ub_plan *plan, const ub_shape *shape, ub_switches switches, co
     plan->picks_per_row = switches.dedup ? picks_per_peer : 1;
     plan->rows_per_peer = (uint32_t)(shape->max_tokens * (switches.dedup ? 1 : picks_per_peer));
     plan->dispatch =
-        make_format(plan, (ub_size){shape->rows.row_bytes, shape->nominal.row_bytes},
+        make_format(plan, switches.sync, (ub_size){shape->rows.row_bytes, shape->nominal.row_bytes},
                     (uint32_t)sizeof(ub_pick) * (uint32_t)plan->picks_per_row + shape->scale_bytes);
-    plan->label_alone = make_format(plan, (ub_size){0, 0}, plan->dispatch.label.bytes);
-    plan->combine =
-        make_format(plan, (ub_size){2 * shape->rows.hidden, 2 * shape->nominal.hidden}, 0);
+    plan->label_alone =
+        make_format(plan, switches.sync, (ub_size){0, 0}, plan->dispatch.label.bytes);
+    bool flags_results = switches.combine == UB_COMBINE_PULL && switches.sync == UB_SYNC_FUSED;
+    plan->combine = make_format(plan, flags_results ? UB_SYNC_FLAG : switches.sync,
+                                (ub_size){2 * shape->rows.hidden, 2 * shape->nominal.hidden}, 0);
     while (switches.bundle && plan->bundle_shift < MAX_BUNDLE_SHIFT &&
            plan->dispatch.wire.nominal << (plan->bundle_shift + 1) <= MAX_BUNDLE_BYTES)
         plan->bundle_shift++;

@@ -68,6 +68,7 @@ typedef struct {
 
 /* A row as it travels (core/wire.h), in a cell of a window. */
 typedef struct {
+    int sync;            /* the switch's, but that a pulled result has no other way than a flag */
     ub_size body, label; /* a label is picks_per_row picks, and then the scales */
     uint32_t label_at;   /* from the start of the body */
     ub_size wire;        /* body, label, flags and padding */

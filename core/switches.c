@@ -11,6 +11,11 @@ const char *const ub_combine_names[] = {"push", "pull", NULL};
 /* A fused block of 16 bytes works, but spends a quarter of the wire on flags. */
 enum { FUSED_NEEDS_BYTES = 16, FUSED_PAYS_FROM_BYTES = 128 };
 
+static bool fills_lanes(ub_setting setting)
+{
+    return setting.max_picks >= 2 * (int64_t)setting.lanes;
+}
+
 static bool preset(ub_switches *out, const char *name, ub_switches chosen, ub_setting setting)
 {
     ub_switches paper = {
@@ -34,9 +39,8 @@ static bool preset(ub_switches *out, const char *name, ub_switches chosen, ub_se
          * the presets, it makes way for what the user chose. */
         *out = paper;
         out->dedup =
-            (setting.slots_per_rank > 1 && setting.max_picks >= 2 * (int64_t)setting.lanes) ||
-            chosen.layout == UB_LAYOUT_RANK;
-        if (chosen.combine == UB_COMBINE_PULL || setting.results_in_window) {
+            (setting.slots_per_rank > 1 && fills_lanes(setting)) || chosen.layout == UB_LAYOUT_RANK;
+        if (setting.results_in_window) {
             out->combine = UB_COMBINE_PULL;
             out->sync = UB_SYNC_FLAG;
         }
@@ -68,15 +72,18 @@ bool ub_switches_resolve(ub_switches *switches, const char *name, ub_switches ch
     lay_over(&switches->count_lanes, chosen.count_lanes);
     lay_over(&switches->dedup, chosen.dedup);
     lay_over(&switches->layout, chosen.layout);
-    lay_over(&switches->combine, chosen.combine);
     if (switches->count_lanes == UB_COUNT_LANES_AUTO &&
         (switches->sync == UB_SYNC_BARRIER || setting.lanes == 1))
         switches->count_lanes = 0;
     if (strcmp(name, "auto") == 0) {
         switches->bundle = switches->sync == UB_SYNC_FUSED;
-        switches->overlap =
-            switches->count_lanes != 0 && switches->sync == UB_SYNC_FUSED && setting.senders_wait;
+        /* Where transfers queue at their sender, a hot rank returns its results slowly. */
+        bool queues = switches->sync == UB_SYNC_FUSED && setting.senders_wait;
+        switches->overlap = queues && switches->count_lanes != 0;
+        if (queues && fills_lanes(setting))
+            switches->combine = UB_COMBINE_PULL;
     }
+    lay_over(&switches->combine, chosen.combine);
     lay_over(&switches->bundle, chosen.bundle);
     lay_over(&switches->overlap, chosen.overlap);
     if (ub_switches_check(*switches, setting, error))
@@ -87,14 +94,14 @@ bool ub_switches_resolve(ub_switches *switches, const char *name, ub_switches ch
 
 bool ub_switches_check(ub_switches switches, ub_setting setting, ub_error *error)
 {
-    if (switches.combine == UB_COMBINE_PULL && switches.sync != UB_SYNC_BARRIER &&
-        switches.sync != UB_SYNC_FLAG)
-        return ub_bad_input(error, "combine 'pull' needs sync 'barrier' or 'flag', not '%s'",
+    if (switches.combine == UB_COMBINE_PULL && switches.sync > UB_SYNC_FUSED)
+        return ub_bad_input(error,
+                            "combine 'pull' needs sync 'barrier', 'flag' or 'fused', not '%s'",
                             ub_sync_names[switches.sync]);
-    bool can_say_where = switches.sync == UB_SYNC_FLAG || switches.layout == UB_LAYOUT_RANK;
+    bool can_say_where = switches.sync != UB_SYNC_BARRIER || switches.layout == UB_LAYOUT_RANK;
     if (setting.results_in_window && (switches.combine != UB_COMBINE_PULL || !can_say_where))
-        return ub_bad_input(error, "results in the window need combine 'pull', and either sync "
-                                   "'flag' or layout 'rank'");
+        return ub_bad_input(error, "results in the window need combine 'pull', and with sync "
+                                   "'barrier' layout 'rank'");
     if (switches.bundle && switches.sync != UB_SYNC_FUSED)
         return ub_bad_input(error, "bundle 'on' needs sync 'fused', not '%s'",
                             ub_sync_names[switches.sync]);

@@ -31,9 +31,9 @@ UB_LANE ub_place ub_place_of(const ub_round *round, const ub_format *format, int
     return place;
 }
 
-UB_LANE bool ub_rows_are_plain(const ub_plan *plan)
+UB_LANE bool ub_rows_are_plain(const ub_format *format)
 {
-    return plan->switches.sync == UB_SYNC_BARRIER || plan->switches.sync == UB_SYNC_FLAG;
+    return format->sync == UB_SYNC_BARRIER || format->sync == UB_SYNC_FLAG;
 }
 
 UB_LANE char *ub_plain_row(const ub_round *round, int index)
@@ -212,7 +212,7 @@ UB_LANE void ub_flush_signals(ub_round *round)
 {
     if (round->signals == 0)
         return;
-    bool flag = round->plan->switches.sync == UB_SYNC_FLAG;
+    bool flag = round->plan->switches.sync != UB_SYNC_CHECKSUM;
     lane_sync(round->lane);
     if (flag)
         lane_release(round->lane); /* pairs with the acquires after a flag */
@@ -240,9 +240,9 @@ UB_LANE void ub_send_row(ub_round *round, const ub_place *place, const void *bod
 {
     ub_lane *lane = round->lane;
     const ub_format *format = place->format;
-    int sync = round->plan->switches.sync;
+    int sync = format->sync;
     uint64_t sum = 0;
-    if (ub_rows_are_plain(round->plan)) {
+    if (ub_rows_are_plain(format)) {
         lane_put(lane, place->peer, place->at, format, body, label);
     } else {
         char *plain = ub_plain_row(round, 0);
@@ -276,7 +276,7 @@ UB_LANE bool ub_await_flag(const ub_round *round, const ub_place *place, uint32_
  * now in `plain`. */
 UB_LANE bool ub_try_row(const ub_round *round, const ub_place *place, char *plain)
 {
-    int sync = round->plan->switches.sync;
+    int sync = place->format->sync;
     uint32_t *row = (uint32_t *)plain;
     if (sync == UB_SYNC_FLAG) {
         if (!ub_is_stamped(round, lane_load(round->lane, place->signal_at)))
@@ -292,7 +292,7 @@ UB_LANE bool ub_try_row(const ub_round *round, const ub_place *place, char *plai
 /* After a look that failed. */
 UB_LANE bool ub_sleep_on_row(const ub_round *round, const ub_place *place)
 {
-    int sync = round->plan->switches.sync;
+    int sync = place->format->sync;
     uint64_t from = sync == UB_SYNC_FLAG ? place->signal_at : place->at;
     uint64_t end = sync == UB_SYNC_FLAG || sync == UB_SYNC_CHECKSUM
                        ? ub_word_at(place->signal_at, UB_SIGNAL_WORDS)
@@ -303,7 +303,7 @@ UB_LANE bool ub_sleep_on_row(const ub_round *round, const ub_place *place)
 /* The same, with as many looks as it takes if it `waits`. */
 UB_LANE bool ub_await_row(const ub_round *round, const ub_place *place, char *plain, bool waits)
 {
-    if (round->plan->switches.sync == UB_SYNC_BARRIER)
+    if (place->format->sync == UB_SYNC_BARRIER)
         return true;
     lane_wait_begin(round->lane);
     while (!ub_try_row(round, place, plain))
@@ -315,7 +315,7 @@ UB_LANE bool ub_await_row(const ub_round *round, const ub_place *place, char *pl
 /* Removes every stamp from a cell of the rank's own window. */
 UB_LANE void ub_wipe(const ub_round *round, const ub_place *place)
 {
-    int sync = round->plan->switches.sync;
+    int sync = place->format->sync;
     ub_size signal = {UB_LINE_BYTES, UB_LINE_BYTES};
     if (sync == UB_SYNC_FUSED)
         lane_clear(round->lane, place->at, place->format->wire);

@@ -135,7 +135,7 @@ ubep_config ub_scenario_config(uint64_t seed, ub_switches switches, int ranks)
     static const int stamp_periods[] = {2, 2, 2, 2, 2, 2, 3, 0};
     config.stamp_period = stamp_periods[ub_roll(&dice, 8)];
     if (switches.combine == UB_COMBINE_PULL && ub_roll(&dice, 2) &&
-        (switches.sync == UB_SYNC_FLAG || switches.layout == UB_LAYOUT_RANK))
+        (switches.sync != UB_SYNC_BARRIER || switches.layout == UB_LAYOUT_RANK))
         config.result_rows = UBEP_WORST_CASE;
     config.rows_in_window =
         switches.layout == UB_LAYOUT_RANK && switches.sync <= UB_SYNC_FLAG && ub_roll(&dice, 2);

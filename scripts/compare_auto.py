@@ -48,7 +48,7 @@ def compare(ubep: str, case: list[str], layout: str) -> str:
         for name in ["auto", *RIVALS[layout]]
     )
     dispatch = ours[0] / min(times[0] for times in theirs)
-    return f"{dispatch:.2f}, {sum(ours) / min(map(sum, theirs)):.2f}"
+    return f"{dispatch:.3f}, {sum(ours) / min(map(sum, theirs)):.3f}"
 
 
 def sweep(ubep: str, workloads: list[str]) -> None:

@@ -51,7 +51,7 @@ def test_arguments(words, cause):
         ("--routing zipf:", ["zipf"]),
         ("--protocol bsp,mpi", ["mpi", "onesided"]),
         ("--protocol bsp,", ["unknown protocol"]),
-        ("--protocol ubep --combine pull", ["pull", "fused"]),
+        ("--protocol ubep --sync checksum --combine pull", ["pull", "checksum"]),
         ("--protocol onesided --sync sentinel", ["pull", "sentinel"]),
         ("--layout rank --dedup off", ["rank", "dedup"]),
         ("--protocol bsp --count-lanes 4", ["barrier", "count lanes"]),

@@ -74,6 +74,14 @@ def test_bundles_and_overlap_each_shorten_a_dispatch():
     assert auto < 0.95 * dispatch_us("auto --overlap off")
 
 
+def test_auto_pulls_results_off_a_hot_rank_sooner_than_it_could_push_them():
+    def combine_us(words):
+        shape = "--system cm384 --ranks 64 --tokens 32 --hidden 2048 --routing zipf:1"
+        return times(replay(f"{shape} --protocol auto {words}"))[1]
+
+    assert combine_us("") < 0.7 * combine_us("--combine push")
+
+
 @pytest.mark.parametrize(
     ("words", "cause"),
     [
