@@ -1,4 +1,6 @@
 /* How far a simulated result can be trusted, in words. */
+#include <string.h>
+
 #include "experiments/trust.h"
 #include "report/report.h"
 
@@ -8,24 +10,33 @@ bool ub_has_measured_error(const ub_machine *machine)
            machine->system.calibration.calls[0];
 }
 
+typedef struct {
+    char text[sizeof "outside: " + sizeof((ub_trust){0}).outside];
+} words;
+
+static words verdict(const ub_replay *replay, int protocol, int operation)
+{
+    ub_trust trust = ub_trust_of(replay, replay->protocols + protocol, operation);
+    words said;
+    snprintf(said.text, sizeof said.text, "%s%s",
+             trust.is_inside ? "inside" : "outside: ", trust.outside);
+    return said;
+}
+
 void ub_print_trust(FILE *out, const ub_replay *replay)
 {
     const ub_calibration *range = &replay->machine.system.calibration;
     if (!ub_has_measured_error(&replay->machine))
         return;
-    fprintf(out, "\n%-18s %-30s %s\n", "calibrated range", "dispatch", "combine");
+    int width = (int)strlen("dispatch");
     for (int i = 0; i < replay->protocol_count; i++) {
-        fprintf(out, "%-18s", replay->protocols[i].name);
-        for (int operation = 0; operation < UB_OPERATIONS; operation++) {
-            ub_trust trust = ub_trust_of(replay, replay->protocols + i, operation);
-            fprintf(out, " %s%-*s", trust.is_inside ? "inside" : "outside: ",
-                    operation != UB_DISPATCH ? 0
-                    : trust.is_inside        ? 24
-                                             : 21,
-                    trust.outside);
-        }
-        fputc('\n', out);
+        int length = (int)strlen(verdict(replay, i, UB_DISPATCH).text);
+        width = length > width ? length : width;
     }
+    fprintf(out, "\n%-18s %-*s  %s\n", "calibrated range", width, "dispatch", "combine");
+    for (int i = 0; i < replay->protocol_count; i++)
+        fprintf(out, "%-18s %-*s  %s\n", replay->protocols[i].name, width,
+                verdict(replay, i, UB_DISPATCH).text, verdict(replay, i, UB_COMBINE).text);
     if (range->test_rows)
         fprintf(out,
                 "Inside it, the error on %d held-out measurements is %.1f%% on average and %.1f%% "
