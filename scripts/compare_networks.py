@@ -16,7 +16,6 @@ def main() -> None:
     parser.add_argument("--routing", default="uniform,zipf:1")
     parser.add_argument("--protocol", default="bsp,ubep,onesided,auto")
     parser.add_argument("--in-flight", default="unlimited")
-    parser.add_argument("--rank-in-flight", default="unlimited")
     given, others = parser.parse_known_args()
 
     print("| Ranks | Routing | Preset | Dispatch µs: flow, port | Gap |", end="")
@@ -27,8 +26,7 @@ def main() -> None:
         arguments = [
             *("--system", given.system, "--ranks", ranks, "--tokens", given.tokens),
             *("--routing", routing, "--protocol", protocol),
-            *("--set", f"in_flight={given.in_flight}"),
-            *("--set", f"rank_in_flight={given.rank_in_flight}", *others),
+            *("--set", f"in_flight={given.in_flight}", *others),
         ]
         flow, port = (
             timed_replay(given.ubep, [*arguments, "--network", model]) for model in ("flow", "port")
