@@ -122,7 +122,8 @@ static bool read_topology(ub_design *design, ub_costs *costs, ub_error *error)
     if (!design->config.topology)
         return true;
     if (!UB_READ(ubep_topology, &given, design->config.topology, error) ||
-        !ub_check_range("in_flight", given.in_flight, 0, INT32_MAX, error))
+        !ub_check_range("in_flight", given.in_flight, 0, INT32_MAX, error) ||
+        !ub_check_range("rank_in_flight", given.rank_in_flight, 0, INT32_MAX, error))
         return false;
     const double figures[] = {given.lane_gb_per_s, given.latency_ns, given.poll_ns, given.entry_ns};
     for (size_t i = 0; i < sizeof figures / sizeof *figures; i++)
@@ -134,7 +135,7 @@ static bool read_topology(ub_design *design, ub_costs *costs, ub_error *error)
     design->hop_classes = given.hop_classes;
     if (given.lane_gb_per_s > 0)
         *costs = (ub_costs){given.lane_gb_per_s, given.latency_ns, (int)given.in_flight,
-                            given.poll_ns, given.entry_ns};
+                            given.poll_ns,       given.entry_ns,   (int)given.rank_in_flight};
     return true;
 }
 
@@ -151,7 +152,7 @@ bool ub_design_make(ub_design *design, const ubep_config *config, int atomic_byt
                           shape.slots_per_rank,
                           shape.result_rows != 0,
                           (int64_t)shape.max_tokens * shape.topk,
-                          known.in_flight != 0};
+                          known.rank_in_flight != 0};
     if (tags) {
         shape.nominal = shape.rows;
         shape.rows = *tags;

@@ -230,7 +230,7 @@ bool ub_plan_make(ub_plan *plan, const ub_shape *shape, ub_switches switches, co
                           shape->slots_per_rank,
                           shape->result_rows != 0,
                           (int64_t)shape->max_tokens * shape->topk,
-                          costs->in_flight != 0};
+                          costs->rank_in_flight != 0};
     if (!check_shape(shape, error) || !ub_switches_check(switches, setting, error))
         return false;
 

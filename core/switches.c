@@ -13,7 +13,7 @@ enum { FUSED_NEEDS_BYTES = 16, FUSED_PAYS_FROM_BYTES = 128 };
 
 static bool fills_lanes(ub_setting setting)
 {
-    return setting.max_picks >= 2 * (int64_t)setting.lanes;
+    return setting.max_picks >= 3 * (int64_t)setting.lanes;
 }
 
 static bool preset(ub_switches *out, const char *name, ub_switches chosen, ub_setting setting)

@@ -34,7 +34,7 @@ typedef struct {
     int lanes, atomic_bytes, slots_per_rank;
     bool results_in_window;
     int64_t max_picks; /* of one rank */
-    bool senders_wait; /* for a place for their next transfer */
+    bool senders_wait; /* for one of their rank's places for transfers */
 } ub_setting;
 
 /* The preset `name`, with those switches of `chosen` that are not UB_UNSET laid over it. */

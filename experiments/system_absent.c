@@ -24,3 +24,9 @@ int ub_system_hop_class(const ub_system *system, int from, int to)
     (void)system;
     return from != to;
 }
+
+int ub_system_fingerprint(const ub_system *system)
+{
+    (void)system;
+    return 0;
+}

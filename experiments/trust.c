@@ -1,6 +1,7 @@
 #include "experiments/trust.h"
 
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 typedef struct {
@@ -16,32 +17,41 @@ static call_name name_call(const char *protocol, int operation, int dtype)
     return name;
 }
 
-/* Whether an item of the list starts with the first `length` bytes of `item`; or, if those are all
- * of it, is `item`. */
-static bool is_listed(const char *list, const char *item, size_t length)
+/* The item of the list that starts with the first `length` bytes of `item` and, if those are all of
+ * it, goes on with no more of that word. NULL if there is none. */
+static const char *find(const char *list, const char *item, size_t length)
 {
-    for (; *list; list += strspn(list, ", ")) {
-        size_t bytes = strcspn(list, ",");
-        if (strncmp(list, item, length) == 0 && (item[length] || bytes == length))
-            return true;
-        list += bytes;
-    }
-    return false;
+    for (; *list; list += strcspn(list, ","), list += strspn(list, ", "))
+        if (strncmp(list, item, length) == 0 && (item[length] || strchr(", ", list[length])))
+            return list;
+    return NULL;
 }
 
 static void add(char list[UB_TEXT_BYTES], const char *item)
 {
     size_t used = strlen(list);
-    if (!is_listed(list, item, strlen(item)) && used + 2 + strlen(item) < UB_TEXT_BYTES)
+    if (!find(list, item, strlen(item)) && used + 2 + strlen(item) < UB_TEXT_BYTES)
         snprintf(list + used, UB_TEXT_BYTES - used, "%s%s", used ? ", " : "", item);
 }
 
 void ub_calibration_add(ub_calibration *range, const char *protocol, int operation, int dtype,
-                        const char *routing)
+                        const ub_sizes_measured *sizes, const char *routing)
 {
     static const char plain[] = "abcdefghijklmnopqrstuvwxyz0123456789:.";
-    add(range->calls, name_call(protocol, operation, dtype).text);
+    char item[UB_TEXT_BYTES];
+    snprintf(item, sizeof item, "%s %d-%d %d-%d", name_call(protocol, operation, dtype).text,
+             sizes->least_ranks, sizes->most_ranks, sizes->least_tokens, sizes->most_tokens);
+    add(range->calls, item);
     add(range->routings, routing[strspn(routing, plain)] ? "a trace" : routing);
+}
+
+/* Whether `value` is in the span that comes next in an item, such as " 16-256". */
+static bool is_in_next_span(const char **text, int value)
+{
+    char *end;
+    long least = strtol(*text, &end, 10), most = *end == '-' ? strtol(end + 1, &end, 10) : 0;
+    *text = end;
+    return value >= least && value <= most;
 }
 
 ub_trust ub_trust_of(const ub_replay *replay, const ub_protocol_result *protocol, int operation)
@@ -55,22 +65,31 @@ ub_trust ub_trust_of(const ub_replay *replay, const ub_protocol_result *protocol
 
     call_name call = name_call(protocol->name, operation, replay->dtype);
     const char *routing = options->workload.routing ? options->workload.routing : "uniform";
-    bool is_measured =
-        is_listed(range->calls, call.text, (size_t)(strrchr(call.text, ' ') - call.text));
+    /* The sizes are those of this call or, failing that, of one like it. */
+    const char *same = find(range->calls, call.text, strlen(call.text));
+    const char *alike =
+        find(range->calls, call.text, (size_t)(strrchr(call.text, ' ') - call.text));
+    const char *sizes = same ? same : alike ? alike : range->calls;
+    for (int word = 0; word < 3; word++)
+        sizes += strspn(sizes, " "), sizes += strcspn(sizes, " ");
+    bool has_ranks = is_in_next_span(&sizes, work->ranks);
+    bool has_tokens = is_in_next_span(&sizes, work->tokens);
     const struct {
         const char *name;
         bool is_inside;
     } aspects[] = {
-        {"system",
-         !system->extrapolated && !options->machine.setting_count && !options->machine.lanes},
-        {"protocol", is_measured && !ub_switches_any(options->switches)},
-        {"dtype", !is_measured || is_listed(range->calls, call.text, strlen(call.text))},
-        {"ranks", work->ranks >= range->least_ranks && work->ranks <= range->most_ranks},
-        {"tokens", work->tokens >= range->least_tokens && work->tokens <= range->most_tokens},
+        {"system", !system->extrapolated && !options->machine.lanes &&
+                       range->fingerprint == ub_system_fingerprint(system)},
+        {"protocol", alike && !ub_switches_any(options->switches)},
+        {"dtype", same || !alike},
+        {"ranks", has_ranks},
+        {"tokens", has_tokens},
         {"hidden", work->hidden >= range->least_hidden && work->hidden <= range->most_hidden},
+        {"experts", work->experts >= range->least_experts && work->experts <= range->most_experts},
         {"topk", work->topk >= range->least_topk && work->topk <= range->most_topk},
-        {"routing",
-         !options->workload.trace && is_listed(range->routings, routing, strlen(routing))},
+        {"routing", !options->workload.trace && find(range->routings, routing, strlen(routing))},
+        {"placement", !options->workload.placement &&
+                          work->ranks * work->slots_per_rank < work->experts + work->ranks},
         {"network", replay->machine.network == UB_NETWORK_PORT},
         {"faults", !replay->has_faults},
     };

@@ -121,9 +121,9 @@ bool ub_print_library_costs(FILE *out, const ub_system *system, int ranks, ub_er
             "\n};\n\nstatic const ubep_topology ubep_calibrated_topology = {\n"
             "    .size = sizeof(ubep_topology),\n    .hop_classes = ubep_calibrated_hop_classes,\n"
             "    .lane_gb_per_s = %.10g,\n    .latency_ns = %.10g,\n    .poll_ns = %.10g,\n"
-            "    .entry_ns = %.10g,\n    .in_flight = %d,\n};\n",
+            "    .entry_ns = %.10g,\n    .in_flight = %d,\n    .rank_in_flight = %d,\n};\n",
             topology.lane_gb_per_s, topology.latency_ns, topology.poll_ns, topology.entry_ns,
-            (int)topology.in_flight);
+            (int)topology.in_flight, (int)topology.rank_in_flight);
     free(hop_classes);
     return true;
 }

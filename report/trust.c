@@ -37,15 +37,12 @@ void ub_print_trust(FILE *out, const ub_replay *replay)
     for (int i = 0; i < replay->protocol_count; i++)
         fprintf(out, "%-18s %-*s  %s\n", replay->protocols[i].name, width,
                 verdict(replay, i, UB_DISPATCH).text, verdict(replay, i, UB_COMBINE).text);
+    fputs("Inside it, the error is ", out);
     if (range->test_rows)
-        fprintf(out,
-                "Inside it, the error on %d held-out measurements is %.1f%% on average and %.1f%% "
-                "at worst.\n",
-                range->test_rows, range->test_error, range->test_worst);
-    else
-        fprintf(out,
-                "Inside it, the error on the %d fitted measurements is %.1f%% on average; none was "
-                "held out.\n",
-                range->fit_rows, range->fit_error);
+        fprintf(out, "%.1f%% on average and %.1f%% at worst on %d held-out measurements,\nand ",
+                range->test_error, range->test_worst, range->test_rows);
+    fprintf(out, "%.1f%% on average and %.1f%% at worst on the %d that were fitted%s.\n",
+            range->fit_error, range->fit_worst, range->fit_rows,
+            range->test_rows ? "" : "; none was held out");
     fputs("Outside it, a time is a prediction whose error is unknown.\n", out);
 }

@@ -9,6 +9,7 @@ typedef struct {
     double latency_ns; /* to the average peer */
     int in_flight;     /* transfers that a lane overlaps; 0 for any number */
     double poll_ns, entry_ns;
+    int rank_in_flight; /* as in_flight, for all of a rank's lanes together */
 } ub_costs;
 
 /* The paper's model of the lane split. With c of n lanes counting, E slots and k * B picks:

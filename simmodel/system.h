@@ -35,10 +35,11 @@ typedef struct {
 
 /* What the costs were fitted to and judged on, and how well. Errors are in per cent. */
 typedef struct {
-    char calls[UB_TEXT_BYTES];    /* such as "bsp dispatch int8, bsp combine bf16"; "" if unknown */
-    char routings[UB_TEXT_BYTES]; /* between commas */
-    int least_ranks, most_ranks, least_tokens, most_tokens;
-    int least_hidden, most_hidden, least_topk, most_topk;
+    /* Each with its ranks and tokens, such as "bsp dispatch int8 16-256 128-128"; "" if unknown. */
+    char calls[UB_TEXT_BYTES];
+    char routings[UB_TEXT_BYTES]; /* between commas, as the calls are */
+    int least_hidden, most_hidden, least_experts, most_experts, least_topk, most_topk;
+    int fingerprint; /* of the system's values at the time */
     int fit_rows, test_rows;
     double fit_error, fit_worst, test_error, test_worst; /* mean and largest */
 } ub_calibration;
@@ -68,5 +69,8 @@ int ub_system_hop_class(const ub_system *system, int from, int to);
 
 /* Bad input unless the system has that many ranks. */
 bool ub_system_check_ranks(const ub_system *system, int ranks, ub_error *error);
+
+/* Changes with any value but the name, and so shows that a calibrated file was edited. */
+int ub_system_fingerprint(const ub_system *system);
 
 #endif

@@ -63,10 +63,9 @@ const ub_key ub_tier_keys[] = {
 const ub_key ub_calibration_keys[] = {
     {"calls", UB_KEY_TEXT, offsetof(ub_calibration, calls), 1, UB_TEXT_BYTES - 1, NULL},
     {"routings", UB_KEY_TEXT, offsetof(ub_calibration, routings), 0, UB_TEXT_BYTES - 1, NULL},
-    WHOLE(least_ranks),
-    WHOLE(most_ranks),
-    WHOLE(least_tokens),
-    WHOLE(most_tokens),
+    WHOLE(fingerprint),
+    WHOLE(least_experts),
+    WHOLE(most_experts),
     WHOLE(least_hidden),
     WHOLE(most_hidden),
     WHOLE(least_topk),
@@ -82,6 +81,31 @@ const ub_key ub_calibration_keys[] = {
 _Static_assert(sizeof ub_calibration_keys <= UB_MAX_KEYS * sizeof(ub_key), "raise UB_MAX_KEYS");
 _Static_assert(sizeof ub_system_keys <= UB_MAX_KEYS * sizeof(ub_key), "raise UB_MAX_KEYS");
 _Static_assert(sizeof ub_tier_keys <= UB_MAX_KEYS * sizeof(ub_key), "raise UB_MAX_KEYS");
+
+/* FNV-1a. A value at its default is left out, so that a new key changes no old fingerprint. */
+static void fold(uint32_t *hash, const ub_key *keys, const void *record)
+{
+    for (const ub_key *key = keys; key->name; key++) {
+        char value[UB_TEXT_BYTES], line[2 * UB_TEXT_BYTES];
+        ub_key_spell(key, record, value);
+        if (key->kind < UB_KEY_FLAG || strcmp(key->name, "calibrated") == 0 ||
+            (key->fallback && strcmp(value, key->fallback) == 0))
+            continue;
+        snprintf(line, sizeof line, "%s=%s;", key->name, value);
+        for (const char *at = line; *at; at++)
+            *hash = (*hash ^ (unsigned char)*at) * 16777619u;
+    }
+}
+
+int ub_system_fingerprint(const ub_system *system)
+{
+    const ub_system_file file = {.system = *system};
+    uint32_t hash = 2166136261u;
+    fold(&hash, ub_system_keys, &file);
+    for (int i = 0; i < system->tier_count; i++)
+        fold(&hash, ub_tier_keys, system->tiers + i);
+    return (int)(hash % 1000000000);
+}
 
 const ub_key *ub_key_find(const ub_key *keys, const char *name)
 {

@@ -79,11 +79,10 @@ bool ub_system_print(FILE *out, const ub_system_file *file, ub_error *error)
     if (system->calibrated && range->calls[0])
         fprintf(
             out,
-            "Measured: %s; %d to %d ranks, %d to %d tokens, %s routing.\n"
+            "Measured calls, with their ranks and tokens: %s; %s routing.\n"
             "Mean error: %.1f%% on %d fit rows, and %.1f%% (at worst %.1f%%) on %d test rows.\n",
-            range->calls, range->least_ranks, range->most_ranks, range->least_tokens,
-            range->most_tokens, range->routings, range->fit_error, range->fit_rows,
-            range->test_error, range->test_worst, range->test_rows);
+            range->calls, range->routings, range->fit_error, range->fit_rows, range->test_error,
+            range->test_worst, range->test_rows);
     if (system->extrapolated)
         fputs("It is extrapolated: the fabric itself is assumed.\n", out);
 

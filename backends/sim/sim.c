@@ -33,7 +33,8 @@ ubep_topology ub_sim_topology(const ub_system *system, int ranks, uint8_t *hop_c
                               .lane_gb_per_s = costs->lane_gb_per_s,
                               .poll_ns = costs->poll_ns,
                               .entry_ns = costs->entry_ns,
-                              .in_flight = costs->in_flight};
+                              .in_flight = costs->in_flight,
+                              .rank_in_flight = costs->rank_in_flight};
     for (int peer = 1; peer < ranks; peer++)
         topology.latency_ns += system->tiers[hop_classes[peer] - 1].latency_ns / ranks;
     return topology;

@@ -45,9 +45,14 @@ static bool select_rows(ub_calibrated *result, const char *name, const ub_system
         for (int key = 0; key < UB_RUN_KEYS; key++)
             if (ub_choice_sets(system, ub_run_keys[key]))
                 row.as_run[key] = 0;
-        if (strcasecmp(row.system, name) != 0)
-            continue;
-        if (!is_preset(row.protocol) && row.use == UB_USE_CONTEXT) {
+        if (strcasecmp(row.system, name) != 0) {
+            ub_note(&result->notes, "Left out the rows of the system '%s'.", row.system);
+        } else if (!is_preset(row.protocol) && row.use != UB_USE_CONTEXT) {
+            return ub_bad_input(error,
+                                "the measurement on line %d: unknown protocol '%s'; give one of "
+                                "bsp, ubep, onesided and auto",
+                                row.line, row.protocol);
+        } else if (!is_preset(row.protocol)) {
             ub_note(&result->notes, "Left out the context rows of '%s', which is no preset.",
                     row.protocol);
         } else if (ub_measurement_check(&row, system, error)) {
@@ -153,10 +158,26 @@ static double per_cent(double share)
     return round(1000 * share) / 10;
 }
 
+/* Over the rows of the same call as `row`. */
+static ub_sizes_measured sizes_like(const ub_measurement *row, const ub_measurements *rows)
+{
+    ub_sizes_measured sizes = {0};
+    for (const ub_measurement *other = rows->items; other < rows->items + rows->count; other++) {
+        if (other->use == UB_USE_CONTEXT || strcmp(other->protocol, row->protocol) != 0 ||
+            other->operation != row->operation ||
+            (row->operation == UB_DISPATCH && other->dtype != row->dtype))
+            continue;
+        widen(&sizes.least_ranks, &sizes.most_ranks, other->ranks);
+        widen(&sizes.least_tokens, &sizes.most_tokens, other->tokens);
+    }
+    return sizes;
+}
+
 static void record_range(ub_calibrated *result)
 {
     const ub_errors *fit = result->errors + UB_USE_FIT, *test = result->errors + UB_USE_TEST;
-    ub_calibration range = {.fit_rows = fit->rows,
+    ub_calibration range = {.fingerprint = ub_system_fingerprint(&result->file.system),
+                            .fit_rows = fit->rows,
                             .fit_error = per_cent(fit->mean),
                             .fit_worst = per_cent(fit->worst),
                             .test_rows = test->rows,
@@ -166,11 +187,11 @@ static void record_range(ub_calibrated *result)
         const ub_measurement *row = result->rows.items + i;
         if (row->use == UB_USE_CONTEXT)
             continue;
-        widen(&range.least_ranks, &range.most_ranks, row->ranks);
-        widen(&range.least_tokens, &range.most_tokens, row->tokens);
+        ub_sizes_measured sizes = sizes_like(row, &result->rows);
+        widen(&range.least_experts, &range.most_experts, row->experts);
         widen(&range.least_hidden, &range.most_hidden, row->hidden);
         widen(&range.least_topk, &range.most_topk, row->topk);
-        ub_calibration_add(&range, row->protocol, row->operation, row->dtype, row->routing);
+        ub_calibration_add(&range, row->protocol, row->operation, row->dtype, &sizes, row->routing);
     }
     result->file.system.calibration = range;
     result->file.system.calibrated = true;

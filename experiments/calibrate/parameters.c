@@ -88,8 +88,9 @@ static bool add(ub_parameters *parameters, const ub_system_file *file, const cha
     for (; which < KNOWN && !(key && strcmp(key->name, known[which].parameter.key) == 0); which++)
         ub_name_list_add(&names, known[which].parameter.key);
     if (which == KNOWN)
-        return ub_bad_input(error, "--fit takes %s (as TIER.efficiency); not '%.80s'", names.text,
-                            name);
+        return ub_bad_input(
+            error, "--fit takes %s, with efficiency written as TIER.efficiency; not '%.80s'",
+            names.text, name);
     for (int i = 0; i < parameters->count; i++)
         if (strcmp(parameters->items[i].key, name) == 0)
             return ub_bad_input(error, "--fit names %s twice", name);

@@ -104,6 +104,7 @@ typedef struct {
     double poll_ns;             /* one load or store of a flag */
     double entry_ns;            /* one entry of a count or search */
     int64_t in_flight;          /* transfers that a lane overlaps. 0: any number */
+    int64_t rank_in_flight;     /* and that all of a rank's lanes do. 0: any number */
 } ubep_topology;
 
 /* All ranks give the same values, except where a field says "each rank's own". Nothing that it

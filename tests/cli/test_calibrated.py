@@ -57,11 +57,33 @@ def test_each_result_says_whether_it_is_inside_the_range():
         ("--schedule balanced", "protocol"),
         ("--set pod.latency_ns=3000", "system"),
         ("--system h100x8", "system"),
+        ("--ranks 8", "ranks"),  # measured there was only a combine
+        ("--experts 16", "experts"),
+        ("--slots 512", "placement"),
     ],
 )
 def test_what_is_outside_is_named(change, outside):
-    (result,) = replay(f"{TABLE_4} --ranks 8 --protocol bsp {change}")["results"]
+    (result,) = replay(f"{TABLE_4} --ranks 16 --protocol bsp {change}")["results"]
     assert result["calibration"]["dispatch"] == {"inside": False, "outside": outside}
+
+
+@pytest.mark.parametrize(
+    ("system", "words"),
+    [
+        ("cm384", "--ranks 16 --dtype int8 --protocol bsp"),
+        ("nvl72", "--ranks 8 --tokens 4 --routing balanced --protocol onesided"),
+    ],
+)
+def test_an_edited_copy_of_a_system_is_outside(system, words, tmp_path):
+    def outside():
+        (tmp_path / "mine.json").write_text(json.dumps(file))
+        (result,) = replay(f"{words} --system", tmp_path / "mine.json")["results"]
+        return result["calibration"]["dispatch"]["outside"]
+
+    file = json.loads(run(f"systems {system} --json").stdout) | {"name": "mine"}
+    assert outside() == ""
+    file["tiers"][0]["latency_ns"] = 5
+    assert outside() == "system"
 
 
 def test_bundles_and_overlap_each_shorten_a_dispatch():
@@ -80,6 +102,8 @@ def test_auto_pulls_results_off_a_hot_rank_sooner_than_it_could_push_them():
         return times(replay(f"{shape} --protocol auto {words}"))[1]
 
     assert combine_us("") < 0.7 * combine_us("--combine push")
+    unlimited = "--set rank_in_flight=unlimited"
+    assert combine_us(unlimited) < combine_us(f"{unlimited} --combine pull")
 
 
 @pytest.mark.parametrize(

@@ -108,7 +108,6 @@ def test_flow_repeats_too():
 @pytest.mark.parametrize("routing", ["uniform", "zipf:1"])
 @pytest.mark.parametrize("ranks", [16, 32])
 def test_port_is_within_five_percent_of_flow(ranks, routing):
-    # With fewer tokens `auto` is not: docs/simulator.md says by how much, and why.
     words = f"--ranks {ranks} --tokens 32 --routing {routing} --protocol {PRESETS}"
     words += " --system cm384 --set in_flight=unlimited --jobs 2"
     port, flow = times(replay(words)), times(replay(f"{words} --network flow"))
