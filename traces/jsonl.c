@@ -240,8 +240,10 @@ static bool finish(const reader *r, ub_notes *notes, ub_error *error)
     return true;
 }
 
-bool ub_read_jsonl(ub_trace *trace, FILE *file, ub_notes *notes, ub_error *error)
+bool ub_read_text(ub_trace *trace, FILE *file, const ub_trace_hints *hints, ub_notes *notes,
+                  ub_error *error)
 {
+    (void)hints;
     reader r = {.trace = trace};
     bool ok = take_lines(&r, file, error) && finish(&r, notes, error);
     json_decref(r.first);

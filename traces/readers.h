@@ -17,7 +17,10 @@
 
 bool ub_read_npy(ub_trace *trace, FILE *file, uint64_t size_bytes, ub_notes *notes,
                  ub_error *error);
-bool ub_read_jsonl(ub_trace *trace, FILE *file, ub_notes *notes, ub_error *error);
+
+/* JSON, JSONL or CSV. `file` may be a pipe. */
+bool ub_read_text(ub_trace *trace, FILE *file, const ub_trace_hints *hints, ub_notes *notes,
+                  ub_error *error);
 
 /* Makes room for `tokens` tokens of the trace's layers and top-k, keeping the ids so far. */
 bool ub_trace_reserve(ub_trace *trace, uint64_t tokens, ub_error *error);

@@ -37,8 +37,8 @@ bool ub_trace_reserve(ub_trace *trace, uint64_t tokens, ub_error *error)
     return true;
 }
 
-static bool read_by_content(ub_trace *trace, FILE *file, uint64_t size_bytes, ub_notes *notes,
-                            ub_error *error)
+static bool read_by_content(ub_trace *trace, FILE *file, uint64_t size_bytes,
+                            const ub_trace_hints *hints, ub_notes *notes, ub_error *error)
 {
     char start[sizeof UB_NPY_MAGIC] = "";
     size_t length = fread(start, 1, sizeof start - 1, file);
@@ -51,10 +51,11 @@ static bool read_by_content(ub_trace *trace, FILE *file, uint64_t size_bytes, ub
     for (size_t i = 0; i < sizeof foreign_forms / sizeof *foreign_forms; i++)
         if (!strncmp(start, foreign_forms[i].magic, strlen(foreign_forms[i].magic)))
             return ub_bad_input(error, "%s" UB_UNSUPPORTED, foreign_forms[i].form);
-    return ub_input_start_text(file, error) && ub_read_jsonl(trace, file, notes, error);
+    return ub_input_start_text(file, error) && ub_read_text(trace, file, hints, notes, error);
 }
 
-static bool read_path(ub_trace *trace, const char *path, ub_notes *notes, ub_error *error)
+static bool read_path(ub_trace *trace, const char *path, const ub_trace_hints *hints,
+                      ub_notes *notes, ub_error *error)
 {
     struct stat status;
     if (stat(path, &status) == 0 && S_ISDIR(status.st_mode))
@@ -63,15 +64,16 @@ static bool read_path(ub_trace *trace, const char *path, ub_notes *notes, ub_err
     FILE *file = ub_input_open(path, &size_bytes, error);
     if (!file)
         return false;
-    bool ok = read_by_content(trace, file, size_bytes, notes, error);
+    bool ok = read_by_content(trace, file, size_bytes, hints, notes, error);
     fclose(file);
     return ok;
 }
 
-bool ub_trace_read(ub_trace *trace, const char *path, ub_notes *notes, ub_error *error)
+bool ub_trace_read(ub_trace *trace, const char *path, const ub_trace_hints *hints, ub_notes *notes,
+                   ub_error *error)
 {
     *trace = (ub_trace){0};
-    if (read_path(trace, path, notes, error) && ub_trace_survey(trace, notes, error))
+    if (read_path(trace, path, hints, notes, error) && ub_trace_survey(trace, notes, error))
         return true;
     ub_error_prefix(error, "%s", path);
     ub_trace_free(trace);
@@ -81,5 +83,9 @@ bool ub_trace_read(ub_trace *trace, const char *path, ub_notes *notes, ub_error 
 void ub_trace_free(ub_trace *trace)
 {
     free(trace->ids);
+    free(trace->weights);
+    free(trace->source_rank);
+    free(trace->step);
+    free(trace->counts);
     *trace = (ub_trace){0};
 }

@@ -1,4 +1,4 @@
-/* Recorded routing: the experts that each token chose in each layer. */
+/* Recorded routing: the experts that each token chose in each layer, or only their load counts. */
 #ifndef UB_TRACES_TRACE_H
 #define UB_TRACES_TRACE_H
 
@@ -12,13 +12,32 @@
 typedef struct {
     int tokens, layers, topk;
     int32_t *ids; /* [tokens][layers][topk]; -1 for no expert */
+    /* Each of these three is NULL unless the file has it. */
+    float *weights;       /* [tokens][layers][topk] */
+    int32_t *source_rank; /* [tokens] */
+    int32_t *step;        /* [tokens]: the forward pass, from 0 and never falling */
+
+    /* A file of load counts has these in place of tokens, topk and ids. */
+    int count_steps;
+    uint64_t *counts; /* [count_steps][layers][experts] */
+
+    int experts; /* 0 unless the file says; counts always do */
     int largest_id;
     int moe_layers;                     /* at least 1 */
     bool dense[UB_WORKLOAD_MAX_LAYERS]; /* layers that record no routing */
 } ub_trace;
 
+/* Help for a file that does not explain itself. NULL and 0 stand for a flag that was not given. */
+typedef struct {
+    const char *axes;          /* of an array */
+    const char *fields;        /* of JSON or CSV */
+    bool keep_repeats;         /* passes that look like warm-up or idling */
+    int layers, experts, topk; /* from the model and the flags; layers include the dense ones */
+} ub_trace_hints;
+
 /* Tells the form from the content. Errors name the file. */
-bool ub_trace_read(ub_trace *trace, const char *path, ub_notes *notes, ub_error *error);
+bool ub_trace_read(ub_trace *trace, const char *path, const ub_trace_hints *hints, ub_notes *notes,
+                   ub_error *error);
 void ub_trace_free(ub_trace *trace);
 
 static inline int32_t *ub_trace_route(const ub_trace *trace, int token, int layer)

@@ -190,7 +190,8 @@ static bool settle(ub_workload *w, const ub_workload_options *options, ub_notes 
                    ub_error *error)
 {
     ub_workload_source *source = w->source;
-    if (options->trace && !ub_trace_read(&source->trace, options->trace, notes, error))
+    if (options->trace &&
+        !ub_trace_read(&source->trace, options->trace, &options->hints, notes, error))
         return false;
     const ub_trace *trace = trace_of(w);
     if (!ub_shape_settle(w, options, trace, notes, error) || !check_batch_size(w, error) ||

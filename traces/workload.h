@@ -6,10 +6,12 @@
 
 #include "support/error.h"
 #include "support/notes.h"
+#include "traces/trace.h"
 
 /* Each field is the flag of the same name. NULL and 0 stand for a flag that was not given. */
 typedef struct {
     const char *trace;
+    ub_trace_hints hints; /* its axes, fields and keep_repeats */
     const char *routing;
     const char *model;
     const char *layers;

@@ -79,7 +79,7 @@ static bool try_read(const char *path)
 {
     ub_trace_free(&last_trace);
     ub_notes_free(&notes);
-    return ub_trace_read(&last_trace, path, &notes, &error);
+    return ub_trace_read(&last_trace, path, &(ub_trace_hints){0}, &notes, &error);
 }
 
 static bool try_open(ub_workload_options options)
