@@ -197,7 +197,7 @@ static uint64_t lay_out(char *memory, const ub_plan *plan, int rounds)
 ub_scenario *ub_scenario_make(uint64_t seed, ubep_config config, int atomic_bytes, int rounds,
                               ub_error *error)
 {
-    ubep_topology topology = {sizeof topology, NULL, 10, 500, 100, 0.1, 2};
+    ubep_topology topology = {sizeof topology, NULL, 10, 500, 100, 0.1, 2, 2};
     config.topology = &topology;
     ub_design design;
     ub_mapping memory;
