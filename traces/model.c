@@ -7,19 +7,25 @@
 
 #include "traces/input.h"
 
+#define DEEPSEEK_V3                                                                                \
+    .hidden = 7168, .experts = 256, .topk = 8, .layers = 61, .dense_layers = 3, .groups = 8,       \
+    .top_groups = 4
+
 /* As in each publisher's config.json. Shared experts are not routed, so they are not counted. */
 static const struct {
     const char *name, *alias;
     ub_model model;
 } built_in[] = {
-    {"deepseek-v3", NULL, {.hidden = 7168, .experts = 256, .topk = 8, .layers = 61}},
-    {"deepseek-r1", NULL, {.hidden = 7168, .experts = 256, .topk = 8, .layers = 61}},
-    {"deepseek-v3.2", NULL, {.hidden = 7168, .experts = 256, .topk = 8, .layers = 61}},
-    {"glm-4.7", NULL, {.hidden = 5120, .experts = 160, .topk = 8, .layers = 92}},
+    {"deepseek-v3", NULL, {DEEPSEEK_V3}},
+    {"deepseek-r1", NULL, {DEEPSEEK_V3}},
+    {"deepseek-v3.2", NULL, {DEEPSEEK_V3}},
+    {"glm-4.7", NULL, {.hidden = 5120, .experts = 160, .topk = 8, .layers = 92, .dense_layers = 3}},
     {"gpt-oss-120b", NULL, {.hidden = 2880, .experts = 128, .topk = 4, .layers = 36}},
     {"granite-3.1-1b-a400m", NULL, {.hidden = 1024, .experts = 32, .topk = 8, .layers = 24}},
-    {"kimi-k2", NULL, {.hidden = 7168, .experts = 384, .topk = 8, .layers = 61}},
-    {"kimi-linear-48b", NULL, {.hidden = 2304, .experts = 256, .topk = 8, .layers = 27}},
+    {"kimi-k2", NULL, {.hidden = 7168, .experts = 384, .topk = 8, .layers = 61, .dense_layers = 1}},
+    {"kimi-linear-48b",
+     NULL,
+     {.hidden = 2304, .experts = 256, .topk = 8, .layers = 27, .dense_layers = 1}},
     {"mixtral-8x7b", "mixtral", {.hidden = 4096, .experts = 8, .topk = 2, .layers = 32}},
     {"olmoe-1b-7b", NULL, {.hidden = 2048, .experts = 64, .topk = 8, .layers = 16}},
     {"qwen3-30b-a3b", NULL, {.hidden = 2048, .experts = 128, .topk = 8, .layers = 48}},
@@ -43,6 +49,9 @@ static const char *const topk_keys[] = {"num_experts_per_tok",
                                         "moe_k",
                                         NULL};
 static const char *const layer_keys[] = {"num_hidden_layers", "n_layers", "num_layers", NULL};
+static const char *const dense_layer_keys[] = {"first_k_dense_replace", "n_dense_layers", NULL};
+static const char *const group_keys[] = {"n_group", "num_expert_group", "n_expert_groups", NULL};
+static const char *const top_group_keys[] = {"topk_group", "n_limited_groups", NULL};
 
 /* Where multimodal models keep their language model. */
 static const char *const text_sections[] = {"text_config", "llm_config", "language_config", NULL};
@@ -70,7 +79,10 @@ static bool take_section(ub_model *model, const json_t *section, ub_error *error
     return take_first(section, hidden_keys, &model->hidden, error) &&
            take_first(section, expert_keys, &model->experts, error) &&
            take_first(section, topk_keys, &model->topk, error) &&
-           take_first(section, layer_keys, &model->layers, error);
+           take_first(section, layer_keys, &model->layers, error) &&
+           take_first(section, dense_layer_keys, &model->dense_layers, error) &&
+           take_first(section, group_keys, &model->groups, error) &&
+           take_first(section, top_group_keys, &model->top_groups, error);
 }
 
 static bool take_config(ub_model *model, const json_t *config, ub_error *error)

@@ -9,7 +9,10 @@
 /* 0 stands for a value that the config does not give. */
 typedef struct {
     int hidden, experts, topk;
-    int layers; /* dense ones included */
+    int layers;       /* dense ones included */
+    int dense_layers; /* the first few */
+    /* The experts form `groups` equal runs, and a token picks from at most `top_groups` of them. */
+    int groups, top_groups;
 } ub_model;
 
 /* A built-in name in any letter case, a config.json, or a folder that holds one. */

@@ -17,6 +17,7 @@
 typedef enum { PLACE_CONTIGUOUS, PLACE_BALANCED, PLACE_FROM_FILE } placement_policy;
 
 struct ub_workload_source {
+    ub_model shape;
     ub_trace trace;     /* without ids where routing is generated */
     ub_routing routing; /* where it is */
     uint64_t seed;
@@ -190,12 +191,14 @@ static bool settle(ub_workload *w, const ub_workload_options *options, ub_notes 
                    ub_error *error)
 {
     ub_workload_source *source = w->source;
-    if (options->trace &&
-        !ub_trace_read(&source->trace, options->trace, &options->hints, notes, error))
+    if (!ub_shape_read(&source->shape, &source->trace, options, notes, error) ||
+        !ub_shape_complete(&source->shape, true, notes, error))
         return false;
+    w->hidden = source->shape.hidden;
+    w->experts = source->shape.experts;
+    w->topk = source->shape.topk;
     const ub_trace *trace = trace_of(w);
-    if (!ub_shape_settle(w, options, trace, notes, error) || !check_batch_size(w, error) ||
-        !choose_layers(w, options->layers, error) ||
+    if (!check_batch_size(w, error) || !choose_layers(w, options->layers, error) ||
         !choose_policy(w, options->placement, notes, error) || !count_slots(w, options, error))
         return false;
     if (trace ? !ub_dealing_plan(w, options, trace, notes, error)
