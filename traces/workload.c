@@ -3,26 +3,20 @@
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
-#include <strings.h>
-#include <unistd.h>
 
-#include "scheduler/placement.h"
 #include "traces/dealing.h"
 #include "traces/input.h"
 #include "traces/layers.h"
-#include "traces/placement_map.h"
+#include "traces/placing.h"
 #include "traces/routing.h"
 #include "traces/shape.h"
-
-typedef enum { PLACE_CONTIGUOUS, PLACE_BALANCED, PLACE_FROM_FILE } placement_policy;
 
 struct ub_workload_source {
     ub_model shape;
     ub_trace trace;     /* without ids where routing is generated */
     ub_routing routing; /* where it is */
     uint64_t seed;
-    placement_policy policy;
-    ub_placement_map map;
+    ub_placing placing;
     int layers[UB_WORKLOAD_MAX_LAYERS];
 };
 
@@ -92,101 +86,6 @@ static bool choose_layers(ub_workload *w, const char *list, ub_error *error)
     return true;
 }
 
-static bool choose_policy(ub_workload *w, const char *placement, ub_notes *notes, ub_error *error)
-{
-    ub_workload_source *source = w->source;
-    if (!placement || !strcasecmp(placement, "contiguous")) {
-        source->policy = PLACE_CONTIGUOUS;
-        return true;
-    }
-    if (!strcasecmp(placement, "balanced")) {
-        source->policy = PLACE_BALANCED;
-        return true;
-    }
-    if (access(placement, F_OK) != 0)
-        return ub_bad_input(error,
-                            "unknown placement \"%s\", and no such file; give contiguous, balanced "
-                            "or the path of a JSON map",
-                            placement);
-    source->policy = PLACE_FROM_FILE;
-    return ub_placement_map_read(&source->map, placement, w, trace_of(w), notes, error);
-}
-
-static bool count_slots(ub_workload *w, const ub_workload_options *options, ub_error *error)
-{
-    int64_t fewest = ((int64_t)w->experts + w->ranks - 1) / w->ranks * w->ranks;
-    int64_t slots = options->slots ? options->slots : fewest;
-    if (w->source->policy == PLACE_FROM_FILE) {
-        slots = w->source->map.slots;
-        if (options->slots && options->slots != slots)
-            return ub_bad_input(error, "--slots is %d, but %s has %" PRId64 "; leave --slots out",
-                                options->slots, options->placement, slots);
-        if (slots % w->ranks)
-            return ub_bad_input(error,
-                                "--placement %s: its %" PRId64 " slots do not divide among %d "
-                                "ranks; give the --ranks that it was made for",
-                                options->placement, slots, w->ranks);
-    }
-    if (slots < w->experts)
-        return ub_bad_input(error,
-                            "--slots %" PRId64 " cannot hold %d experts; it counts the slots of "
-                            "all ranks, so give %" PRId64 " or more",
-                            slots, w->experts, fewest);
-    if (slots % w->ranks)
-        return ub_bad_input(error,
-                            "--slots %" PRId64 " does not divide among %d ranks; give a multiple, "
-                            "such as %" PRId64,
-                            slots, w->ranks, (slots / w->ranks + 1) * w->ranks);
-    if (slots > UB_WORKLOAD_MAX_SLOTS || slots / w->ranks > UB_WORKLOAD_MAX_SLOTS_PER_RANK)
-        return ub_bad_input(error,
-                            "%" PRId64 " slots on %d rank%s are over the limit of %d in all and %d "
-                            "a rank; lower --slots, --experts or --ranks",
-                            slots, w->ranks, ub_plural(w->ranks), UB_WORKLOAD_MAX_SLOTS,
-                            UB_WORKLOAD_MAX_SLOTS_PER_RANK);
-    w->slots_per_rank = (int)(slots / w->ranks);
-    return true;
-}
-
-static bool has_replicas(const ub_workload *w)
-{
-    if (w->source->policy != PLACE_FROM_FILE)
-        return w->ranks > 1 && w->ranks * w->slots_per_rank > w->experts;
-    for (int i = 0; i < w->layer_count; i++) {
-        const int32_t *slot_expert = ub_placement_map_row(&w->source->map, w->layers[i]);
-        int filled = 0;
-        for (int slot = 0; slot < w->source->map.slots; slot++)
-            filled += slot_expert[slot] >= 0;
-        if (filled > w->experts)
-            return true;
-    }
-    return false;
-}
-
-static void note_placement(const ub_workload *w, const ub_workload_options *options,
-                           ub_notes *notes)
-{
-    placement_policy policy = w->source->policy;
-    int usable = w->slots_per_rank < w->experts ? w->slots_per_rank : w->experts;
-    int spare = w->ranks * usable - w->experts;
-    if (!options->placement)
-        ub_note(notes, "Placed the experts in order, %d a rank; --placement changes that.", usable);
-    if (policy == PLACE_BALANCED && follows_placement(w))
-        ub_note(notes,
-                "The placement is fitted to equal loads, since balanced routing follows it.");
-    else if (policy == PLACE_BALANCED)
-        ub_note(notes, "The placement is fitted to the very tokens replayed, which flatters it.");
-    if (policy != PLACE_FROM_FILE && spare > 0)
-        ub_note(notes, "Filled %d spare slot%s with replicas of %s.", spare, ub_plural(spare),
-                policy == PLACE_BALANCED ? "the busiest experts"
-                                         : "the experts in order, regardless of load");
-    if (policy != PLACE_FROM_FILE && usable < w->slots_per_rank)
-        ub_note(notes, "Each rank holds every expert once and leaves %d slot%s empty.",
-                w->slots_per_rank - usable, ub_plural(w->slots_per_rank - usable));
-    if (has_replicas(w))
-        ub_note(notes,
-                "A token picks among an expert's copies by (source rank + token) mod copies.");
-}
-
 static bool settle(ub_workload *w, const ub_workload_options *options, ub_notes *notes,
                    ub_error *error)
 {
@@ -199,12 +98,12 @@ static bool settle(ub_workload *w, const ub_workload_options *options, ub_notes 
     w->topk = source->shape.topk;
     const ub_trace *trace = trace_of(w);
     if (!check_batch_size(w, error) || !choose_layers(w, options->layers, error) ||
-        !choose_policy(w, options->placement, notes, error) || !count_slots(w, options, error))
+        !ub_placing_plan(&source->placing, w, options, trace, notes, error))
         return false;
     if (trace ? !ub_dealing_plan(w, options, trace, notes, error)
               : !ub_routing_parse(&source->routing, options, w, notes, error))
         return false;
-    note_placement(w, options, notes);
+    ub_placing_note(&source->placing, w, options, follows_placement(w), notes);
     return true;
 }
 
@@ -230,7 +129,7 @@ void ub_workload_close(ub_workload *workload)
 {
     if (workload->source) {
         ub_trace_free(&workload->source->trace);
-        ub_placement_map_free(&workload->source->map);
+        ub_placing_free(&workload->source->placing);
         free(workload->source);
     }
     *workload = (ub_workload){0};
@@ -268,18 +167,10 @@ bool ub_workload_placement(const ub_workload *workload, int layer, int32_t *slot
                            ub_error *error)
 {
     const ub_workload *w = workload;
-    if (w->source->policy == PLACE_FROM_FILE) {
-        const ub_placement_map *map = &w->source->map;
-        memcpy(slot_expert, ub_placement_map_row(map, layer), map->slots * sizeof *slot_expert);
-        return true;
-    }
-    if (w->source->policy == PLACE_CONTIGUOUS) {
-        ub_place_contiguous(w->experts, w->ranks, w->slots_per_rank, slot_expert);
-        return true;
-    }
+    const ub_placing *placing = &w->source->placing;
     uint64_t *load = calloc((size_t)w->experts, sizeof *load);
-    bool ok = load && measure_load(w, layer, load) &&
-              ub_place_balanced(load, w->experts, w->ranks, w->slots_per_rank, slot_expert);
+    bool ok = load && (!ub_placing_needs_load(placing) || measure_load(w, layer, load)) &&
+              ub_placing_fill(placing, w, layer, load, slot_expert);
     free(load);
     return ok || ub_failed(error, "out of memory while placing the experts of layer %d", layer);
 }
