@@ -5,6 +5,7 @@
 
 #include "cli/commands.h"
 #include "cli/gpu_flags.h"
+#include "cli/trace_flags.h"
 #include "report/report.h"
 
 enum { MOST = 1 << 24, MOST_LANES = 1024, MOST_JOBS = 1024, MOST_SECONDS = 86400 };
@@ -61,6 +62,9 @@ static bool parse(arguments *given, bool is_benchmark, int argc, char **argv, ub
          .text = &work->placement},
         {"slots", "N", "expert slots over all ranks; spare ones hold replicas",
          .number = &work->slots, .most = MOST},
+
+        {.help = "Reading a trace (a file, a folder, or - for standard input)"},
+        UB_TRACE_FLAGS(&work->hints),
 
         {.help = "Where"},
         {"backend", NULL, "simulated (a replay's default), processes on this host, or GPUs",

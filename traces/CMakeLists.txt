@@ -13,3 +13,12 @@ if(UBEP_HAVE_GSL)
 else()
   target_sources(ub_traces PRIVATE random_absent.c)
 endif()
+
+target_sources(ub_traces PRIVATE
+  append.c array.c array_trace.c input_open.c npy_header.c stream.c stream_utf16.c)
+if(UBEP_HAVE_ZLIB)
+  target_sources(ub_traces PRIVATE stream_gzip.c)
+  target_link_libraries(ub_traces PRIVATE PkgConfig::ZLIB)
+else()
+  target_sources(ub_traces PRIVATE stream_no_gzip.c)
+endif()

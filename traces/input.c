@@ -1,40 +1,86 @@
 #include "traces/input.h"
 
 #include <errno.h>
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
 
-enum { MAX_JSON_MIB = 256 };
+#include "support/memory.h"
 
-FILE *ub_input_open(const char *path, uint64_t *size_bytes, ub_error *error)
+enum {
+    MAX_JSON_MIB = 256,
+    UNASKED_BYTES = 16 << 20, /* asking the kernel costs more than this risks */
+};
+
+bool ub_input_is_stdin(const char *path)
 {
-    /* Asked first, because opening a named pipe would wait for its writer. */
-    struct stat status;
-    bool exists = stat(path, &status) == 0;
-    if (exists && !S_ISREG(status.st_mode)) {
-        ub_error_set(error, UB_BAD_INPUT, "%s",
-                     S_ISDIR(status.st_mode) ? "this is a folder; name a file in it"
-                                             : "this is a pipe or a device; save it to a file");
+    return strcmp(path, "-") == 0;
+}
+
+const char *ub_input_name(const char *path)
+{
+    return ub_input_is_stdin(path) ? "standard input" : path;
+}
+
+static bool too_big(double size_bytes, ub_error *error)
+{
+    return ub_bad_input(error, "it needs %.1f GiB of memory, more than there is; use a part of it",
+                        size_bytes / (1 << 30));
+}
+
+bool ub_input_check_memory(uint64_t count, size_t item_bytes, ub_error *error)
+{
+    double size_bytes = (double)count * (double)item_bytes;
+    return size_bytes < UNASKED_BYTES || size_bytes < fmin(ub_available_bytes(), 0x1p62) ||
+           too_big(size_bytes, error);
+}
+
+bool ub_input_resize(void *pointer, uint64_t count, size_t item_bytes, ub_error *error)
+{
+    if (!ub_input_check_memory(count, item_bytes, error))
+        return false;
+    void *items;
+    memcpy(&items, pointer, sizeof items);
+    items = realloc(items, count && item_bytes ? count * item_bytes : 1);
+    if (!items)
+        return too_big((double)count * (double)item_bytes, error);
+    memcpy(pointer, &items, sizeof items);
+    return true;
+}
+
+char *ub_input_read_all(FILE *file, int most_mib, size_t *length, ub_error *error)
+{
+    char *bytes = NULL;
+    size_t most_bytes = (size_t)most_mib << 20, room = 0;
+    bool ok = true;
+    for (*length = 0; ok && *length == room && room <= most_bytes;) {
+        room = 2 * room + BUFSIZ <= most_bytes ? 2 * room + BUFSIZ : most_bytes + 1;
+        ok = ub_input_resize(&bytes, room + 1, 1, error);
+        *length += ok ? fread(bytes + *length, 1, room - *length, file) : 0;
+    }
+    if (ok && *length > most_bytes)
+        ok = ub_bad_input(error, "it is over %d MiB; is this the right file?", most_mib);
+    if (ok && ferror(file))
+        ok = ub_bad_input(error, "cannot read it: %s", strerror(errno));
+    if (!ok) {
+        free(bytes);
         return NULL;
     }
-    FILE *file = exists ? fopen(path, "rb") : NULL;
-    if (!file) {
-        ub_error_set(error, UB_BAD_INPUT, "cannot open it: %s", strerror(errno));
-        return NULL;
-    }
-    *size_bytes = (uint64_t)status.st_size;
-    return file;
+    bytes[*length] = '\0';
+    return bytes;
+}
+
+size_t ub_input_peek(FILE *file, void *start, size_t size)
+{
+    memset(start, 0, size);
+    size_t length = fread(start, 1, size, file);
+    return fseek(file, 0, SEEK_SET) == 0 ? length : 0;
 }
 
 bool ub_input_start_text(FILE *file, ub_error *error)
 {
     char start[3] = {1, 1, 1};
     size_t length = fread(start, 1, sizeof start, file);
-    if (!memcmp(start, "\xff\xfe", 2) || !memcmp(start, "\xfe\xff", 2) ||
-        !memcmp(start, "{\0", 2) || !memcmp(start, "\0{", 2))
-        return ub_bad_input(error, "the text is UTF-16; save it as UTF-8, for example with "
-                                   "`iconv -f UTF-16 -t UTF-8`");
     bool marked = length == 3 && !memcmp(start, "\xef\xbb\xbf", 3);
     if (fseek(file, marked ? 3 : 0, SEEK_SET) != 0)
         return ub_bad_input(error, "cannot read it: %s", strerror(errno));
@@ -88,24 +134,18 @@ json_t *ub_input_parse_json(const char *text, size_t length, json_error_t *cause
     return value;
 }
 
-static json_t *load_json(FILE *file, uint64_t size_bytes, ub_error *error)
+json_t *ub_input_read_json(FILE *file, ub_error *error)
 {
-    if (size_bytes > (uint64_t)MAX_JSON_MIB << 20) {
-        ub_error_set(error, UB_BAD_INPUT, "it is over %d MiB; is this the right file?",
-                     MAX_JSON_MIB);
+    size_t length;
+    char *text = ub_input_start_text(file, error)
+                     ? ub_input_read_all(file, MAX_JSON_MIB, &length, error)
+                     : NULL;
+    if (!text)
         return NULL;
-    }
-    if (!ub_input_start_text(file, error))
-        return NULL;
-    char *text = malloc(size_bytes + 1);
-    if (!text) {
-        ub_error_set(error, UB_FAILED, "out of memory");
-        return NULL;
-    }
     json_error_t cause;
-    json_t *value = ub_input_parse_json(text, fread(text, 1, size_bytes, file), &cause);
+    json_t *value = ub_input_parse_json(text, length, &cause);
     free(text);
-    if (!value && size_bytes == 0)
+    if (!value && length == 0)
         ub_error_set(error, UB_BAD_INPUT, "the file is empty; it should hold JSON");
     else if (!value)
         ub_error_set(error, UB_BAD_INPUT, "line %d: not valid JSON: %s", cause.line, cause.text);
@@ -114,13 +154,14 @@ static json_t *load_json(FILE *file, uint64_t size_bytes, ub_error *error)
 
 json_t *ub_input_load_json(const char *path, ub_error *error)
 {
-    uint64_t size_bytes;
-    FILE *file = ub_input_open(path, &size_bytes, error);
+    FILE *file = ub_input_open(path, NULL, error);
     if (!file)
         return NULL;
-    json_t *value = load_json(file, size_bytes, error);
-    fclose(file);
-    return value;
+    json_t *value = ub_input_read_json(file, error);
+    if (fclose(file) == 0)
+        return value;
+    json_decref(value);
+    return NULL;
 }
 
 bool ub_input_whole(const json_t *value, int least, int most, int *number)

@@ -4,9 +4,8 @@
 
 #include <stdio.h>
 
+#include "traces/array.h"
 #include "traces/trace.h"
-
-#define UB_NPY_MAGIC "\x93NUMPY"
 
 /* Ends a message whose subject is the form that was found. */
 #define UB_UNSUPPORTED                                                                             \
@@ -15,8 +14,14 @@
 
 #define UB_ID_RULE "an expert id is a whole number from 0 to 65535, or -1 for no expert"
 
-bool ub_read_npy(ub_trace *trace, FILE *file, uint64_t size_bytes, ub_notes *notes,
+/* `file` may be a pipe, or come from fmemopen. Axes are inferred unless hints->axes names them,
+ * such as "token,layer,topk". */
+bool ub_read_npy(ub_trace *trace, FILE *file, const ub_trace_hints *hints, ub_notes *notes,
                  ub_error *error);
+
+/* The same for an array in memory, whose values it may take. Free the array afterwards. */
+bool ub_trace_of_array(ub_trace *trace, ub_array *array, const ub_trace_hints *hints,
+                       ub_notes *notes, ub_error *error);
 
 /* JSON, JSONL or CSV. `file` may be a pipe. */
 bool ub_read_text(ub_trace *trace, FILE *file, const ub_trace_hints *hints, ub_notes *notes,
@@ -24,6 +29,11 @@ bool ub_read_text(ub_trace *trace, FILE *file, const ub_trace_hints *hints, ub_n
 
 /* Makes room for `tokens` tokens of the trace's layers and top-k, keeping the ids so far. */
 bool ub_trace_reserve(ub_trace *trace, uint64_t tokens, ub_error *error);
+
+/* Adds the tokens, or the steps of counts, of `more` to `trace`, which may be zeroed. Layers and
+ * top-k must agree. Steps are numbered on; weights, ranks and steps stay only if both have them.
+ * Frees `more` either way. */
+bool ub_trace_append(ub_trace *trace, ub_trace *more, ub_error *error);
 
 /* Finds dense layers and padding, and refuses numbers that cannot be routing. */
 bool ub_trace_survey(ub_trace *trace, ub_notes *notes, ub_error *error);

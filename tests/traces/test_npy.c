@@ -81,7 +81,7 @@ static void every_truncation_is_named(void **state)
 {
     (void)state;
     const char *path = npy("'|u1'", "(3, 2)", "\1\2\3\4\5\6\7", 7);
-    assert_says(trace_refusal(path), "trailing bytes: shape (3, 2) needs 76 bytes and it has 77");
+    assert_says(trace_refusal(path), "trailing bytes after the 76 that shape (3, 2) needs");
     assert_int_equal(truncate(path, 75), 0);
     assert_says(trace_refusal(path), "truncated: shape (3, 2) needs 76 bytes and it has 75");
     for (int size = 74; size > 0; size--) {

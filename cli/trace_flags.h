@@ -1,0 +1,16 @@
+/* The flags for a ub_trace_hints, which every command that reads a trace shares. */
+#ifndef UB_CLI_TRACE_FLAGS_H
+#define UB_CLI_TRACE_FLAGS_H
+
+#include "cli/flags.h"
+
+// clang-format off
+#define UB_TRACE_FLAGS(hints)                                                                      \
+    {"axes", "LIST", "of an array, such as layer,token,topk or step,layer,expert",                 \
+     .text = &(hints)->axes},                                                                      \
+    {"fields", "LIST", "of JSON or CSV, such as ids=NAME,layer=NAME", .text = &(hints)->fields},   \
+    {"keep-repeats", NULL, "keep passes that look like warm-up or idling",                         \
+     .present = &(hints)->keep_repeats}
+// clang-format on
+
+#endif
