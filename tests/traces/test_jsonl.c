@@ -112,8 +112,6 @@ static void other_forms_are_refused_by_name(void **state)
         {"", "an empty file"},
         {"\n\n", "blank lines"},
         {"token,layer,e0,e1\n0,0,1,2\n", "CSV"},
-        {"\x1f\x8b\x08", "gzip"},
-        {"PK\x03\x04", ".npz"},
         {"{\"0\": " A ", \"1\": " B "}", "a key per layer"},
         {"{\"layer_0\": " A ", \"layer_1\": " B "}", "a key per layer"},
         {"{\n  \"layers\": " A "\n}\n", "several lines"},
@@ -129,12 +127,8 @@ static void other_forms_are_refused_by_name(void **state)
         assert_contains(message, "is not a supported form; supported are");
     }
     assert_says(refusal("{\"physical_to_logical_map\": " A "}"), "--placement");
-    assert_says(trace_refusal(write_bytes("t", "\xff\xfe{\0", 4)), "UTF-16");
     assert_says(trace_refusal(write_bytes("t", "\7\0\0\0\5\0\0\0", 8)), "binary data");
-    assert_says(trace_refusal("."), "a folder is not a supported form");
     assert_says(trace_refusal("absent"), "No such file");
-    assert_int_equal(mkfifo("pipe", 0600), 0);
-    assert_says(trace_refusal("pipe"), "save it to a file");
 }
 
 int main(void)

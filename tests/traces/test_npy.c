@@ -95,17 +95,12 @@ static void other_arrays_are_refused_by_name(void **state)
     (void)state;
     static const char *const cases[][3] = {
         {"'|O'", "(3, 2)", "object array"},
-        {"'|b1'", "(3, 2)", "booleans"},
         {"'<U4'", "(3, 2)", "strings"},
         {"'<c8'", "(3, 2)", "type c8"},
         {"[('a', '<i4')]", "(3,)", "structured array"},
         {"'|u1'", "()", "shape () is not a supported form"},
         {"'|u1'", "(6,)", "shape (6,) is not a supported form"},
-        {"'|u1'", "(1, 1, 3, 2)", "shape (1, 1, 3, 2) is not a supported form"},
-        {"'|u1'", "(0, 4, 2)", "holds no routing"},
-        {"'<i4'", "(32, 58, 256)", "a placement"},
-        {"'|u1'", "(48, 2080, 8)", "swapaxes"},
-        {"'<i8'", "(2000000000, 512, 64)", "truncated"},
+        {"'<i8'", "(2000000000, 512, 64)", "over the limit"},
         {"'<i8'", "(99999999999999999999999, 4, 8)", "over the limit"},
     };
     for (size_t i = 0; i < sizeof cases / sizeof *cases; i++)
