@@ -10,10 +10,22 @@ const char *const ub_combine_names[] = {"push", "pull", NULL};
 
 /* A fused block of 16 bytes works, but spends a quarter of the wire on flags. */
 enum { FUSED_NEEDS_BYTES = 16, FUSED_PAYS_FROM_BYTES = 128 };
+enum { BARRIER_PAYS_FROM_PICKS = 3072 };
 
 static bool fills_lanes(ub_setting setting)
 {
     return setting.max_picks >= 3 * (int64_t)setting.lanes;
+}
+
+/* A barrier is paid for once, and a flag or a fused block with every row. But fused rows are
+ * copied out while others fly, which is worth more unless the layout by rank spares that copy. */
+static bool barrier_pays(ub_switches barrier_free, ub_switches chosen, ub_setting setting)
+{
+    bool is_allowed = chosen.sync == UB_UNSET && chosen.count_lanes <= 0 && chosen.bundle <= 0 &&
+                      chosen.overlap <= 0;
+    return is_allowed && setting.max_picks >= BARRIER_PAYS_FROM_PICKS &&
+           (chosen.layout == UB_LAYOUT_RANK ||
+            (barrier_free.sync == UB_SYNC_FLAG && !setting.results_in_window));
 }
 
 static bool preset(ub_switches *out, const char *name, ub_switches chosen, ub_setting setting)
@@ -43,6 +55,14 @@ static bool preset(ub_switches *out, const char *name, ub_switches chosen, ub_se
         if (setting.results_in_window) {
             out->combine = UB_COMBINE_PULL;
             out->sync = UB_SYNC_FLAG;
+        }
+        if (chosen.layout == UB_LAYOUT_RANK)
+            out->schedule = UB_SCHEDULE_BALANCED;
+        if (barrier_pays(*out, chosen, setting)) {
+            out->sync = UB_SYNC_BARRIER;
+            out->schedule = UB_SCHEDULE_BALANCED;
+            if (chosen.layout == UB_LAYOUT_RANK)
+                out->combine = UB_COMBINE_PULL;
         }
     } else {
         return false;

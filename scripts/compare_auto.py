@@ -15,8 +15,8 @@ STEPS = [
     ("`auto`: all three", "--protocol auto"),
 ]
 SIZES = {
-    "cm384": [(16, 8), (16, 512), (64, 32), (128, 128)],
-    "nvl72": [(8, 8), (8, 512), (32, 32), (64, 128)],
+    "cm384": [(8, 1024), (16, 8), (16, 512), (64, 32), (128, 128)],
+    "nvl72": [(8, 8), (8, 64), (8, 1024), (32, 32), (32, 256), (64, 128)],
 }
 # In each layout, the presets that can give it.
 RIVALS = {"expert": ["bsp", "ubep", "onesided"], "rank": ["onesided"]}

@@ -56,7 +56,7 @@ def test_each_result_says_whether_it_is_inside_the_range():
         ("--routing zipf:1", "routing"),
         ("--schedule balanced", "protocol"),
         ("--set pod.latency_ns=3000", "system"),
-        ("--system h100x8", "system"),
+        ("--system nvl576", "system"),
         ("--ranks 8", "ranks"),  # measured there was only a combine
         ("--experts 16", "experts"),
         ("--slots 512", "placement"),
@@ -104,6 +104,32 @@ def test_auto_pulls_results_off_a_hot_rank_sooner_than_it_could_push_them():
     assert combine_us("") < 0.7 * combine_us("--combine push")
     unlimited = "--set rank_in_flight=unlimited"
     assert combine_us(unlimited) < combine_us(f"{unlimited} --combine pull")
+
+
+@pytest.mark.parametrize(
+    ("shape", "rivals"),
+    [
+        ("--system cm384 --tokens 256 --layout rank", "onesided"),
+        ("--system cm384 --tokens 1024 --layout rank", "onesided"),
+        ("--system nvl72 --tokens 1024 --layout rank", "onesided"),
+        ("--system nvl72 --tokens 1024 --layout expert", "ubep,onesided"),
+        ("--system nvl72 --tokens 64 --layout expert", "bsp,ubep,onesided"),
+    ],
+)
+def test_auto_is_within_two_percent_of_the_best_preset(shape, rivals):
+    report = replay(f"{shape} --ranks 8 --dtype int8 --protocol auto,{rivals}")
+    ours, *theirs = zip(times(report)[::2], times(report)[1::2], strict=True)
+    assert ours[0] <= 1.02 * min(dispatch for dispatch, _ in theirs)
+    assert sum(ours) <= 1.02 * min(map(sum, theirs))
+
+
+def test_auto_takes_a_barrier_for_large_batches_unless_a_switch_rules_it_out():
+    def sync(words):
+        report = replay(f"--system nvl72 --ranks 2 --hidden 64 --protocol auto {words}")
+        return report["results"][0]["switches"]["sync"]
+
+    assert sync("--tokens 384") == "barrier"
+    assert sync("--tokens 383") == sync("--tokens 384 --count-lanes 2") == "flag"
 
 
 @pytest.mark.parametrize(

@@ -12,14 +12,15 @@ UBEP = Path.cwd().parents[1] / "ubep"
 RUNS = 3000  # as in tests/cli/test_verify.py, which the sound core passes
 ANY = "barrier|flag|fused|checksum|sentinel"
 NO_BARRIER = "flag|fused|checksum|sentinel"
+FLAGGED = "flag|fused(?=.*combine pull)"  # a result to be pulled is announced by a flag
 WRONG = "wrong|placement|died|stray"  # what a stale label or count may lead to
 
 # The sync modes that a fault can hurt, and how at least one failure must show.
 FAULTS = {
-    "no_release_of_rows": ("flag", "race: .* reads"),
+    "no_release_of_rows": (FLAGGED, "race: .* reads"),
     "no_release_of_counts": (NO_BARRIER, WRONG),
     "no_release_of_wipes": (NO_BARRIER, "race: .* overwrites"),
-    "no_acquire_of_rows": ("flag", "race: .* reads"),
+    "no_acquire_of_rows": (FLAGGED, "race: .* reads"),
     "no_acquire_of_news": (ANY, "race: .* overwrites"),
     "no_acquire_of_counts": (NO_BARRIER, WRONG),
     "no_barrier_before_mail": ("barrier", "race: .* reads"),
@@ -29,8 +30,8 @@ FAULTS = {
     "news_of_32_bits": (ANY, r"deadlock .* of epoch (42949|85899)"),
     "counts_cleared_early": (ANY, WRONG),
     "no_acquire_of_early_counts": (NO_BARRIER, WRONG),
-    "flag_without_epoch": ("flag", "race|" + WRONG),
-    "no_wipe_of_cells": ("flag", "race|" + WRONG),
+    "flag_without_epoch": (FLAGGED, "race|" + WRONG),
+    "no_wipe_of_cells": (FLAGGED, "race|" + WRONG),
     "no_wipe_of_count_flags": (NO_BARRIER, WRONG),
     "checksum_of_first_bytes": ("checksum", WRONG),
     "checksum_without_epoch": ("checksum", WRONG),
