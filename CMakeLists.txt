@@ -27,7 +27,7 @@ include(cmake/Sanitizers.cmake)
 include(cmake/Embed.cmake)
 include(cmake/Testing.cmake)
 
-foreach(part support simmodel backends api traces experiments report cli)
+foreach(part support simmodel backends api traces experiments report cli python)
   add_subdirectory(${part})
 endforeach()
 if(BUILD_TESTING)

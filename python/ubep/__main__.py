@@ -1,0 +1,5 @@
+import sys
+
+from ubep.command import main
+
+sys.exit(main())
