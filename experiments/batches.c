@@ -37,7 +37,8 @@ double ub_batches_memory_bytes(const ub_batches *batches)
                     picks * plan->buffer.returns.stride +
                     ranks * (double)(plan->buffer.returns.at + plan->ledger.labels);
     double outputs = by_rank ? rows * (both_bodies + 8.0 * shape->topk) : picks * both_bodies;
-    double per_pick = sizeof(ub_origin) + sizeof(float) + 12 + 8.0 * batches->steps;
+    double per_pick = sizeof(ub_origin) + sizeof(float) + 12 +
+                      (batches->workload->has_weights ? 12.0 : 8.0) * batches->steps;
     double tables = ranks * 4 * (ranks * (5 + 3.0 * shape->slots_per_rank) + 3.0 * shape->experts);
     const ub_machine *machine = batches->machine;
     double callers = outputs + tokens * both_bodies;
@@ -145,6 +146,17 @@ static bool has_dead_rank(const ub_batches *batches)
     return batches->faults && batches->faults->dead.count;
 }
 
+static bool fill_step(const ub_batches *batches, ub_sheet *sheet, int step, ub_error *error)
+{
+    const ub_workload *workload = batches->workload;
+    int layer = batches->layer, own_step = batches->first_step + step;
+    if (!ub_workload_batch(workload, layer, own_step, ub_sheet_ids(sheet, step), error))
+        return false;
+    return !(workload->is_ragged || workload->has_weights) ||
+           ub_workload_recorded(workload, layer, own_step, ub_sheet_tokens(sheet, step),
+                                ub_sheet_weights(sheet, step), error);
+}
+
 static bool fill_sheet(const ub_batches *batches, ub_sheet *sheet, ub_error *error)
 {
     const ub_machine *machine = batches->machine;
@@ -156,6 +168,8 @@ static bool fill_sheet(const ub_batches *batches, ub_sheet *sheet, ub_error *err
         .steps = batches->steps,
         .seed = batches->seed ^ (uint64_t)batches->layer << 32,
         .is_real = machine->backend != UB_BACKEND_SIM,
+        .is_ragged = batches->workload->is_ragged,
+        .has_weights = batches->workload->has_weights,
         .timeout_ms = machine->timeout_ms,
         .is_crowded = machine->ranks > ub_core_count(),
     };
@@ -164,8 +178,7 @@ static bool fill_sheet(const ub_batches *batches, ub_sheet *sheet, ub_error *err
     if (batches->faults)
         fill_delays(batches, sheet);
     for (int step = 0; step < batches->steps; step++)
-        if (!ub_workload_batch(batches->workload, batches->layer, batches->first_step + step,
-                               ub_sheet_ids(sheet, step), error))
+        if (!fill_step(batches, sheet, step, error))
             return false;
     return ub_workload_placement(batches->workload, batches->layer, ub_sheet_placement(sheet),
                                  error);

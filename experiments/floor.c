@@ -19,6 +19,8 @@ static void begin(ub_baseline *baseline, ub_reference *reference, ub_exercise *e
     reference->slot_expert = self->slot_expert;
     reference->ids += first_pick;
     reference->deliveries += first_pick;
+    if (reference->weights)
+        reference->weights += first_pick;
 }
 
 static void dispatch(ub_baseline *baseline, ub_exercise *exercise)

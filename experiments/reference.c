@@ -57,9 +57,12 @@ static inline uint64_t input_word(const ub_reference *reference, uint64_t stream
            reference->alphabet[(uint32_t)word % size];
 }
 
-/* Within a factor of two of each other, so that no pick can hide in the rounding of a sum. */
+/* Drawn weights are within a factor of two of each other, so that no pick can hide in the rounding
+ * of a sum. */
 static float weight_of(const ub_reference *reference, int rank, int token, int k)
 {
+    if (reference->weights)
+        return reference->weights[first_pick(reference, rank, token) + k];
     uint64_t bits = ub_scramble(stream_of(reference, rank, token, WEIGHTS) + (uint64_t)k) >> 44;
     return (1 + (float)bits / (1 << 20)) / (float)(2 * reference->topk);
 }
@@ -218,7 +221,7 @@ static bool deliver_listed(const inspection *look, size_t row, int source, int t
                 total_weight(reference, source, token, expert_in(reference, look->rank, slot));
             served++;
         }
-        if (!(fabs(weight - expected) <= 1e-5 * expected))
+        if (!(fabs(weight - expected) <= 1e-5 * fabs(expected)))
             return ub_failed(look->error, "pick %d has weight %g, not %g", k, weight, expected);
     }
     return served > 0 || ub_failed(look->error, "misplaced: it serves no slot here");

@@ -15,6 +15,7 @@ typedef struct {
     int ranks, max_tokens, topk, slots_per_rank;
     const int *tokens;             /* [ranks]; NULL if all have max_tokens */
     const int32_t *ids;            /* [ranks][max_tokens][topk] */
+    const float *weights;          /* the same shape; NULL to draw them */
     const int32_t *slot_expert;    /* [ranks][slots_per_rank] */
     size_t row_bytes, scale_bytes; /* as delivered */
     int hidden;

@@ -6,7 +6,7 @@
 #include "experiments/gpu/watchdog.h"
 #include "support/pool.h"
 
-enum { DEFAULT_TOKENS = 128, HOST_STEPS_PER_GROUP = 16, MAX_CALLS = 10000000 };
+enum { HOST_STEPS_PER_GROUP = 16, MAX_CALLS = 10000000 };
 enum { GPU_STEPS_PER_GROUP = 32 };
 
 /* A simulated call gets a world of its own, so it is the same whatever ran before it or beside it.
@@ -128,10 +128,11 @@ bool ub_replay_open(ub_replay *replay, const ub_replay_options *options, ub_erro
         return false;
     ub_workload_options workload = options->workload;
     workload.ranks = replay->machine.ranks;
-    if (!workload.tokens) {
-        workload.tokens = DEFAULT_TOKENS;
-        ub_note(notes, "No --tokens: assumed %d a rank.", workload.tokens);
-    }
+    if (options->is_benchmark && workload.batches == UB_BATCHES_RECORDED)
+        return ub_bad_input(error, "bench reports rates for full batches; to time recorded ones, "
+                                   "use 'ubep replay --backend host'");
+    if (options->is_benchmark)
+        workload.batches = UB_BATCHES_FULL;
     if (replay->dtype == UB_UNSET) {
         replay->dtype = UB_DTYPE_BF16;
         ub_note(notes, "No --dtype: dispatch sends bf16.");

@@ -11,7 +11,7 @@ extern const char *const ub_dtype_names[];
 
 typedef struct {
     ub_machine_options machine;
-    ub_workload_options workload; /* its ranks are the machine's; its tokens may be 0 */
+    ub_workload_options workload; /* its ranks are the machine's */
     int dtype;                    /* or UB_UNSET */
     const char *protocols;        /* names between commas, or NULL */
     ub_switches switches;

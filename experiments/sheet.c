@@ -1,6 +1,6 @@
 #include "experiments/sheet.h"
 
-enum { TIMINGS, DELAYS, IDS, DELIVERIES, PLACEMENT, END };
+enum { TIMINGS, DELAYS, TOKENS, IDS, WEIGHTS, DELIVERIES, PLACEMENT, END };
 
 static size_t picks_of(const ub_plan *plan)
 {
@@ -13,7 +13,9 @@ static uint64_t offset_of(const ub_plan *plan, int steps, int part)
     const uint64_t bytes[END] = {
         [TIMINGS] = (uint64_t)steps * UB_OPERATIONS * ranks * sizeof(ub_timing),
         [DELAYS] = (uint64_t)steps * UB_OPERATIONS * ranks * sizeof(int64_t),
+        [TOKENS] = (uint64_t)steps * ranks * sizeof(int),
         [IDS] = (uint64_t)steps * picks_of(plan) * sizeof(int32_t),
+        [WEIGHTS] = (uint64_t)steps * picks_of(plan) * sizeof(float),
         [DELIVERIES] = (uint64_t)steps * picks_of(plan) * sizeof(int32_t),
         [PLACEMENT] = ranks * (uint64_t)plan->shape.slots_per_rank * sizeof(int32_t),
     };
@@ -37,6 +39,16 @@ int32_t *ub_sheet_ids(const ub_sheet *sheet, int step)
     return (int32_t *)part_of(sheet, IDS) + step * picks_of(&sheet->plan);
 }
 
+int *ub_sheet_tokens(const ub_sheet *sheet, int step)
+{
+    return (int *)part_of(sheet, TOKENS) + (size_t)step * sheet->plan.shape.ranks;
+}
+
+float *ub_sheet_weights(const ub_sheet *sheet, int step)
+{
+    return (float *)part_of(sheet, WEIGHTS) + step * picks_of(&sheet->plan);
+}
+
 int32_t *ub_sheet_placement(const ub_sheet *sheet)
 {
     return part_of(sheet, PLACEMENT);
@@ -58,6 +70,8 @@ ub_reference ub_sheet_reference(const ub_sheet *sheet, int step)
 {
     ub_reference reference = ub_reference_for(&sheet->plan);
     reference.ids = ub_sheet_ids(sheet, step);
+    reference.tokens = sheet->is_ragged ? ub_sheet_tokens(sheet, step) : NULL;
+    reference.weights = sheet->has_weights ? ub_sheet_weights(sheet, step) : NULL;
     reference.deliveries =
         (_Atomic int32_t *)part_of(sheet, DELIVERIES) + step * picks_of(&sheet->plan);
     reference.slot_expert = ub_sheet_placement(sheet);

@@ -24,7 +24,8 @@ typedef struct {
     ub_plan plan;
     int first_step, steps;
     uint64_t seed;
-    bool is_real; /* timed by the wall clock, after a rehearsal */
+    bool is_real;                /* timed by the wall clock, after a rehearsal */
+    bool is_ragged, has_weights; /* whether ub_sheet_tokens and ub_sheet_weights are filled */
 
     /* For ranks that are not our children. */
     int timeout_ms;
@@ -38,6 +39,8 @@ typedef struct {
 uint64_t ub_sheet_bytes(const ub_plan *plan, int steps);
 
 int32_t *ub_sheet_ids(const ub_sheet *sheet, int step);
+int *ub_sheet_tokens(const ub_sheet *sheet, int step); /* [ranks] */
+float *ub_sheet_weights(const ub_sheet *sheet, int step);
 int32_t *ub_sheet_placement(const ub_sheet *sheet);
 ub_timing *ub_sheet_timings(const ub_sheet *sheet, int step, int operation); /* [ranks] */
 int64_t *ub_sheet_delays_ns(const ub_sheet *sheet, int step,

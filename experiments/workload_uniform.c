@@ -65,6 +65,15 @@ bool ub_workload_batch(const ub_workload *workload, int layer, int step, int32_t
     return true;
 }
 
+bool ub_workload_recorded(const ub_workload *workload, int layer, int step, int *rank_tokens,
+                          float *weights, ub_error *error)
+{
+    (void)layer, (void)step, (void)weights, (void)error;
+    for (int rank = 0; rank < workload->ranks; rank++)
+        rank_tokens[rank] = workload->tokens;
+    return true;
+}
+
 bool ub_workload_placement(const ub_workload *workload, int layer, int32_t *slot_expert,
                            ub_error *error)
 {

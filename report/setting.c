@@ -65,9 +65,10 @@ void ub_print_setting(FILE *out, const ub_replay *replay)
         print_gpus(out, replay);
     else
         print_machine(out, &replay->machine, &replay->options.machine);
-    fprintf(out, "%d rank%s x %d token%s, top-%d of %d experts, hidden %d, %s; ", workload->ranks,
-            plural(workload->ranks), workload->tokens, plural(workload->tokens), workload->topk,
-            workload->experts, workload->hidden, ub_dtype_names[replay->dtype]);
+    fprintf(out, "%d rank%s x %s%d token%s, top-%d of %d experts, hidden %d, %s; ", workload->ranks,
+            plural(workload->ranks), workload->is_ragged ? "up to " : "", workload->tokens,
+            plural(workload->tokens), workload->topk, workload->experts, workload->hidden,
+            ub_dtype_names[replay->dtype]);
     fprintf(out, "%d layer%s x %d step%s.\n", workload->layer_count, plural(workload->layer_count),
             workload->steps, plural(workload->steps));
     if (replay->has_faults)

@@ -36,8 +36,26 @@ static bool parse_hot(ub_routing *routing, const char *text, int experts, ub_err
     return true;
 }
 
+/* At the most, every token picks the busiest expert. */
+static bool parse_imbalance(ub_routing *routing, const char *text, ub_error *error)
+{
+    char *end;
+    int experts = routing->shape.experts, topk = routing->shape.topk;
+    double imbalance = strtod(text, &end), most = (double)experts / topk;
+    if (end == text || *end || !(imbalance >= 1 && imbalance <= most))
+        return ub_bad_input(error,
+                            "--routing imbalance:%.40s: give the busiest expert's load over the "
+                            "mean, which for top-%d of %d experts is from 1 to %g",
+                            text, topk, experts, floor(most * 100) / 100);
+    routing->kind = UB_ROUTING_IMBALANCE;
+    routing->exponent = ub_exponent_for_imbalance(imbalance, experts);
+    return true;
+}
+
 static bool parse_kind(ub_routing *routing, const char *text, int experts, ub_error *error)
 {
+    if (!strncasecmp(text, "imbalance:", 10))
+        return parse_imbalance(routing, text + 10, error);
     if (!strncasecmp(text, "zipf:", 5))
         return parse_zipf(routing, text + 5, error);
     if (!strncasecmp(text, "hot:", 4))
@@ -47,7 +65,7 @@ static bool parse_kind(ub_routing *routing, const char *text, int experts, ub_er
     else if (strcasecmp(text, "uniform") != 0)
         return ub_bad_input(error,
                             "unknown routing \"%.80s\"; give uniform, balanced, zipf:S (as in "
-                            "zipf:1.2) or hot:N (as in hot:4)",
+                            "zipf:1.2), hot:N (as in hot:4) or imbalance:X (as in imbalance:6)",
                             text);
     return true;
 }
@@ -58,13 +76,13 @@ static int hot_choices(const ub_routing *routing, int topk)
 }
 
 bool ub_routing_parse(ub_routing *routing, const ub_workload_options *options,
-                      const ub_workload *shape, ub_notes *notes, ub_error *error)
+                      const ub_model *shape, ub_notes *notes, ub_error *error)
 {
     const char *text = options->routing ? options->routing : "uniform";
-    *routing = (ub_routing){.kind = UB_ROUTING_UNIFORM, .seed = options->seed};
+    *routing = (ub_routing){.kind = UB_ROUTING_UNIFORM, .seed = options->seed, .shape = *shape};
     if (!parse_kind(routing, text, shape->experts, error))
         return false;
-    if (!ub_random_prepare(error)) {
+    if (routing->kind != UB_ROUTING_IMBALANCE && !ub_random_prepare(error)) {
         ub_error_prefix(error, "cannot generate %s routing", text);
         return false;
     }
@@ -155,6 +173,8 @@ static bool draw_zipf(const ub_routing *routing, const ub_workload *shape, ub_ra
 bool ub_routing_draw(const ub_routing *routing, const ub_workload *shape, int layer, int step,
                      int32_t *ids)
 {
+    if (routing->kind == UB_ROUTING_IMBALANCE)
+        return ub_routing_skew(routing, shape->ranks * shape->tokens, layer, step, ids);
     /* A layer's favourites last over its steps, as a real model's do. */
     ub_random *per_layer = ub_random_open(routing->seed, UB_DRAW_POPULARITY, layer, 0);
     ub_random *per_step = ub_random_open(routing->seed, UB_DRAW_ROUTES, layer, step);

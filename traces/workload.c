@@ -4,17 +4,23 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "traces/control.h"
 #include "traces/dealing.h"
+#include "traces/drawing.h"
 #include "traces/input.h"
 #include "traces/layers.h"
 #include "traces/placing.h"
 #include "traces/routing.h"
+#include "traces/sampling.h"
 #include "traces/shape.h"
 
 struct ub_workload_source {
     ub_model shape;
-    ub_trace trace;     /* without ids where routing is generated */
-    ub_routing routing; /* where it is */
+    ub_trace trace; /* empty where routing is generated */
+    /* One of these three makes the batches: from ids, from counts, or from nothing. */
+    ub_dealing dealing;
+    ub_drawing drawing;
+    ub_routing routing;
     uint64_t seed;
     ub_placing placing;
     int layers[UB_WORKLOAD_MAX_LAYERS];
@@ -22,7 +28,7 @@ struct ub_workload_source {
 
 static const ub_trace *trace_of(const ub_workload *w)
 {
-    return w->source->trace.ids ? &w->source->trace : NULL;
+    return w->source->trace.layers ? &w->source->trace : NULL;
 }
 
 /* Balanced routing follows the placement, so the placement cannot be fitted to it in turn. */
@@ -39,15 +45,20 @@ static bool check_options(const ub_workload_options *options, ub_error *error)
                             options->trace, options->routing);
     if (options->ranks < 1)
         return ub_bad_input(error, "--ranks is %d; give 1 or more", options->ranks);
-    if (options->tokens < 1)
+    if (options->tokens < 0)
         return ub_bad_input(error, "--tokens is %d; give 1 or more", options->tokens);
     if (options->steps < 0)
         return ub_bad_input(error, "--steps is %d; give 1 or more", options->steps);
     return true;
 }
 
-static bool check_batch_size(const ub_workload *w, ub_error *error)
+bool ub_workload_settle_tokens(ub_workload *workload, ub_notes *notes, ub_error *error)
 {
+    ub_workload *w = workload;
+    if (!w->tokens) {
+        w->tokens = UB_DEFAULT_TOKENS;
+        ub_note(notes, "No --tokens: assumed %d a rank.", w->tokens);
+    }
     if ((int64_t)w->ranks * w->tokens > INT32_MAX / w->topk)
         return ub_bad_input(error,
                             "a batch of %d ranks x %d tokens x top-%d is too big for memory: the "
@@ -86,6 +97,23 @@ static bool choose_layers(ub_workload *w, const char *list, ub_error *error)
     return true;
 }
 
+static bool plan_batches(ub_workload *w, const ub_workload_options *options, ub_notes *notes,
+                         ub_error *error)
+{
+    ub_workload_source *source = w->source;
+    const ub_trace *trace = &source->trace;
+    if (options->batches == UB_BATCHES_RECORDED && !trace->step && !trace->source_rank)
+        return ub_bad_input(error, "--batches recorded needs a trace whose tokens have steps or "
+                                   "source ranks; leave it out");
+    if (trace->ids)
+        return ub_dealing_plan(&source->dealing, w, options, trace, notes, error);
+    if (!ub_workload_settle_tokens(w, notes, error))
+        return false;
+    return trace->counts
+               ? ub_drawing_plan(&source->drawing, w, options, trace, &source->shape, notes, error)
+               : ub_routing_parse(&source->routing, options, &source->shape, notes, error);
+}
+
 static bool settle(ub_workload *w, const ub_workload_options *options, ub_notes *notes,
                    ub_error *error)
 {
@@ -97,11 +125,10 @@ static bool settle(ub_workload *w, const ub_workload_options *options, ub_notes 
     w->experts = source->shape.experts;
     w->topk = source->shape.topk;
     const ub_trace *trace = trace_of(w);
-    if (!check_batch_size(w, error) || !choose_layers(w, options->layers, error) ||
+    if (!choose_layers(w, options->layers, error) ||
         !ub_placing_plan(&source->placing, w, options, trace, notes, error))
         return false;
-    if (trace ? !ub_dealing_plan(w, options, trace, notes, error)
-              : !ub_routing_parse(&source->routing, options, w, notes, error))
+    if (!plan_batches(w, options, notes, error))
         return false;
     ub_placing_note(&source->placing, w, options, follows_placement(w), notes);
     return true;
@@ -128,6 +155,8 @@ bool ub_workload_open(ub_workload *workload, const ub_workload_options *options,
 void ub_workload_close(ub_workload *workload)
 {
     if (workload->source) {
+        ub_dealing_free(&workload->source->dealing);
+        ub_drawing_free(&workload->source->drawing);
         ub_trace_free(&workload->source->trace);
         ub_placing_free(&workload->source->placing);
         free(workload->source);
@@ -138,9 +167,14 @@ void ub_workload_close(ub_workload *workload)
 /* A batch of any routing but balanced. */
 static bool draw_batch(const ub_workload *w, int layer, int step, int32_t *ids)
 {
-    const ub_trace *trace = trace_of(w);
-    return trace ? ub_dealing_batch(w, trace, w->source->seed, layer, step, ids)
-                 : ub_routing_draw(&w->source->routing, w, layer, step, ids);
+    const ub_workload_source *source = w->source;
+    bool ok = source->trace.ids
+                  ? ub_dealing_batch(&source->dealing, w, layer, step, ids, NULL, NULL)
+              : source->trace.counts ? ub_drawing_batch(&source->drawing, w, layer, step, ids)
+                                     : ub_routing_draw(&source->routing, w, layer, step, ids);
+    return ok &&
+           ub_control_apply(w->control, &source->shape, ids, w->ranks * w->tokens, (size_t)w->topk,
+                            ub_dice_for(source->seed, UB_DICE_CONTROL, layer, step), NULL);
 }
 
 static bool measure_load(const ub_workload *w, int layer, uint64_t *load)
@@ -189,4 +223,12 @@ bool ub_workload_batch(const ub_workload *workload, int layer, int step, int32_t
         ok = draw_batch(w, layer, step, ids);
     }
     return ok || ub_failed(error, "out of memory while routing layer %d, step %d", layer, step);
+}
+
+bool ub_workload_recorded(const ub_workload *workload, int layer, int step, int *rank_tokens,
+                          float *weights, ub_error *error)
+{
+    return ub_dealing_batch(&workload->source->dealing, workload, layer, step, NULL,
+                            workload->has_weights ? weights : NULL, rank_tokens) ||
+           ub_failed(error, "out of memory while dealing layer %d, step %d", layer, step);
 }

@@ -1,0 +1,42 @@
+/* Draws without replacement in which each item has exactly the chance that it was given. */
+#ifndef UB_TRACES_SAMPLING_H
+#define UB_TRACES_SAMPLING_H
+
+#include <stdint.h>
+
+#include "support/dice.h"
+
+typedef struct {
+    int32_t item;
+    double chance;
+} ub_candidate;
+
+typedef enum {
+    UB_DICE_MATCHING = 1,
+    UB_DICE_SENDERS,
+    UB_DICE_POPULARITY,
+    UB_DICE_CONTROL
+} ub_dice_purpose;
+
+/* Dice that are a function of these four values alone. They need no GSL. */
+static inline uint64_t ub_dice_for(uint64_t seed, ub_dice_purpose purpose, int layer, int step)
+{
+    uint64_t key = ub_scramble(ub_scramble(seed) + purpose);
+    return ub_scramble(key + ((uint64_t)layer << 32 | (uint32_t)step));
+}
+
+/* Moves `wanted` of the candidates to the front. A chance of 1 or more is certain while there is
+ * room, and the other chances are scaled to fill the rest. Neighbours are seldom drawn together, so
+ * give the candidates in random order. */
+void ub_sample(ub_candidate *candidates, int count, int wanted, uint64_t *dice);
+
+/* Splits `total` into whole parts, from least[i] to `most` each and otherwise in proportion to the
+ * weights; a fraction is the chance of rounding up. `least` may be NULL. The bounds must allow the
+ * total. `scratch` has room for `count`. */
+void ub_apportion(const double *weights, const int *least, int most, int count, int total,
+                  uint64_t *dice, ub_candidate *scratch, int *parts);
+
+/* Puts rows[count][width] in random order. */
+void ub_shuffle_rows(int32_t *rows, int count, int width, uint64_t *dice);
+
+#endif
