@@ -2,6 +2,7 @@
 
 import csv
 import json
+import os
 
 import pytest
 from tool import EXAMPLE, PRESETS, SYNCS, needs_sim, replay, run, shared, times
@@ -105,13 +106,26 @@ def test_flow_repeats_too():
     assert replay(words) == replay(f"{words} --jobs 2")
 
 
+takes_minutes = pytest.mark.skipif(
+    "UBEP_TEST_LONG" not in os.environ, reason="takes minutes; set UBEP_TEST_LONG=1"
+)
+
+
 @pytest.mark.parametrize("routing", ["uniform", "zipf:1"])
-@pytest.mark.parametrize("ranks", [16, 32])
-def test_port_is_within_five_percent_of_flow(ranks, routing):
-    words = f"--ranks {ranks} --tokens 32 --routing {routing} --protocol {PRESETS}"
+@pytest.mark.parametrize(
+    ("ranks", "tokens", "protocols"),
+    [
+        (16, 32, PRESETS),
+        (32, 16, "bsp,ubep,onesided"),  # and auto is ubep at this size
+        (32, 32, "auto"),
+        pytest.param(32, 32, "bsp,ubep,onesided", marks=takes_minutes),
+    ],
+)
+def test_port_is_within_five_percent_of_flow(ranks, tokens, protocols, routing):
+    words = f"--ranks {ranks} --tokens {tokens} --routing {routing} --protocol {protocols}"
     words += " --system cm384 --set in_flight=unlimited --jobs 2"
     port, flow = times(replay(words)), times(replay(f"{words} --network flow"))
-    if (ranks, routing) == (32, "uniform"):
+    if (protocols, routing) == ("auto", "uniform"):
         # The one miss that docs/simulator.md records: auto's combine, by 2.2 us of 38.
         assert flow.pop() - port.pop() == pytest.approx(2.2, abs=0.2)
     assert port == pytest.approx(flow, rel=0.05)
