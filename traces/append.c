@@ -80,6 +80,7 @@ static bool append(ub_trace *trace, ub_trace *more, ub_error *error)
     if (more->layers != trace->layers)
         return ub_bad_input(error, "it has %d layer%s, but what came before has %d", more->layers,
                             ub_plural(more->layers), trace->layers);
+    trace->verbatim &= more->verbatim;
     for (int layer = 0; layer < trace->layers; layer++)
         trace->dense[layer] &= more->dense[layer];
     return trace->counts ? append_counts(trace, more, error) : append_tokens(trace, more, error);

@@ -23,6 +23,15 @@ bool ub_read_npy(ub_trace *trace, FILE *file, const ub_trace_hints *hints, ub_no
 bool ub_trace_of_array(ub_trace *trace, ub_array *array, const ub_trace_hints *hints,
                        ub_notes *notes, ub_error *error);
 
+bool ub_read_npz(ub_trace *trace, FILE *file, const ub_trace_hints *hints, ub_notes *notes,
+                 ub_error *error);
+bool ub_read_folder(ub_trace *trace, const char *path, const ub_trace_hints *hints, ub_notes *notes,
+                    ub_error *error);
+
+/* Any form of file. Takes what ub_input_open returned, even NULL, and closes it. */
+bool ub_read_file(ub_trace *trace, FILE *file, const ub_trace_hints *hints, ub_notes *notes,
+                  ub_error *error);
+
 /* JSON, JSONL or CSV. `file` may be a pipe. */
 bool ub_read_text(ub_trace *trace, FILE *file, const ub_trace_hints *hints, ub_notes *notes,
                   ub_error *error);
@@ -35,7 +44,7 @@ bool ub_trace_reserve(ub_trace *trace, uint64_t tokens, ub_error *error);
  * Frees `more` either way. */
 bool ub_trace_append(ub_trace *trace, ub_trace *more, ub_error *error);
 
-/* Finds dense layers and padding, and refuses numbers that cannot be routing. */
-bool ub_trace_survey(ub_trace *trace, ub_notes *notes, ub_error *error);
+/* Finds dense layers, drops padding and idle passes, and refuses what cannot be routing. */
+bool ub_trace_survey(ub_trace *trace, const ub_trace_hints *hints, ub_notes *notes, ub_error *error);
 
 #endif

@@ -1,11 +1,18 @@
 /* Tells routing from what is only shaped like it: dense layers, padding, masks and counts. */
+#include "traces/survey.h"
+
+#include <stdlib.h>
+#include <string.h>
+
 #include "traces/input.h"
 #include "traces/layers.h"
+#include "traces/parts.h"
 #include "traces/readers.h"
 
 enum {
-    /* With top-1, a few tokens may all choose expert 0 by chance. */
+    /* With top-1, a few tokens may all choose expert 0 by chance, and so may a few layers. */
     MIN_TOKENS_FOR_DENSE_TOP1 = 16,
+    MIN_LAYERS_FOR_PADDING_TOP1 = 8,
     /* Fewer or shorter rows of ids may have equal sums by chance. */
     MIN_ROWS_FOR_COUNTS = 8,
     MIN_COLUMNS_FOR_COUNTS = 8,
@@ -19,31 +26,44 @@ static bool all_are(const int32_t *ids, int count, int32_t value)
     return true;
 }
 
-/* Recorders start from a zeroed buffer, and no router names one expert for all its choices. */
-static bool is_blank(const int32_t *route, int topk, bool zeros_are_blank)
+/* Recorders start from a buffer of 0, or of -1, which an unsigned type turns into its largest
+ * value. No router names one expert for all its choices. */
+static bool is_filler(const int32_t *route, int topk)
 {
-    return all_are(route, topk, -1) || (zeros_are_blank && all_are(route, topk, 0));
+    bool wrapped = topk > 1 && (route[0] == UINT8_MAX || route[0] == UINT16_MAX);
+    return (route[0] == 0 || wrapped) && all_are(route, topk, route[0]);
+}
+
+static bool is_blank(const int32_t *route, int topk, bool filler_is_blank)
+{
+    return all_are(route, topk, -1) || (filler_is_blank && is_filler(route, topk));
 }
 
 static void find_largest_id(ub_trace *trace)
 {
-    trace->largest_id = -1;
-    for (const int32_t *id = trace->ids; id < ub_trace_route(trace, trace->tokens, 0); id++)
-        if (*id > trace->largest_id)
-            trace->largest_id = *id;
+    int32_t largest = -1;
+    const int32_t *end = ub_trace_route(trace, trace->tokens, 0);
+    for (const int32_t *id = trace->ids; id < end; id++)
+        largest = *id > largest ? *id : largest;
+    trace->largest_id = largest;
 }
 
-static void find_dense_layers(ub_trace *trace)
+static void count_moe_layers(ub_trace *trace)
 {
-    bool zeros_are_blank =
-        trace->topk > 1 || (trace->largest_id > 0 && trace->tokens >= MIN_TOKENS_FOR_DENSE_TOP1);
+    trace->moe_layers = 0;
+    for (int layer = 0; layer < trace->layers; layer++)
+        trace->moe_layers += !trace->dense[layer];
+}
+
+static void find_dense_layers(ub_trace *trace, bool filler_is_blank)
+{
     for (int layer = 0; layer < trace->layers; layer++) {
         bool dense = true;
         for (int token = 0; dense && token < trace->tokens; token++)
-            dense = is_blank(ub_trace_route(trace, token, layer), trace->topk, zeros_are_blank);
-        trace->dense[layer] = dense;
-        trace->moe_layers += !dense;
+            dense = is_blank(ub_trace_route(trace, token, layer), trace->topk, filler_is_blank);
+        trace->dense[layer] = dense || (trace->verbatim && trace->dense[layer]);
     }
+    count_moe_layers(trace);
 }
 
 /* Two experts cannot fill more than two choices, unless -1 pads them. */
@@ -86,27 +106,84 @@ static bool looks_like_counts(const ub_trace *trace)
     return rows >= MIN_ROWS_FOR_COUNTS && rows_differ;
 }
 
-static int blank_out_padding(ub_trace *trace)
+typedef struct {
+    int padding, idle;   /* tokens of filler, and of -1, in every layer */
+    long long unrecorded; /* routes of filler in other tokens */
+} blanks;
+
+/* Turns a token's filler into -1, and returns whether it is padding. */
+static bool clear_filler(ub_trace *trace, int token, blanks *found)
 {
-    int padding = 0, token_ids = trace->layers * trace->topk;
-    for (int token = 0; trace->topk > 1 && token < trace->tokens; token++) {
-        int32_t *ids = ub_trace_route(trace, token, 0);
-        if (!all_are(ids, token_ids, 0))
-            continue;
-        for (int i = 0; i < token_ids; i++)
-            ids[i] = -1;
-        padding++;
+    int topk = trace->topk, filler = 0, empty = 0;
+    for (int layer = 0; layer < trace->layers; layer++) {
+        int32_t *route = ub_trace_route(trace, token, layer);
+        bool dense = trace->dense[layer], is_filled = !dense && is_filler(route, topk);
+        filler += is_filled;
+        empty += !dense && all_are(route, topk, -1);
+        if (dense || (is_filled && topk > 1))
+            memset(route, 0xff, topk * sizeof *route);
     }
-    return padding;
+    bool is_padding = filler > 0 && filler + empty == trace->moe_layers &&
+                      (topk > 1 || (filler >= MIN_LAYERS_FOR_PADDING_TOP1 && trace->largest_id > 0));
+    found->padding += is_padding;
+    found->idle += empty == trace->moe_layers;
+    found->unrecorded += is_padding || topk == 1 ? 0 : filler;
+    return is_padding;
+}
+
+/* A token of -1 keeps its place in the batch, unless its whole pass is like it. */
+static int mark_unused_passes(const ub_trace *trace, uint8_t *marks, blanks *found)
+{
+    int passes = 0, token_ids = trace->layers * trace->topk;
+    for (int first = 0, end; trace->step && first < trace->tokens; first = end) {
+        bool unused = true;
+        int idle = 0;
+        for (end = first; end < trace->tokens && trace->step[end] == trace->step[first]; end++) {
+            unused = unused && (marks[end] || all_are(ub_trace_route(trace, end, 0), token_ids, -1));
+            idle += !marks[end];
+        }
+        if (unused) {
+            memset(marks + first, true, (size_t)(end - first));
+            found->idle -= idle;
+            passes++;
+        }
+    }
+    return passes;
+}
+
+static bool drop_padding(ub_trace *trace, ub_notes *notes, ub_error *error)
+{
+    uint8_t *marks = malloc((size_t)trace->tokens);
+    if (!marks)
+        return ub_failed(error, "out of memory");
+    blanks found = {0};
+    for (int token = 0; token < trace->tokens; token++)
+        marks[token] = clear_filler(trace, token, &found);
+    int passes = mark_unused_passes(trace, marks, &found);
+    if (found.padding || passes)
+        ub_trace_drop_tokens(trace, marks);
+    free(marks);
+    if (found.padding)
+        ub_note(notes, "Dropped %d token%s as padding: each layer names only expert 0, or a wrapped -1.",
+                found.padding, ub_plural(found.padding));
+    if (passes)
+        ub_note(notes, "Dropped %d step%s without any routing.", passes, ub_plural(passes));
+    if (found.idle)
+        ub_note(notes, "Kept the place of %d token%s of -1, which go%s to no expert.", found.idle,
+                ub_plural(found.idle), found.idle == 1 ? "es" : "");
+    if (found.unrecorded)
+        ub_note(notes, "Took %lld route%s of only expert 0, or a wrapped -1, as not recorded: no row is sent.",
+                found.unrecorded, ub_plural(found.unrecorded));
+    return true;
 }
 
 static bool repeats_an_id(const int32_t *route, int topk)
 {
+    bool repeats = false;
     for (int k = 1; k < topk; k++)
         for (int earlier = 0; earlier < k; earlier++)
-            if (route[k] == route[earlier] && route[k] >= 0)
-                return true;
-    return false;
+            repeats |= (route[k] == route[earlier]) & (route[k] >= 0);
+    return repeats;
 }
 
 static void note_repeats(const ub_trace *trace, ub_notes *notes)
@@ -122,30 +199,48 @@ static void note_repeats(const ub_trace *trace, ub_notes *notes)
                 repeating, (long long)trace->tokens * trace->moe_layers);
 }
 
-bool ub_trace_survey(ub_trace *trace, ub_notes *notes, ub_error *error)
+static bool check_form(const ub_trace *trace, ub_error *error)
+{
+    if (looks_like_a_mask(trace))
+        return ub_bad_input(error, "every value is 0 or 1, so it is a mask or a placement, not a "
+                                   "trace; a placement goes to --placement");
+    if (looks_like_counts(trace))
+        return ub_bad_input(error, "every row has the same sum, so these are load counts and no "
+                                   "ids; give --axes layer,expert, or --fields counts=NAME");
+    return true;
+}
+
+static bool survey_ids(ub_trace *trace, const ub_trace_hints *hints, ub_notes *notes, ub_error *error)
 {
     find_largest_id(trace);
-    find_dense_layers(trace);
+    find_dense_layers(trace, !trace->verbatim && (trace->topk > 1 || (trace->largest_id > 0 &&
+                                                   trace->tokens >= MIN_TOKENS_FOR_DENSE_TOP1)));
+    if (trace->verbatim || trace->moe_layers == 0)
+        return true;
+    if ((!hints->axes && !check_form(trace, error)) || !drop_padding(trace, notes, error) ||
+        (!hints->keep_repeats && trace->tokens > 0 && !ub_survey_passes(trace, notes, error)))
+        return false;
+    find_largest_id(trace);
+    find_dense_layers(trace, false);
+    return true;
+}
+
+bool ub_trace_survey(ub_trace *trace, const ub_trace_hints *hints, ub_notes *notes, ub_error *error)
+{
+    if (!(trace->counts ? ub_survey_counts : survey_ids)(trace, hints, notes, error))
+        return false;
+    count_moe_layers(trace);
     if (trace->moe_layers == 0)
         return ub_bad_input(error, "it holds no routing: every layer is all 0 or -1, as dense "
                                    "layers are; was recording switched on?");
-    if (looks_like_a_mask(trace))
-        return ub_bad_input(error, "every value is 0 or 1. A mask or a placement" UB_UNSUPPORTED);
-    if (looks_like_counts(trace))
-        return ub_bad_input(error,
-                            "every row has the same sum. A table of load counts" UB_UNSUPPORTED);
-
     int dense_layers = trace->layers - trace->moe_layers;
     if (dense_layers) {
         char list[256];
         ub_layers_spell(trace->dense, trace->layers, true, list, sizeof list);
-        ub_note(notes, "Skipped layer%s %s as dense: every id there is 0 or -1.",
-                ub_plural(dense_layers), list);
+        ub_note(notes, "Skipped layer%s %s as dense: %s.", ub_plural(dense_layers), list,
+                trace->counts ? "nothing is counted there" : "every id there is 0 or -1");
     }
-    int padding = blank_out_padding(trace);
-    if (padding)
-        ub_note(notes, "Took %d all-zero token%s for padding, which goes to no expert.", padding,
-                ub_plural(padding));
-    note_repeats(trace, notes);
+    if (trace->ids)
+        note_repeats(trace, notes);
     return true;
 }

@@ -17,7 +17,7 @@ typedef struct {
     int32_t *source_rank; /* [tokens] */
     int32_t *step;        /* [tokens]: the forward pass, from 0 and never falling */
 
-    /* A file of load counts has these in place of tokens, topk and ids. */
+    /* A file of load counts has these in place of tokens and ids, and topk only if it says. */
     int count_steps;
     uint64_t *counts; /* [count_steps][layers][experts] */
 
@@ -25,6 +25,7 @@ typedef struct {
     int largest_id;
     int moe_layers;                     /* at least 1 */
     bool dense[UB_WORKLOAD_MAX_LAYERS]; /* layers that record no routing */
+    bool verbatim; /* from our own format: surveyed already, so nothing is dropped */
 } ub_trace;
 
 /* Help for a file that does not explain itself. NULL and 0 stand for a flag that was not given. */
@@ -35,7 +36,7 @@ typedef struct {
     int layers, experts, topk; /* from the model and the flags; layers include the dense ones */
 } ub_trace_hints;
 
-/* Tells the form from the content. Errors name the file. */
+/* Takes a file, a folder or "-", and tells the form from the content. Errors name the file. */
 bool ub_trace_read(ub_trace *trace, const char *path, const ub_trace_hints *hints, ub_notes *notes,
                    ub_error *error);
 void ub_trace_free(ub_trace *trace);

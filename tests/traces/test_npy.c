@@ -42,7 +42,7 @@ static void whole_floats_are_ids(void **state)
     assert_ids(npy("'>f4'", "(1, 2)", "\x41\x40\0\0\xbf\x80\0\0", 8), ids, sizeof ids);
     assert_ids(npy("'<f8'", "(1, 2)", "\0\0\0\0\0\0\x28\x40\0\0\0\0\0\0\xf0\xbf", 16), ids,
                sizeof ids);
-    assert_says(trace_refusal(npy("'>f2'", "(1, 2)", "\x4a\0\x38\0", 4)), "layer 0 holds 0.5");
+    assert_says(trace_refusal(npy("'>f2'", "(1, 2)", "\x4a\0\x38\0", 4)), "[0][1] holds 0.5");
     assert_says(trace_refusal(npy("'>f2'", "(1, 2)", "\x4a\0\x7e\0", 4)), "holds nan");
 }
 
@@ -98,22 +98,25 @@ static void other_arrays_are_refused_by_name(void **state)
         {"'<U4'", "(3, 2)", "strings"},
         {"'<c8'", "(3, 2)", "type c8"},
         {"[('a', '<i4')]", "(3,)", "structured array"},
-        {"'|u1'", "()", "shape () is not a supported form"},
-        {"'|u1'", "(6,)", "shape (6,) is not a supported form"},
+        {"'|b1'", "(3, 2)", "a mask or a placement"},
+        {"'|u1'", "(6,)", "name its axes with --axes"},
+        {"'|u1'", "(1, 1, 1, 1, 1, 1, 1, 1, 6)", "limit of 8 axes"},
+        {"'<i8'", "(200000, 512, 64)", "truncated"},
         {"'<i8'", "(2000000000, 512, 64)", "over the limit"},
         {"'<i8'", "(99999999999999999999999, 4, 8)", "over the limit"},
     };
     for (size_t i = 0; i < sizeof cases / sizeof *cases; i++)
         assert_says(trace_refusal(npy(cases[i][0], cases[i][1], "\1\2\3\4\5\6", 6)), cases[i][2]);
+    assert_says(trace_refusal(npy("'|u1'", "(0, 4, 2)", "", 0)), "holds no routing");
 }
 
 static void a_value_that_is_no_id_is_located(void **state)
 {
     (void)state;
     assert_says(trace_refusal(write_ids("t", 2, 2, 1, (int32_t[]){1, 2, -2, 3})),
-                "token 1, layer 0 holds -2");
+                "[1][0][0] holds -2");
     assert_says(trace_refusal(write_ids("t", 2, 2, 1, (int32_t[]){1, 65536, 2, 3})),
-                "token 0, layer 1 holds 65536");
+                "[0][1][0] holds 65536");
     assert_says(trace_refusal(npy("'>u8'", "(1, 1)", "\0\0\0\1\0\0\0\1", 8)), "holds 4294967297");
 }
 

@@ -57,10 +57,11 @@ static void other_forms_are_not_misread(void **state)
 {
     (void)state;
     static const char *const names[] = {"qwen3-30b-a3b-calls.jsonl", "mixtral-by-layer.json",
-                                        "deepseek-v3-placement-32.npy",
                                         "vllm-ascend-expert-map.json"};
     for (size_t i = 0; i < sizeof names / sizeof *names; i++)
         assert_says(trace_refusal(outside("traces", names[i], "")), "not a supported form");
+    assert_says(trace_refusal(outside("traces", "deepseek-v3-placement-32.npy", "")),
+                "--placement");
 }
 
 static void built_in_models_match_their_configs(void **state)

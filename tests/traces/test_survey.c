@@ -25,24 +25,26 @@ static void zeros_at_top_1_are_dense_only_beside_real_routing(void **state)
     assert_true(trace->dense[0] && !trace->dense[1]);
 }
 
-static void padding_goes_nowhere_and_repeats_stay(void **state)
+static void padding_is_dropped_and_repeats_stay(void **state)
 {
     (void)state;
     const ub_trace *trace = read_trace(write_ids("t", 3, 1, 2, (int32_t[]){0, 1, 3, 3, 0, 0}));
-    assert_memory_equal(trace->ids, ((int32_t[]){0, 1, 3, 3, -1, -1}), 24);
-    assert_says(all_notes(), "1 all-zero token for padding");
-    assert_says(all_notes(), "twice in 1 of 3 routes");
+    assert_memory_equal(trace->ids, ((int32_t[]){0, 1, 3, 3}), 16);
+    assert_int_equal(trace->tokens, 2);
+    assert_says(all_notes(), "Dropped 1 token as padding");
+    assert_says(all_notes(), "twice in 1 of 2 routes");
 }
 
 static void masks_and_counts_are_not_routing(void **state)
 {
     (void)state;
     assert_says(trace_refusal(write_ids("t", 2, 1, 4, (int32_t[]){1, 1, 0, 0, 0, 0, 1, 1})),
-                "A mask or a placement");
+                "a mask or a placement");
     int32_t rows[16][8];
     for (int row = 0; row < 16; row++)
         for (int column = 0; column < 8; column++)
             rows[row][column] = 100 + (column % 2 ? row + column / 2 : -row - column / 2);
+    assert_int_equal(read_trace(write_ids("t", 1, 16, 8, &rows[0][0]))->experts, 8);
     assert_says(trace_refusal(write_ids("t", 16, 1, 8, &rows[0][0])), "load counts");
 
     /* Tokens that all choose the same experts have equal sums too. */
@@ -57,7 +59,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(dense_layers_are_skipped_and_cannot_be_chosen),
         cmocka_unit_test(zeros_at_top_1_are_dense_only_beside_real_routing),
-        cmocka_unit_test(padding_goes_nowhere_and_repeats_stay),
+        cmocka_unit_test(padding_is_dropped_and_repeats_stay),
         cmocka_unit_test(masks_and_counts_are_not_routing),
     };
     return cmocka_run_group_tests(tests, enter_scratch_folder, leave_scratch_folder);

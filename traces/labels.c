@@ -1,0 +1,87 @@
+#include "traces/labels.h"
+
+#include <ctype.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { MAX_LABEL_BYTES = 256, FAR_LAYER = 1 << 20 };
+
+#define DIGITS "0123456789"
+
+static void fold(const char *name, size_t length, char folded[MAX_LABEL_BYTES])
+{
+    size_t used = 0;
+    for (size_t i = 0; i < length && used + 1 < MAX_LABEL_BYTES; i++)
+        if (isalnum((unsigned char)name[i]))
+            folded[used++] = (char)tolower((unsigned char)name[i]);
+    folded[used] = '\0';
+}
+
+static bool matches(const char *name, size_t name_length, const char *words, bool whole)
+{
+    char folded[MAX_LABEL_BYTES];
+    fold(name, name_length, folded);
+    for (const char *word = words; *word;) {
+        size_t length = strcspn(word, " ");
+        if (memmem(folded, strlen(folded), word, length) && (!whole || length == strlen(folded)))
+            return true;
+        word += length + (word[length] == ' ');
+    }
+    return false;
+}
+
+bool ub_label_is_among(const char *name, const char *words)
+{
+    return matches(name, strlen(name), words, true);
+}
+
+bool ub_label_mentions(const char *name, const char *words)
+{
+    return matches(name, strlen(name), words, false);
+}
+
+int ub_label_layer(const char *name)
+{
+    for (const char *at = name; *(at += strcspn(at, DIGITS)); at += strspn(at, DIGITS)) {
+        const char *word = at;
+        while (word > name && !isalnum((unsigned char)word[-1]))
+            word--;
+        while (word > name && isalpha((unsigned char)word[-1]))
+            word--;
+        if (matches(word, (size_t)(at - word), "layer layers moelayer l block blocks blk", true)) {
+            long layer = strtol(at, NULL, 10);
+            return layer < FAR_LAYER ? (int)layer : FAR_LAYER;
+        }
+    }
+    return -1;
+}
+
+/* strverscmp would take "010" for a fraction, and put it before "9". */
+int ub_label_compare(const char *a, const char *b)
+{
+    const char *x = a, *y = b;
+    while (*x && *y) {
+        size_t x_length = 1, y_length = 1;
+        if (isdigit((unsigned char)*x) && isdigit((unsigned char)*y)) {
+            x += strspn(x, "0");
+            y += strspn(y, "0");
+            x_length = strspn(x, DIGITS);
+            y_length = strspn(y, DIGITS);
+        }
+        int order = x_length == y_length ? memcmp(x, y, x_length) : x_length < y_length ? -1 : 1;
+        if (order)
+            return order;
+        x += x_length;
+        y += y_length;
+    }
+    return *x || *y ? (unsigned char)*x - (unsigned char)*y : strcmp(a, b);
+}
+
+const char *ub_label_spell(const char *name, char *text, size_t size)
+{
+    size_t used = 0;
+    for (; name[used] && used + 1 < size; used++)
+        text[used] = (char)(name[used] >= ' ' && name[used] <= '~' ? name[used] : '?');
+    text[used] = '\0';
+    return text;
+}

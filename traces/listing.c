@@ -1,0 +1,95 @@
+#include "traces/listing.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#include "traces/labels.h"
+
+enum { MAX_DEPTH = 16, MAX_ENTRIES = 1000000 };
+
+static bool is_no_trace(const char *name)
+{
+    const char *suffix = strrchr(name, '.');
+    return (suffix && ub_label_is_among(suffix, "md rst pdf html png jpg jpeg svg py ipynb sh log "
+                                                "yaml yml toml ini db part")) ||
+           ub_label_mentions(name, "readme license licence notice") ||
+           ub_label_is_among(name, "configjson metadatajson metajson metainfojson manifestjson");
+}
+
+static bool walk(ub_listing *listing, const char *folder, int depth, ub_error *error);
+
+static bool cannot_open(const ub_listing *listing, const char *path, ub_error *error)
+{
+    char name[256];
+    bool inside = strlen(path) > listing->prefix_bytes;
+    return ub_bad_input(error, "cannot open %s: %s",
+                        inside ? ub_label_spell(path + listing->prefix_bytes, name, sizeof name) : "it",
+                        strerror(errno));
+}
+
+/* Follows links, of which a Hugging Face download consists. */
+static bool visit(ub_listing *listing, const char *folder, const char *name, int depth,
+                  ub_error *error)
+{
+    char *path;
+    if (++listing->visited > MAX_ENTRIES)
+        return ub_bad_input(error, "it is over the limit of %d files; name a folder in it",
+                            MAX_ENTRIES);
+    if (!UB_LIST_RESERVE(listing->paths, 1) || asprintf(&path, "%s/%s", folder, name) < 0)
+        return ub_failed(error, "out of memory");
+    struct stat status;
+    bool ok = stat(path, &status) == 0 || cannot_open(listing, path, error);
+    if (ok && S_ISREG(status.st_mode) && !is_no_trace(name)) {
+        listing->paths.items[listing->paths.count++] = path;
+        return true;
+    }
+    if (ok && S_ISDIR(status.st_mode))
+        ok = walk(listing, path, depth + 1, error);
+    else
+        listing->passed_over++;
+    free(path);
+    return ok;
+}
+
+static bool walk(ub_listing *listing, const char *folder, int depth, ub_error *error)
+{
+    if (depth > MAX_DEPTH)
+        return ub_bad_input(error, "its folders nest over %d deep; does a link lead in a circle?",
+                            MAX_DEPTH);
+    DIR *entries = opendir(folder);
+    if (!entries)
+        return cannot_open(listing, folder, error);
+    bool ok = true;
+    for (const struct dirent *entry; ok && (entry = readdir(entries));)
+        if (entry->d_name[0] != '.' && strncmp(entry->d_name, "__", 2) != 0)
+            ok = visit(listing, folder, entry->d_name, depth, error);
+    closedir(entries);
+    return ok;
+}
+
+static int by_path(const void *a, const void *b)
+{
+    return ub_label_compare(*(char *const *)a, *(char *const *)b);
+}
+
+bool ub_listing_make(ub_listing *listing, const char *folder, ub_error *error)
+{
+    *listing = (ub_listing){.prefix_bytes = strlen(folder) + 1};
+    if (!walk(listing, folder, 0, error))
+        return false;
+    if (listing->paths.count == 0)
+        return ub_bad_input(error, "the folder has no file that could be a trace");
+    qsort(listing->paths.items, listing->paths.count, sizeof(char *), by_path);
+    return true;
+}
+
+void ub_listing_free(ub_listing *listing)
+{
+    for (uint32_t i = 0; i < listing->paths.count; i++)
+        free(listing->paths.items[i]);
+    free(listing->paths.items);
+    *listing = (ub_listing){0};
+}

@@ -1,0 +1,21 @@
+/* Putting a trace together from parts, and taking parts out. */
+#ifndef UB_TRACES_PARTS_H
+#define UB_TRACES_PARTS_H
+
+#include "traces/trace.h"
+
+/* Copies `part`, a trace of one layer, into a layer of `trace`. The first call, on a zeroed trace,
+ * gives it `layers` layers without routing. */
+bool ub_trace_set_layer(ub_trace *trace, int layer, int layers, const ub_trace *part,
+                        ub_error *error);
+
+/* Adds layers without routing to a trace of ids, until it has `layers`. */
+bool ub_trace_widen(ub_trace *trace, int layers, ub_error *error);
+
+/* Removes each token whose mark is not 0. */
+void ub_trace_drop_tokens(ub_trace *trace, const uint8_t *marks);
+
+/* Numbers the passes 0, 1, 2 and so on. */
+void ub_trace_number_steps(ub_trace *trace);
+
+#endif
