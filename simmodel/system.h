@@ -53,6 +53,8 @@ typedef struct {
     int atomic_bytes; /* a power of two from 8 to 512 */
     double memory_gb;
     double tflops_16bit, tflops_8bit, tflops_4bit; /* peak, per rank; 0 if it has none */
+    int ranks_per_chip;                            /* dies, where a chip has several */
+    char engine[UB_NAME_BYTES];                    /* that a plan takes it to run, or "" */
     ub_system_costs costs;
     ub_calibration calibration;
     int tier_count;

@@ -21,6 +21,7 @@ const char *const ub_basis_names[UB_BASIS_COUNT] = {"assumed", "published", "fit
 const ub_key ub_system_keys[] = {
     {"name", UB_KEY_TEXT, SYSTEM(name), 1, UB_NAME_BYTES - 1, NULL},
     {"description", UB_KEY_TEXT, offsetof(ub_system_file, description), 0, UB_TEXT_BYTES - 1, ""},
+    {"engine", UB_KEY_WORD, SYSTEM(engine), 0, UB_NAME_BYTES - 1, ""},
     {"calibrated", UB_KEY_FLAG, SYSTEM(calibrated), 0, 0, "false"},
     {"extrapolated", UB_KEY_FLAG, SYSTEM(extrapolated), 0, 0, "false"},
     {"lanes", UB_KEY_WHOLE, SYSTEM(lanes), 1, 1024, NULL},
@@ -29,6 +30,7 @@ const ub_key ub_system_keys[] = {
     {"tflops_16bit", UB_KEY_REAL, SYSTEM(tflops_16bit), 0, 1e9, "0"},
     {"tflops_8bit", UB_KEY_REAL, SYSTEM(tflops_8bit), 0, 1e9, "0"},
     {"tflops_4bit", UB_KEY_REAL, SYSTEM(tflops_4bit), 0, 1e9, "0"},
+    {"ranks_per_chip", UB_KEY_WHOLE, SYSTEM(ranks_per_chip), 1, 64, "1"},
     {"in_flight", UB_KEY_LIMIT, COST(in_flight), 1, 4096, NULL},
     {"rank_in_flight", UB_KEY_LIMIT, COST(rank_in_flight), 1, 1 << 22, "unlimited"},
     {"lane_gb_per_s", UB_KEY_REAL, COST(lane_gb_per_s), LEAST_GB_PER_S, MOST_GB_PER_S, NULL},
@@ -89,6 +91,7 @@ static void fold(uint32_t *hash, const ub_key *keys, const void *record)
         char value[UB_TEXT_BYTES], line[2 * UB_TEXT_BYTES];
         ub_key_spell(key, record, value);
         if (key->kind < UB_KEY_FLAG || strcmp(key->name, "calibrated") == 0 ||
+            strcmp(key->name, "ranks_per_chip") == 0 ||
             (key->fallback && strcmp(value, key->fallback) == 0))
             continue;
         snprintf(line, sizeof line, "%s=%s;", key->name, value);

@@ -31,3 +31,5 @@ if(UBEP_HAVE_ZLIB)
 else()
   target_sources(ub_traces PRIVATE stream_no_gzip.c)
 endif()
+
+target_sources(ub_traces PRIVATE model_body.c model_keys.c model_sizes.c model_table.c)

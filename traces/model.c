@@ -5,32 +5,7 @@
 #include <strings.h>
 #include <sys/stat.h>
 
-#include "traces/input.h"
-
-#define DEEPSEEK_V3                                                                                \
-    .hidden = 7168, .experts = 256, .topk = 8, .layers = 61, .dense_layers = 3, .groups = 8,       \
-    .top_groups = 4
-
-/* As in each publisher's config.json. Shared experts are not routed, so they are not counted. */
-static const struct {
-    const char *name, *alias;
-    ub_model model;
-} built_in[] = {
-    {"deepseek-v3", NULL, {DEEPSEEK_V3}},
-    {"deepseek-r1", NULL, {DEEPSEEK_V3}},
-    {"deepseek-v3.2", NULL, {DEEPSEEK_V3}},
-    {"glm-4.7", NULL, {.hidden = 5120, .experts = 160, .topk = 8, .layers = 92, .dense_layers = 3}},
-    {"gpt-oss-120b", NULL, {.hidden = 2880, .experts = 128, .topk = 4, .layers = 36}},
-    {"granite-3.1-1b-a400m", NULL, {.hidden = 1024, .experts = 32, .topk = 8, .layers = 24}},
-    {"kimi-k2", NULL, {.hidden = 7168, .experts = 384, .topk = 8, .layers = 61, .dense_layers = 1}},
-    {"kimi-linear-48b",
-     NULL,
-     {.hidden = 2304, .experts = 256, .topk = 8, .layers = 27, .dense_layers = 1}},
-    {"mixtral-8x7b", "mixtral", {.hidden = 4096, .experts = 8, .topk = 2, .layers = 32}},
-    {"olmoe-1b-7b", NULL, {.hidden = 2048, .experts = 64, .topk = 8, .layers = 16}},
-    {"qwen3-30b-a3b", NULL, {.hidden = 2048, .experts = 128, .topk = 8, .layers = 48}},
-    {"qwen3-235b-a22b", NULL, {.hidden = 4096, .experts = 128, .topk = 8, .layers = 94}},
-};
+#include "traces/model_config.h"
 
 /* In order of preference. Latent-MoE models send rows narrower than their hidden size. */
 static const char *const hidden_keys[] = {
@@ -58,48 +33,73 @@ static const char *const text_sections[] = {"text_config", "llm_config", "langua
 
 const char *ub_model_name(size_t index)
 {
-    return index < sizeof built_in / sizeof *built_in ? built_in[index].name : NULL;
+    const ub_builtin_model *entry = ub_builtin_models;
+    for (; entry->name && index > 0; index--)
+        entry++;
+    return entry->name;
 }
 
-static bool take_first(const json_t *section, const char *const *keys, int *number, ub_error *error)
+const json_t *ub_config_value(ub_config *config, const char *key)
 {
-    for (; *keys && *number == 0; keys++) {
-        const json_t *value = json_object_get(section, *keys);
-        char text[48];
-        if (value && !json_is_null(value) && !ub_input_whole(value, 0, INT_MAX, number))
-            return ub_bad_input(error, "\"%s\" is %s; it should be a positive whole number", *keys,
-                                ub_input_spell(value, text, sizeof text));
+    const json_t *found = NULL;
+    json_object_set_new(config->asked, key, json_true());
+    for (int i = 0; i < config->section_count && !found; i++) {
+        const json_t *value = json_object_get(config->sections[i], key);
+        found = json_is_null(value) ? NULL : value;
     }
+    return found;
+}
+
+bool ub_config_whole(ub_config *config, const char *const *keys, int *number, ub_error *error)
+{
+    for (const char *const *key = keys; *key; key++)
+        json_object_set_new(config->asked, *key, json_true());
+    for (int i = 0; i < config->section_count; i++)
+        for (const char *const *key = keys; *key && *number == 0; key++) {
+            const json_t *value = json_object_get(config->sections[i], *key);
+            char text[48];
+            if (value && !json_is_null(value) && !ub_input_whole(value, 0, INT_MAX, number))
+                return ub_bad_input(error, "\"%s\" is %s; it should be a positive whole number",
+                                    *key, ub_input_spell(value, text, sizeof text));
+        }
     return true;
 }
 
-/* Fills in what is still missing. */
-static bool take_section(ub_model *model, const json_t *section, ub_error *error)
+static void add_section(ub_config *config, json_t *section)
 {
-    return take_first(section, hidden_keys, &model->hidden, error) &&
-           take_first(section, expert_keys, &model->experts, error) &&
-           take_first(section, topk_keys, &model->topk, error) &&
-           take_first(section, layer_keys, &model->layers, error) &&
-           take_first(section, dense_layer_keys, &model->dense_layers, error) &&
-           take_first(section, group_keys, &model->groups, error) &&
-           take_first(section, top_group_keys, &model->top_groups, error);
+    if (json_is_object(section))
+        config->sections[config->section_count++] = section;
 }
 
-static bool take_config(ub_model *model, const json_t *config, ub_error *error)
+static bool take_config(ub_model *model, json_t *root, ub_key_list *unknown, ub_error *error)
 {
-    if (!json_is_object(config))
+    if (!json_is_object(root))
         return ub_bad_input(error, "it is not a JSON object, as a model's config.json is");
+    ub_config config = {.asked = json_object()};
     for (const char *const *key = text_sections; *key; key++)
-        if (!take_section(model, json_object_get(config, *key), error))
-            return false;
-    return take_section(model, config, error) &&
-           take_section(model, json_object_get(config, "ffn_config"), error);
+        add_section(&config, json_object_get(root, *key));
+    config.is_nested = config.section_count > 0;
+    add_section(&config, root);
+    add_section(&config, json_object_get(root, "ffn_config"));
+    bool ok = ub_config_whole(&config, hidden_keys, &model->hidden, error) &&
+              ub_config_whole(&config, expert_keys, &model->experts, error) &&
+              ub_config_whole(&config, topk_keys, &model->topk, error) &&
+              ub_config_whole(&config, layer_keys, &model->layers, error) &&
+              ub_config_whole(&config, dense_layer_keys, &model->dense_layers, error) &&
+              ub_config_whole(&config, group_keys, &model->groups, error) &&
+              ub_config_whole(&config, top_group_keys, &model->top_groups, error) &&
+              (!unknown || (ub_config_refuse_strange_layers(&config, error) &&
+                            ub_config_take_body(&config, model, error)));
+    if (ok && unknown)
+        ub_config_list_unknown(&config, unknown);
+    json_decref(config.asked);
+    return ok;
 }
 
-static bool load_config(ub_model *model, const char *path, ub_error *error)
+static bool load_config(ub_model *model, const char *path, ub_key_list *unknown, ub_error *error)
 {
     json_t *config = ub_input_load_json(path, error);
-    bool ok = config && take_config(model, config, error);
+    bool ok = config && take_config(model, config, unknown, error);
     json_decref(config);
     if (!ok)
         ub_error_prefix(error, "--model %s", path);
@@ -119,22 +119,37 @@ static bool unknown_model(const char *name, ub_error *error)
                         name, known);
 }
 
-bool ub_model_load(ub_model *model, const char *name_or_path, ub_error *error)
+/* Without `unknown`, a config's body is not read. */
+static bool load(ub_model *model, const char *name_or_path, ub_key_list *unknown, ub_error *error)
 {
     *model = (ub_model){0};
-    for (size_t i = 0; ub_model_name(i); i++) {
-        if (!strcasecmp(name_or_path, built_in[i].name) ||
-            (built_in[i].alias && !strcasecmp(name_or_path, built_in[i].alias))) {
-            *model = built_in[i].model;
-            return true;
-        }
+    for (const ub_builtin_model *entry = ub_builtin_models; entry->name; entry++) {
+        if (strcasecmp(name_or_path, entry->name) != 0 &&
+            (!entry->alias || strcasecmp(name_or_path, entry->alias) != 0))
+            continue;
+        *model = entry->model;
+        return !unknown || !entry->strange_layers ||
+               ub_bad_input(error, "%s has %s, whose time and memory are not modelled", entry->name,
+                            entry->strange_layers);
     }
     struct stat status;
     if (stat(name_or_path, &status) != 0)
         return unknown_model(name_or_path, error);
     if (!S_ISDIR(status.st_mode))
-        return load_config(model, name_or_path, error);
+        return load_config(model, name_or_path, unknown, error);
     char path[PATH_MAX + sizeof "/config.json"];
     snprintf(path, sizeof path, "%s/config.json", name_or_path);
-    return load_config(model, path, error);
+    return load_config(model, path, unknown, error);
+}
+
+bool ub_model_load(ub_model *model, const char *name_or_path, ub_error *error)
+{
+    return load(model, name_or_path, NULL, error);
+}
+
+bool ub_model_load_whole(ub_model *model, const char *name_or_path, ub_key_list *unknown,
+                         ub_error *error)
+{
+    *unknown = (ub_key_list){0};
+    return load(model, name_or_path, unknown, error);
 }

@@ -1,10 +1,27 @@
-/* A model's MoE shape, from a built-in name or a Hugging Face config.json. */
+/* A model's shape, from a built-in name or a Hugging Face config.json. */
 #ifndef UB_TRACES_MODEL_H
 #define UB_TRACES_MODEL_H
 
 #include <stddef.h>
 
 #include "support/error.h"
+
+/* What a replay does not need: all that sets a model's size and its work for each token. A size
+ * of a feed-forward part is its inner width, and it has three matrices. */
+typedef struct {
+    int width; /* of the residual stream; routed rows may be narrower */
+    int vocabulary;
+    bool ties_embedding;
+    int moe_layers;
+    int dense_size, expert_size, shared_size; /* the last is of all shared experts together */
+    int heads, kv_heads, head_size;           /* with latent attention, head_size is without rope */
+    int latent, query_latent, rope_size, value_size; /* latent is 0 with grouped-query attention */
+    int window, window_layers;                       /* layers that see only the last few tokens */
+    int index_heads, index_size, index_topk;         /* of a sparse attention's indexer */
+    int draft_layers;
+    int weight_bits;         /* as published: 16, 8 or 4 */
+    bool has_wide_attention; /* its projections stay in 16 bits when the rest is quantised */
+} ub_model_body;
 
 /* 0 stands for a value that the config does not give. */
 typedef struct {
@@ -13,12 +30,41 @@ typedef struct {
     int dense_layers; /* the first few */
     /* The experts form `groups` equal runs, and a token picks from at most `top_groups` of them. */
     int groups, top_groups;
+    ub_model_body body;
 } ub_model;
 
 /* A built-in name in any letter case, a config.json, or a folder that holds one. */
 bool ub_model_load(ub_model *model, const char *name_or_path, ub_error *error);
 
+typedef struct {
+    char text[512];
+} ub_key_list;
+
+/* The same with its body. It is bad input if that lacks a value or has layers of a kind that the
+ * body cannot describe. `unknown` gets the config's other keys that may matter, between commas. */
+bool ub_model_load_whole(ub_model *model, const char *name_or_path, ub_key_list *unknown,
+                         ub_error *error);
+
+typedef struct {
+    const char *name, *alias;
+    ub_model model;
+    double published_billions;  /* of parameters */
+    const char *strange_layers; /* why it has no body, or NULL */
+} ub_builtin_model;
+
+/* In model_table.c. A NULL name ends it. */
+extern const ub_builtin_model ub_builtin_models[];
+
 /* The built-in names in turn, then NULL. */
 const char *ub_model_name(size_t index);
+
+/* Counts of parameters, without norms and biases. Those of parts are for one layer. */
+typedef struct {
+    double attention, router, expert, shared, dense, head;
+    double latent_rows;   /* the projections to and from routed rows that are narrower */
+    double total, active; /* without draft layers; the second is what one token passes through */
+} ub_model_sizes;
+
+ub_model_sizes ub_model_sizes_of(const ub_model *model);
 
 #endif

@@ -1,0 +1,86 @@
+/* The keys of a config.json that nothing reads: harmless, fatal or unknown. */
+#include <fnmatch.h>
+#include <string.h>
+
+#include "traces/model_config.h"
+
+/* They change neither the size of a model nor its work for a token by a measurable share. */
+// clang-format off
+static const char *const harmless[] = {
+    "_*", "architectures", "auto_map", "transformers_version", "*dtype", "use_cache",
+    "*_token_id", "*_token_index", "*_token_ids", "*drop*", "*_eps", "*_epsilon", "initializer_*",
+    "*rope_*", "rotary_*", "partial_rotary_factor", "*max_position_embeddings", "model_max_length",
+    "initial_context_length", "*loss*", "seq_aux", "output_*", "return_dict", "*_bias",
+    "*qk_norm*", "qk_head_dim", "norm_topk_prob", "moe_renormalize", "routed_scaling_factor",
+    "route_scale", "scoring_func", "score_func", "topk_method", "router_jitter_noise",
+    "*_multiplier", "logits_scaling", "swiglu_limit", "clip_qkv", "ep_size", "pretraining_tp",
+    NULL};
+
+/* Layers whose cost is not that of attention over a KV cache. */
+static const char *const strange[] = {
+    "linear_*", "mamba_*", "ssm_*", "hybrid_*", "full_attention_interval", "attn_layer_period",
+    "compress_ratios", "cross_attention_layers", "zero_expert_num", NULL};
+// clang-format on
+
+static const char *const activations[] = {"hidden_act", "hidden_activation", NULL};
+static const char *const gated[] = {"silu", "swish", "swiglu", "gelu_pytorch_tanh", NULL};
+
+static bool matches(const char *const *patterns, const char *text)
+{
+    for (; text && *patterns; patterns++)
+        if (fnmatch(*patterns, text, 0) == 0)
+            return true;
+    return false;
+}
+
+/* A feature that is switched off changes nothing. */
+static bool is_off(const json_t *value)
+{
+    return json_is_null(value) || json_is_false(value) ||
+           (json_is_number(value) && json_number_value(value) == 0) ||
+           (json_is_array(value) && json_array_size(value) == 0);
+}
+
+static void add(ub_key_list *list, const char *key)
+{
+    static const char more[] = ", ...";
+    size_t used = strlen(list->text), room = sizeof list->text - used;
+    if (used > sizeof more && strcmp(list->text + used - strlen(more), more) == 0)
+        return;
+    if (strlen(key) + 2 + sizeof more <= room)
+        snprintf(list->text + used, room, "%s%s", used ? ", " : "", key);
+    else if (room >= sizeof more)
+        snprintf(list->text + used, room, "%s", used ? more : "...");
+}
+
+bool ub_config_refuse_strange_layers(const ub_config *config, ub_error *error)
+{
+    ub_key_list found = {0};
+    const char *key;
+    json_t *value;
+    json_object_foreach(config->sections[0], key, value)
+    {
+        if (matches(strange, key) && !is_off(value))
+            add(&found, key);
+    }
+    return !found.text[0] ||
+           ub_bad_input(error, "it has layers whose time and memory are not modelled: see %s",
+                        found.text);
+}
+
+/* Of a larger model, only the language model's keys are judged. */
+void ub_config_list_unknown(const ub_config *config, ub_key_list *unknown)
+{
+    const char *key;
+    json_t *value;
+    json_object_foreach(config->sections[0], key, value)
+    {
+        bool is_known = json_object_get(config->asked, key) || matches(harmless, key) ||
+                        (matches(activations, key) && matches(gated, json_string_value(value)));
+        if (!is_known && !is_off(value))
+            add(unknown, key);
+    }
+    if (config->is_nested && !json_object_get(config->asked, "quantization_config") &&
+        json_object_get(config->sections[1], "quantization_config"))
+        add(unknown, "quantization_config");
+}
