@@ -21,7 +21,7 @@ if(UBEP_HAVE_JANSSON)
   target_link_libraries(ubep PRIVATE ub_main)
   install(TARGETS ubep)
   if(TARGET ubep-mpi-reference)
-    add_dependencies(ubep ubep-mpi-reference)
+    add_dependencies(ubep ubep-mpi-reference ubep-courier)
   endif()
 endif()
 

@@ -59,11 +59,12 @@ static bool run(int argc, char **argv, ub_error *error)
 int main(int argc, char **argv)
 {
     ub_error error;
-    if (run(argc, argv, &error)) {
-        if (fflush(stdout) == 0 && !ferror(stdout))
-            return UB_OK;
-        ub_error_set(&error, UB_FAILED, "cannot write the output: %s", strerror(errno));
-    }
+    bool ok = run(argc, argv, &error) &&
+              ((fflush(stdout) == 0 && !ferror(stdout)) ||
+               ub_failed(&error, "cannot write the output: %s", strerror(errno)));
+    ub_cluster_leave(ok);
+    if (ok)
+        return UB_OK;
     fputs("ubep: ", stderr);
     ub_print_text(stderr, error.text);
     fputc('\n', stderr);

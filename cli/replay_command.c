@@ -2,10 +2,12 @@
 #include <errno.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include "cli/commands.h"
 #include "cli/gpu_flags.h"
 #include "cli/trace_flags.h"
+#include "report/csv_resume.h"
 #include "report/report.h"
 
 enum { MOST = 1 << 24, MOST_LANES = 1024, MOST_JOBS = 1024, MOST_SECONDS = 86400 };
@@ -15,7 +17,7 @@ typedef struct {
     ub_replay_options replay;
     ub_repeats settings, faults[UB_FAULT_FLAGS];
     const char *count_lanes, *csv;
-    bool json, help;
+    bool json, resume, help;
 } arguments;
 
 static bool parse_count_lanes(const char *text, int *count_lanes, ub_error *error)
@@ -129,6 +131,7 @@ static bool parse(arguments *given, bool is_benchmark, int argc, char **argv, ub
         {.help = "Output"},
         {"json", NULL, "one JSON object in place of the table", .present = &given->json},
         {"csv", "FILE", "also write a row for each call (bench: for each median)", .text = &given->csv},
+        {"resume", NULL, "sim: keep the rows that --csv has, and run only the rest", .present = &given->resume},
         {"help", NULL, "this text", .present = &given->help},
     };
     // clang-format on
@@ -152,6 +155,9 @@ static bool parse(arguments *given, bool is_benchmark, int argc, char **argv, ub
         return ub_bad_input(error, "bench times a real back end; 'ubep replay' simulates");
     if (is_benchmark && !work->steps && !work->trace)
         work->steps = BENCH_ROUNDS;
+    if (given->resume && !given->csv)
+        return ub_bad_input(error, "--resume needs --csv FILE, the output to go on from");
+    options->marks_inputs = given->csv != NULL;
     machine->settings = given->settings.items;
     machine->setting_count = given->settings.count;
     for (int flag = 0; flag < UB_FAULT_FLAGS; flag++) {
@@ -164,7 +170,7 @@ static bool parse(arguments *given, bool is_benchmark, int argc, char **argv, ub
 
 typedef struct {
     const arguments *given;
-    const ub_replay *replay;
+    ub_replay *replay;
     FILE *csv;
     ub_progress progress;
 } output;
@@ -180,10 +186,16 @@ static bool open_csv(output *out, ub_error *error)
         if (inputs[i] && stat(path, &target) == 0 && stat(inputs[i], &input) == 0 &&
             input.st_dev == target.st_dev && input.st_ino == target.st_ino)
             return ub_bad_input(error, "--csv would overwrite the input %s", inputs[i]);
-    out->csv = fopen(path, "we");
-    if (!out->csv)
+    off_t kept_bytes = 0;
+    if (out->given->resume && !ub_csv_resume(out->replay, path, &kept_bytes, error))
+        return false;
+    out->csv = fopen(path, kept_bytes ? "ae" : "we");
+    if (!out->csv || (kept_bytes && ftruncate(fileno(out->csv), kept_bytes) != 0))
         return ub_bad_input(error, "cannot write %s: %s", path, strerror(errno));
-    if (!options->is_benchmark)
+    if (out->replay->saved_count)
+        fprintf(stderr, "Resuming: %d of %d calls are done.\n", out->replay->saved_count,
+                out->progress.total);
+    if (!options->is_benchmark && !kept_bytes)
         ub_csv_begin(out->csv, out->replay);
     return true;
 }
@@ -194,7 +206,7 @@ static bool show_call(void *context, const ub_protocol_result *protocol,
     output *out = context;
     ub_progress_clear(&out->progress);
     bool streams = !out->given->replay.is_benchmark; /* a benchmark's protocols finish together */
-    if (out->csv && streams) {
+    if (out->csv && streams && out->progress.done >= out->replay->saved_count) {
         ub_csv_row(out->csv, out->replay, protocol, round);
         if (fflush(out->csv) != 0)
             return ub_failed(error, "cannot write %s: %s", out->given->csv, strerror(errno));
@@ -210,6 +222,8 @@ static bool show_call(void *context, const ub_protocol_result *protocol,
 
 static bool run(const arguments *given, ub_replay *replay, ub_error *error)
 {
+    if (given->resume && !ub_replay_is_sweep(replay))
+        return ub_bad_input(error, "--resume is for simulated replays with no --dead-rank");
     if (!ub_replay_reports(replay))
         return ub_replay_run(replay, NULL, NULL, error);
     output out = {given, replay, NULL,
@@ -246,6 +260,11 @@ static bool command(bool is_benchmark, int argc, char **argv, ub_error *error)
     if (given.replay.machine.backend == UB_BACKEND_CUDA &&
         !ub_hand_over_to_mpi("ubep-mpirun", argc, argv, error))
         return false;
+    if (given.replay.machine.backend == UB_BACKEND_SIM && !ub_cluster_join(error))
+        return false;
+    const char *trace = given.replay.workload.trace;
+    if (ub_cluster_seat().ranks > 1 && trace && strcmp(trace, "-") == 0)
+        return ub_bad_input(error, "under mpirun every process reads the trace; give a file");
     ub_replay replay;
     bool ok = ub_replay_open(&replay, &given.replay, error) && run(&given, &replay, error);
     ub_replay_close(&replay);

@@ -18,7 +18,8 @@ target_link_libraries(ub_verify PUBLIC ub_exercise ub_hostile)
 add_subdirectory(gpu)
 
 # All the measuring. What it needs of traces/ and simmodel/ is chosen when it is linked.
-add_library(ub_replay OBJECT batches.c dead_rank.c faults.c floor.c machine.c machine_cuda.c
+add_library(ub_replay OBJECT batches.c cluster/cluster.c cluster/sweep.c dead_rank.c digest.c
+  faults.c floor.c machine.c machine_cuda.c
   mpi_launch.c protocols.c replay.c trust.c)
 set(mpiexec "")
 if(UBEP_HAVE_MPI)
@@ -60,9 +61,13 @@ if(UBEP_HAVE_JANSSON)
     target_link_libraries(ubep-mpi-reference PRIVATE ub_exercise MPI::MPI_C)
     set_target_properties(ubep-mpi-reference PROPERTIES
       RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
-    install(TARGETS ubep-mpi-reference)
+    add_executable(ubep-courier cluster/courier.c)
+    target_link_libraries(ubep-courier PRIVATE MPI::MPI_C)
+    set_target_properties(ubep-courier PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+    install(TARGETS ubep-mpi-reference ubep-courier)
     if(UBEP_SANITIZE MATCHES address)
       target_sources(ubep-mpi-reference PRIVATE mpi_leaks.c)
+      target_sources(ubep-courier PRIVATE mpi_leaks.c)
     endif()
   endif()
 endif()

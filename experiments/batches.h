@@ -19,6 +19,7 @@ typedef struct {
     int layer, step;
     ub_measure operations[UB_OPERATIONS];
     double healthy_us[UB_OPERATIONS]; /* in a replay with faults: the same calls without them */
+    uint64_t inputs;                  /* a digest, where the replay marks its calls */
 } ub_round_result;
 
 typedef struct {

@@ -3,8 +3,9 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "experiments/cluster/sweep.h"
+#include "experiments/digest.h"
 #include "experiments/gpu/watchdog.h"
-#include "support/pool.h"
 
 enum { HOST_STEPS_PER_GROUP = 16, MAX_CALLS = 10000000 };
 enum { GPU_STEPS_PER_GROUP = 32 };
@@ -159,6 +160,7 @@ void ub_replay_close(ub_replay *replay)
     ub_machine_close(&replay->faulty);
     ub_machine_close(&replay->machine);
     ub_notes_free(&replay->notes);
+    free(replay->saved);
 }
 
 static int by_value(const void *a, const void *b)
@@ -269,6 +271,30 @@ static bool run_task(void *context, int task, ub_error *error)
     return false;
 }
 
+static void round_to_ps(double *time_us)
+{
+    *time_us = round(*time_us * 1e6) / 1e6;
+}
+
+/* Keeps only what the call's row of CSV says, so that resuming from there changes no bit. */
+static bool simulate_call(void *context, int call, ub_error *error)
+{
+    const replay_run *run = context;
+    ub_round_result *round = run->rounds + call;
+    if (!run_task(context, call, error))
+        return false;
+    for (int operation = 0; operation < UB_OPERATIONS; operation++) {
+        ub_measure *measure = round->operations + operation;
+        round_to_ps(&measure->time_us);
+        round_to_ps(&measure->floor_us);
+        round_to_ps(round->healthy_us + operation);
+        for (int phase = 0; phase < UB_PHASES; phase++)
+            round_to_ps(measure->phase_us + phase);
+    }
+    return !run->replay->options.marks_inputs ||
+           ub_digest_call(run->replay, round->layer, round->step, &round->inputs, error);
+}
+
 static bool report_task(void *context, int task, ub_error *error)
 {
     const replay_run *run = context;
@@ -301,6 +327,25 @@ static bool run_under_mpirun(replay_run *run, int tasks, ub_error *error)
     return true;
 }
 
+static bool run_as_sweep(const replay_run *run, ub_pool pool, ub_error *error)
+{
+    const ub_replay *replay = run->replay;
+    bool *is_done = calloc((size_t)pool.tasks, sizeof *is_done);
+    if (!is_done)
+        return ub_failed(error, "out of memory");
+    for (int call = 0; call < replay->saved_count; call++) {
+        run->rounds[call] = replay->saved[call];
+        is_done[call] = true;
+    }
+    pool.work = simulate_call;
+    ub_sweep sweep = {pool, run->rounds, sizeof *run->rounds, is_done, 0};
+    bool ok = (ub_cluster_seat().ranks == 1 ||
+               ub_digest_call(replay, replay->workload.layers[0], 0, &sweep.inputs, error)) &&
+              ub_sweep_run(&sweep, error);
+    free(is_done);
+    return ok;
+}
+
 bool ub_replay_run(ub_replay *replay, ub_replay_observer *observer, void *context, ub_error *error)
 {
     uint64_t protocols = (uint64_t)replay->protocol_count;
@@ -312,8 +357,9 @@ bool ub_replay_run(ub_replay *replay, ub_replay_observer *observer, void *contex
                       observer, context};
     int tasks = replay->protocol_count * tasks_per_protocol(replay);
     ub_pool pool = {"replay job", tasks, replay->jobs, run_task, report_task, &run, 0};
-    ok = ok && (replay->machine.gpus.mpi ? run_under_mpirun(&run, tasks, error)
-                                         : ub_pool_run(&pool, error));
+    ok = ok && (replay->machine.gpus.mpi     ? run_under_mpirun(&run, tasks, error)
+                : ub_replay_is_sweep(replay) ? run_as_sweep(&run, pool, error)
+                                             : ub_pool_run(&pool, error));
     ub_unmap(&timeouts);
     ub_unmap(&results);
     return ok;

@@ -4,6 +4,7 @@
 #define UB_EXPERIMENTS_REPLAY_H
 
 #include "experiments/batches.h"
+#include "experiments/cluster/cluster.h"
 
 enum { UB_MAX_PROTOCOLS = 16 };
 enum { UB_DTYPE_BF16, UB_DTYPE_FP8, UB_DTYPE_INT8, UB_DTYPE_NVFP4 };
@@ -18,6 +19,7 @@ typedef struct {
     ub_fault_options faults;
     int jobs;
     bool is_benchmark;
+    bool marks_inputs; /* of each simulated call, so that a later run can resume */
 } ub_replay_options;
 
 typedef struct {
@@ -47,7 +49,9 @@ typedef struct {
     ub_workload workload;
     ub_notes notes;
     int dtype, jobs;
-    int calls; /* of each protocol */
+    int calls;              /* of each protocol */
+    ub_round_result *saved; /* the first calls, from an earlier run; the replay frees them */
+    int saved_count;
     int protocol_count;
     ub_protocol_result protocols[UB_MAX_PROTOCOLS];
 } ub_replay;
@@ -81,7 +85,7 @@ double ub_p99_change(const ub_protocol_result *protocol, int operation);
 /* Under mpirun every rank has the results, and the first reports them. */
 static inline bool ub_replay_reports(const ub_replay *replay)
 {
-    return replay->machine.gpus.rank == 0;
+    return replay->machine.gpus.rank == 0 && ub_cluster_is_first();
 }
 
 /* A GPU's lanes keep no clock of their phases. */
@@ -93,6 +97,12 @@ static inline bool ub_has_phases(const ub_replay *replay)
 static inline bool ub_has_dead_rank(const ub_replay *replay)
 {
     return replay->faults.dead.count > 0;
+}
+
+/* Whether each call stands alone, and so can be shared out over a cluster, or resumed. */
+static inline bool ub_replay_is_sweep(const ub_replay *replay)
+{
+    return replay->machine.backend == UB_BACKEND_SIM && !ub_has_dead_rank(replay);
 }
 
 #endif

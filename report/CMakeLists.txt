@@ -3,7 +3,7 @@ add_library(ub_plain_report OBJECT bench.c csv.c fault_table.c setting.c trust.c
 
 if(UBEP_HAVE_JANSSON)
   add_library(ub_report STATIC
-    $<TARGET_OBJECTS:ub_plain_report> json.c progress.c table.c verify.c)
+    $<TARGET_OBJECTS:ub_plain_report> csv_resume.c json.c progress.c table.c verify.c)
   target_link_libraries(ub_report PUBLIC ub_experiments PRIVATE PkgConfig::JANSSON m)
   target_sources(ub_report PRIVATE doctor.c)
   target_link_libraries(ub_report PUBLIC ub_checkup)

@@ -29,7 +29,7 @@ void ub_csv_begin(FILE *out, const ub_replay *replay)
             fprintf(out, ",%s_%s_us", name, ub_phase_names[phase]);
     }
     fputs(",sync,schedule,count_lanes,dedup,layout,combine,lanes,slots,seed,network,set,routing,"
-          "placement,bundle,overlap,dispatch_range,combine_range,test_error",
+          "placement,bundle,overlap,dispatch_range,combine_range,test_error,inputs",
           out);
     if (replay->has_faults)
         fputs(",faults,dispatch_without_faults_us,combine_without_faults_us,survivors,gave_up,"
@@ -131,6 +131,9 @@ void ub_csv_row(FILE *out, const ub_replay *replay, const ub_protocol_result *pr
     }
     print_setup(out, replay, &protocol->design.plan);
     print_trust(out, replay, protocol);
+    fputc(',', out);
+    if (round->inputs) /* The x keeps a spreadsheet from taking it for a number. */
+        fprintf(out, "x%016llx", (unsigned long long)round->inputs);
     if (replay->has_faults)
         print_faults(out, replay, protocol, round);
     fputc('\n', out);

@@ -12,6 +12,8 @@ bool ub_is_under_mpirun(void)
 {
     const char *size = getenv("OMPI_COMM_WORLD_SIZE");
     size = size ? size : getenv("PMI_SIZE"); /* MPICH and its kin */
+    if (!size && getenv("PMIX_RANK"))        /* srun --mpi=pmix */
+        size = getenv("SLURM_STEP_NUM_TASKS");
     return size && strtol(size, NULL, 10) > 1;
 }
 

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from tool import UBEP, needs_gsl
+from tool import MPI_SETTINGS, UBEP, needs_gsl
 
 if "UBEP_DRIVER_DIR" not in os.environ:
     pytest.skip("built without CUDA, or not run by CTest", allow_module_level=True)
@@ -25,19 +25,6 @@ needs_mpi = pytest.mark.skipif(
     not Path(UBEP).with_name("ubep-mpirun").exists() or not shutil.which("mpirun"),
     reason="the tool was built without MPI",
 )
-# On this machine alone, through shared memory, as the tool starts its own MPI reference.
-MPI_SETTINGS = {
-    "OMPI_ALLOW_RUN_AS_ROOT": "1",
-    "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
-    "OMPI_MCA_rmaps_base_oversubscribe": "1",
-    "PRTE_MCA_rmaps_default_mapping_policy": ":oversubscribe",
-    "OMPI_MCA_pml": "ob1",
-    "OMPI_MCA_btl": "self,vader",
-    "OMPI_MCA_plm": "^rsh,slurm",
-    "OMPI_MCA_ras": "^slurm",
-    # Open MPI leaks from modules that it has unloaded, so no suppression can name them.
-    "LSAN_OPTIONS": "detect_leaks=0",
-}
 
 
 def run(words, machine="gpus=2", program=UBEP, mpirun=0, **variables):

@@ -13,6 +13,19 @@ UBEP = os.environ.get("UBEP", str(ROOT / "build" / "ubep"))
 EXAMPLE = ROOT / "examples" / "granite-3.1-1b-a400m.npy"
 PRESETS = "bsp,ubep,onesided,auto"
 SYNCS = ["barrier", "flag", "fused", "checksum", "sentinel"]
+# On this machine alone, through shared memory, as the tool starts its own MPI reference.
+MPI_SETTINGS = {
+    "OMPI_ALLOW_RUN_AS_ROOT": "1",
+    "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
+    "OMPI_MCA_rmaps_base_oversubscribe": "1",
+    "PRTE_MCA_rmaps_default_mapping_policy": ":oversubscribe",
+    "OMPI_MCA_pml": "ob1",
+    "OMPI_MCA_btl": "self,vader",
+    "OMPI_MCA_plm": "^rsh,slurm",
+    "OMPI_MCA_ras": "^slurm",
+    # Open MPI leaks from modules that it has unloaded, so no suppression can name them.
+    "LSAN_OPTIONS": "detect_leaks=0",
+}
 
 
 def command(words, *paths):

@@ -1,0 +1,128 @@
+"""Replays spread over MPI processes, and resumed from their CSV."""
+
+import os
+import shutil
+import signal
+import subprocess
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+from tool import EXAMPLE, MPI_SETTINGS, UBEP, command, needs_sim, run
+
+pytestmark = needs_sim
+needs_mpi = pytest.mark.skipif(
+    not Path(UBEP).with_name("ubep-courier").exists() or not shutil.which("mpirun"),
+    reason="needs a build with MPI",
+)
+JOB = "replay --json --hidden 256 --ranks 8 --tokens 8 --layers 0-2 --steps 2 --protocol bsp,ubep"
+
+
+def mpirun(*words):
+    return subprocess.run(
+        ["mpirun", *map(str, words)],
+        capture_output=True,
+        text=True,
+        timeout=300,
+        env=os.environ | MPI_SETTINGS,
+        stdin=subprocess.DEVNULL,
+    )
+
+
+def whole_run(path, words=JOB, trace=EXAMPLE):
+    done = run(f"{words} --csv", path, trace)
+    assert done.returncode == 0, done.stderr
+    return done, path.read_bytes()
+
+
+def cut_within_row(text, row):
+    return b"".join(text.splitlines(keepends=True)[: row + 1])[:-40]
+
+
+@pytest.mark.parametrize("faults", ["", "--slow-rank 1:3"])
+def test_a_resumed_replay_gives_the_same_bytes(faults, tmp_path):
+    path = tmp_path / "calls.csv"
+    whole, rows = whole_run(path, f"{JOB} {faults}")
+    path.write_bytes(cut_within_row(rows, 8))
+    resumed, again = whole_run(path, f"{JOB} {faults} --resume")
+    assert "7 of 12 calls are done" in resumed.stderr
+    assert (resumed.stdout, again) == (whole.stdout, rows)
+
+
+def test_saved_rows_are_not_run_again(tmp_path):
+    path = tmp_path / "calls.csv"
+    header, first, *rest = whole_run(path)[1].decode().splitlines()
+    cells = first.split(",")
+    cells[header.split(",").index("dispatch_us")] = "99999.000000"
+    path.write_text("\n".join([header, ",".join(cells), *rest[:3], ""]))
+    assert "99999" in whole_run(path, f"{JOB} --resume")[0].stdout
+
+
+def test_resuming_from_nothing_starts_afresh(tmp_path):
+    assert whole_run(tmp_path / "a.csv", f"{JOB} --resume")[1] == whole_run(tmp_path / "b.csv")[1]
+
+
+def test_the_rows_of_another_job_are_refused_and_kept(tmp_path):
+    path, trace = tmp_path / "calls.csv", Path(shutil.copy(EXAMPLE, tmp_path))
+    rows = whole_run(path, trace=trace)[1]
+
+    def refusal(words):
+        done = run(f"{JOB} {words} --resume --csv", path, trace)
+        assert (done.returncode, path.read_bytes()) == (2, rows)
+        return done.stderr
+
+    assert "line 2: its hidden is 256, and this command's is 512" in refusal("--hidden 512")
+    assert "line 8: this command makes only 6 rows" in refusal("--protocol bsp")
+    assert "line 1: it has" in refusal("--slow-rank 0:2")
+    assert "simulated replays" in refusal("--backend host")
+    np.save(trace, np.load(trace)[::-1])
+    assert "line 2: it came from another trace" in refusal("")
+    path.write_bytes(rows := b"my notes")
+    assert "no CSV of a replay" in refusal("")
+
+
+@needs_mpi
+def test_a_cluster_gives_the_bytes_of_one_process_afresh_or_resumed(tmp_path):
+    path = tmp_path / "calls.csv"
+    alone, rows = whole_run(path)
+    for kept in (b"", cut_within_row(rows, 5)):
+        path.write_bytes(kept)
+        spread = mpirun("-n", 3, *command(f"{JOB} --jobs 2 --resume --csv", path, EXAMPLE))
+        assert spread.returncode == 0, spread.stderr
+        assert (spread.stdout, path.read_bytes()) == (alone.stdout, rows)
+        assert spread.stderr.endswith(alone.stderr) and spread.stderr.count("--dtype") == 1
+
+
+@needs_mpi
+def test_bad_input_is_told_once():
+    done = mpirun("-n", 3, *command(f"{JOB} --system nowhere", EXAMPLE))
+    assert (done.returncode, done.stderr.count("ubep: ")) == (2, 1)
+
+
+@needs_mpi
+def test_processes_with_different_inputs_are_refused():
+    first, other = (command(f"replay --ranks 4 --tokens 2 --seed {seed}") for seed in (1, 2))
+    done = mpirun("-n", 1, *first, ":", "-n", 1, *other)
+    assert done.returncode == 2
+    assert "process 1 of the cluster has other inputs" in done.stderr
+
+
+@needs_mpi
+def test_the_death_of_a_process_ends_the_job_and_keeps_its_rows(tmp_path):
+    path = tmp_path / "calls.csv"
+    words = command("replay --ranks 8 --tokens 8 --hidden 64 --steps 100000 --csv", path)
+    quiet = {name: subprocess.DEVNULL for name in ("stdin", "stdout", "stderr")}
+    job = subprocess.Popen(["mpirun", "-n", "2", *words], env=os.environ | MPI_SETTINGS, **quiet)
+    try:
+        deadline = time.monotonic() + 120
+        while not path.exists() or path.read_text().count("\n") < 5:
+            assert job.poll() is None and time.monotonic() < deadline
+            time.sleep(0.02)
+        members = subprocess.check_output(["pgrep", "-P", str(job.pid)], text=True).split()
+        os.kill(int(members[-1]), signal.SIGKILL)
+        assert job.wait(120) != 0
+    finally:
+        job.terminate()
+    steps = [row.split(",")[12] for row in path.read_text().splitlines()[1:]]
+    assert steps == [str(step) for step in range(len(steps))]
