@@ -62,8 +62,10 @@ static bool parse(arguments *given, bool is_benchmark, int argc, char **argv, ub
         {"batches", NULL, "a trace's own steps and ranks, or --tokens on every rank",
          .choice = &work->batches, .choices = (const char *const[]){"auto", "recorded", "full", NULL}},
         {"seed", "N", "for every random draw (1)", .seed = &work->seed},
-        {"placement", "KIND|FILE", "contiguous (the default), balanced, or a JSON map",
+        {"placement", "KIND|FILE", "contiguous (the default), balanced, eplb, ubep, or an engine's file",
          .text = &work->placement},
+        {"fit", "SHARE|A-B", "fit the placement on this part of the trace, and replay the rest",
+         .text = &work->fit},
         {"slots", "N", "expert slots over all ranks; spare ones hold replicas",
          .number = &work->slots, .most = MOST},
 

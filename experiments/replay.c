@@ -129,6 +129,7 @@ bool ub_replay_open(ub_replay *replay, const ub_replay_options *options, ub_erro
         return false;
     ub_workload_options workload = options->workload;
     workload.ranks = replay->machine.ranks;
+    workload.hops = ub_hops_of(&replay->machine.system, workload.ranks);
     if (options->is_benchmark && workload.batches == UB_BATCHES_RECORDED)
         return ub_bad_input(error, "bench reports rates for full batches; to time recorded ones, "
                                    "use 'ubep replay --backend host'");

@@ -3,31 +3,16 @@
 #include <string.h>
 
 #include "experiments/trust.h"
+#include "report/json_text.h"
 #include "report/report.h"
 
 enum { JSON_SCHEMA = 1 };
-
-/* JSON is UTF-8, and a file's name need not be. */
-static json_t *text(const char *value)
-{
-    if (!value)
-        return json_null();
-    json_t *string = json_string(value);
-    char *ascii = string ? NULL : strdup(value);
-    if (!ascii)
-        return string;
-    for (char *c = ascii; *c; c++)
-        *c = (char)(*c & 0x80 ? '?' : *c);
-    string = json_string(ascii);
-    free(ascii);
-    return string;
-}
 
 static json_t *text_list(const char *const *values, int count)
 {
     json_t *list = json_array();
     for (int i = 0; i < count; i++)
-        json_array_append_new(list, text(values[i]));
+        json_array_append_new(list, ub_json_text(values[i]));
     return list;
 }
 
@@ -162,13 +147,13 @@ static json_t *machine_json(const ub_replay *replay)
     const ub_machine_options *options = &replay->options.machine;
     const ub_gpu_team *team = &machine->gpus;
     if (machine->backend == UB_BACKEND_CUDA)
-        return json_pack("{so si ss so so}", "gpu", text(team->name), "gpus", team->gpus, "mode",
-                         ub_gpu_mode_names[team->mode], "nccl_version",
+        return json_pack("{so si ss so so}", "gpu", ub_json_text(team->name), "gpus", team->gpus,
+                         "mode", ub_gpu_mode_names[team->mode], "nccl_version",
                          team->nccl_version ? json_integer(team->nccl_version) : json_null(),
-                         "system", text(options->system ? machine->system.name : NULL));
+                         "system", ub_json_text(options->system ? machine->system.name : NULL));
     if (machine->backend != UB_BACKEND_SIM)
         return json_pack("{ss}", "vector", machine->vector->name);
-    return json_pack("{so sb sb so ss}", "system", text(machine->system.name), "calibrated",
+    return json_pack("{so sb sb so ss}", "system", ub_json_text(machine->system.name), "calibrated",
                      machine->system.calibrated, "extrapolated", machine->system.extrapolated,
                      "set", text_list(options->settings, options->setting_count), "network",
                      ub_network_names[machine->network]);
@@ -181,13 +166,14 @@ static json_t *workload_json(const ub_replay *replay)
     json_t *layers = json_array();
     for (int i = 0; i < workload->layer_count; i++)
         json_array_append_new(layers, json_integer(workload->layers[i]));
-    return json_pack("{so so so so si si si si si si ss so si sI}", "trace", text(options->trace),
-                     "routing", text(options->routing), "model", text(options->model), "placement",
-                     text(options->placement), "ranks", workload->ranks, "tokens", workload->tokens,
-                     "hidden", workload->hidden, "topk", workload->topk, "experts",
-                     workload->experts, "slots", workload->ranks * workload->slots_per_rank,
-                     "dtype", ub_dtype_names[replay->dtype], "layers", layers, "steps",
-                     workload->steps, "seed", (json_int_t)options->seed);
+    return json_pack(
+        "{so so so so si si si si si si ss so si sI}", "trace", ub_json_text(options->trace),
+        "routing", ub_json_text(options->routing), "model", ub_json_text(options->model),
+        "placement", ub_json_text(options->placement), "ranks", workload->ranks, "tokens",
+        workload->tokens, "hidden", workload->hidden, "topk", workload->topk, "experts",
+        workload->experts, "slots", workload->ranks * workload->slots_per_rank, "dtype",
+        ub_dtype_names[replay->dtype], "layers", layers, "steps", workload->steps, "seed",
+        (json_int_t)options->seed);
 }
 
 /* An item for each rank or link that a flag named. */
@@ -233,13 +219,14 @@ bool ub_json_print(FILE *out, const ub_replay *replay, const char *failure)
                   ub_payload_names[machine->payload], "lanes", machine->lanes);
     int failures = json_object_update_new(root, machine_json(replay));
     failures |= json_object_update_new(root, workload_json(replay));
+    failures |= json_object_set_new(root, "fit", ub_json_text(replay->options.workload.fit));
     if (replay->has_faults)
         failures |= json_object_set_new(root, "faults", faults_json(replay));
     failures |= json_object_set_new(
         root, "notes", text_list((const char *const *)replay->notes.lines, replay->notes.count));
     failures |= json_object_set_new(root, "results", results);
     if (failure)
-        failures |= json_object_set_new(root, "error", text(failure));
+        failures |= json_object_set_new(root, "error", ub_json_text(failure));
     if (!failures) {
         json_dumpf(root, out, JSON_INDENT(2) | JSON_REAL_PRECISION(15));
         fputc('\n', out);

@@ -3,11 +3,12 @@ if(NOT UBEP_HAVE_JANSSON)
 endif()
 
 add_library(ub_traces STATIC
-  balanced.c dealing.c input.c jsonl.c jsonl_field.c layers.c model.c npy.c placement_map.c
+  balanced.c dealing.c input.c jsonl.c jsonl_field.c layers.c model.c npy.c
   routing.c shape.c survey.c trace.c workload.c)
 target_sources(ub_traces PRIVATE control.c drawing.c imbalance.c matching.c recorded.c sampling.c)
 target_link_libraries(ub_traces PUBLIC ub_support PRIVATE ub_engine PkgConfig::JANSSON m)
 target_sources(ub_traces PRIVATE placing.c)
+add_subdirectory(placement)
 if(UBEP_HAVE_GSL)
   target_sources(ub_traces PRIVATE random_gsl.c)
   target_link_libraries(ub_traces PRIVATE PkgConfig::GSL)

@@ -124,9 +124,9 @@ static bool settle(ub_workload *w, const ub_workload_options *options, ub_notes 
     w->hidden = source->shape.hidden;
     w->experts = source->shape.experts;
     w->topk = source->shape.topk;
-    const ub_trace *trace = trace_of(w);
     if (!choose_layers(w, options->layers, error) ||
-        !ub_placing_plan(&source->placing, w, options, trace, notes, error))
+        !ub_placing_plan(&source->placing, w, options, &source->shape, &source->trace, notes,
+                         error))
         return false;
     if (!plan_batches(w, options, notes, error))
         return false;

@@ -6,6 +6,7 @@
 
 #include "support/error.h"
 #include "support/notes.h"
+#include "traces/placement/hops.h"
 #include "traces/trace.h"
 
 enum { UB_DEFAULT_TOKENS = 128 };
@@ -29,6 +30,8 @@ typedef struct {
     const char *model;
     const char *layers;
     const char *placement;
+    const char *fit;
+    ub_hops hops; /* of the machine, for --placement ubep */
     int hidden, experts, topk;
     int ranks;  /* required */
     int tokens; /* per rank */

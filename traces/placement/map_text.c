@@ -1,0 +1,246 @@
+/* Placements in JSON or YAML: those of SGLang and EPLB, vllm-ascend and TensorRT-LLM. */
+#include <limits.h>
+#include <string.h>
+
+#include "traces/placement/document.h"
+#include "traces/placement/map.h"
+
+#define SGLANG_KEY "physical_to_logical_map"
+#define ASCEND_KEY "layer_list"
+#define TENSORRT_KEY "initial_global_assignments"
+
+typedef struct {
+    ub_placement_map *map;
+    const ub_document *document;
+    ub_error *error;
+} reader;
+
+static bool blame(const reader *r, const json_t *container)
+{
+    ub_error_prefix(r->error, "line %d", ub_document_line(r->document, container));
+    return false;
+}
+
+#define REFUSE(r, container, ...)                                                                  \
+    (ub_error_set((r)->error, UB_BAD_INPUT, __VA_ARGS__), blame((r), (container)))
+
+/* Aliases can make a list vast, so none is written out. */
+static const char *spell(const json_t *value, char text[48])
+{
+    if (json_is_array(value) || json_is_object(value))
+        return json_is_array(value) ? "a list" : "an object";
+    return ub_input_spell(value, text, 48);
+}
+
+static bool take_slots(const reader *r, const json_t *list, int row, int first_slot)
+{
+    for (int i = 0; i < (int)json_array_size(list); i++) {
+        const json_t *value = json_array_get(list, (size_t)i);
+        int expert;
+        char text[48];
+        if (!ub_input_whole(value, -1, UB_WORKLOAD_MAX_EXPERTS - 1, &expert))
+            return REFUSE(r, list, "row %d, slot %d holds %s; give an expert id, or -1 for none",
+                          row, first_slot + i, spell(value, text));
+        r->map->slot_expert[(size_t)row * r->map->slots + first_slot + i] = expert;
+    }
+    return true;
+}
+
+static bool take_row(const reader *r, const json_t *table, const json_t *list, int row)
+{
+    if (!json_is_array(list))
+        return REFUSE(r, table, "row %d is not a list of expert ids", row);
+    if (json_array_size(list) != (size_t)r->map->slots)
+        return REFUSE(r, list, "row %d has %zu slots, but row 0 has %d; pad it with -1", row,
+                      json_array_size(list), r->map->slots);
+    r->map->line[row] = ub_document_line(r->document, list);
+    return take_slots(r, list, row, 0);
+}
+
+static bool reserve(const reader *r, const json_t *table, size_t rows, size_t slots)
+{
+    return ub_placement_map_reserve(r->map, rows, slots, r->error) || blame(r, table);
+}
+
+static bool take_table(const reader *r, const json_t *table)
+{
+    r->map->form = "a table of expert ids by layer and slot, as SGLang and EPLB have it";
+    bool flat = json_is_number(json_array_get(table, 0));
+    if (!reserve(r, table, flat ? 1 : json_array_size(table),
+                 json_array_size(flat ? table : json_array_get(table, 0))))
+        return false;
+    for (int row = 0; row < r->map->rows; row++)
+        if (!take_row(r, table, flat ? table : json_array_get(table, (size_t)row), row))
+            return false;
+    return true;
+}
+
+/* A number that repeats what the lists say may be left out, but may not contradict them. */
+static bool check_stated(const reader *r, const json_t *object, const char *key, size_t found,
+                         const char *what)
+{
+    const json_t *value = json_object_get(object, key);
+    int stated;
+    char text[48];
+    if (!value || (ub_input_whole(value, 0, INT_MAX, &stated) && (size_t)stated == found))
+        return true;
+    return REFUSE(r, object, "%s is %s, but %s is %zu; correct one of them", key,
+                  spell(value, text), what, found);
+}
+
+static const json_t *devices_of(const json_t *layers, size_t row)
+{
+    return json_object_get(json_array_get(layers, row), "device_list");
+}
+
+static const json_t *experts_of(const json_t *devices, size_t rank)
+{
+    return json_object_get(json_array_get(devices, rank), "device_expert");
+}
+
+/* Checks a layer's outline, and raises `*each` to its fullest device. */
+static bool outline_layer(const reader *r, const json_t *layers, size_t row, size_t *each)
+{
+    const json_t *layer = json_array_get(layers, row), *devices = devices_of(layers, row);
+    size_t ranks = json_array_size(devices);
+    if (!ranks)
+        return REFUSE(r, json_is_object(layer) ? layer : layers,
+                      "entry %zu of " ASCEND_KEY " has no device_list with devices", row);
+    if (ranks != json_array_size(devices_of(layers, 0)))
+        return REFUSE(r, devices, "row %zu has %zu devices, but row 0 has %zu", row, ranks,
+                      json_array_size(devices_of(layers, 0)));
+    if (!check_stated(r, layer, "device_count", ranks, "the length of device_list"))
+        return false;
+    for (size_t rank = 0; rank < ranks; rank++) {
+        const json_t *device = json_array_get(devices, rank), *list = experts_of(devices, rank);
+        if (!json_is_array(list))
+            return REFUSE(r, json_is_object(device) ? device : devices,
+                          "row %zu, device %zu has no list device_expert", row, rank);
+        if (!check_stated(r, device, "device_id", rank, "its place in device_list"))
+            return false;
+        *each = json_array_size(list) > *each ? json_array_size(list) : *each;
+    }
+    return true;
+}
+
+/* vllm-ascend goes by the order of the list, so numbers in another order mean two things. */
+static bool check_layer_order(const reader *r, const json_t *layers)
+{
+    double before = -1;
+    for (size_t row = 0; row < json_array_size(layers); row++) {
+        const json_t *layer = json_array_get(layers, row), *id = json_object_get(layer, "layer_id");
+        if (json_is_number(id) && json_number_value(id) <= before)
+            return REFUSE(r, layer, "layer_id %g follows %g; list the layers in order, each once",
+                          json_number_value(id), before);
+        before = json_is_number(id) ? json_number_value(id) : before;
+    }
+    return true;
+}
+
+static bool take_ascend(const reader *r, const json_t *root)
+{
+    ub_placement_map *map = r->map;
+    const json_t *layers = json_object_get(root, ASCEND_KEY);
+    map->form = "vllm-ascend's expert map";
+    map->kind = UB_ROWS_OF_MOE_LAYERS;
+    size_t rows = json_array_size(layers), ranks = json_array_size(devices_of(layers, 0)), each = 0;
+    for (size_t row = 0; row < rows && row < UB_WORKLOAD_MAX_LAYERS; row++)
+        if (!outline_layer(r, layers, row, &each))
+            return false;
+    if (!reserve(r, root, rows, ranks * each) || !check_layer_order(r, layers) ||
+        !check_stated(r, root, "moe_layer_count", rows, "the length of " ASCEND_KEY))
+        return false;
+    map->ranks = (int)ranks;
+    for (size_t row = 0; row < rows; row++) {
+        const json_t *devices = devices_of(layers, row);
+        map->line[row] = ub_document_line(r->document, json_array_get(layers, row));
+        for (size_t rank = 0; rank < ranks; rank++)
+            if (!take_slots(r, experts_of(devices, rank), (int)row, (int)(rank * each)))
+                return false;
+    }
+    return true;
+}
+
+static bool sort_layers(const reader *r, json_t *table, const json_t **list_of_layer)
+{
+    for (void *at = json_object_iter(table); at; at = json_object_iter_next(table, at)) {
+        const char *key = json_object_iter_key(at);
+        const json_t *list = json_object_iter_value(at);
+        size_t digits = strspn(key, "0123456789");
+        long layer = strtol(key, NULL, 10);
+        if (!digits || key[digits] || (*key == '0' && digits > 1) ||
+            layer >= UB_WORKLOAD_MAX_LAYERS)
+            return REFUSE(r, json_is_array(list) ? list : table,
+                          "\"%.40s\" is not a layer's number from 0 to %d", key,
+                          UB_WORKLOAD_MAX_LAYERS - 1);
+        if (!json_is_array(list))
+            return REFUSE(r, table, "layer %ld is not a list of expert ids", layer);
+        list_of_layer[layer] = list;
+    }
+    return true;
+}
+
+static bool take_tensorrt(const reader *r, const json_t *config)
+{
+    ub_placement_map *map = r->map;
+    json_t *table = json_object_get(config, TENSORRT_KEY);
+    map->form = "TensorRT-LLM's assignments";
+    map->kind = UB_ROWS_NUMBERED;
+    if (!json_object_size(table))
+        return REFUSE(r, config, TENSORRT_KEY " should map each layer's number to its expert ids");
+    const json_t *list_of_layer[UB_WORKLOAD_MAX_LAYERS] = {NULL};
+    if (!sort_layers(r, table, list_of_layer))
+        return false;
+    for (int layer = 0, row = 0; layer < UB_WORKLOAD_MAX_LAYERS; layer++) {
+        const json_t *list = list_of_layer[layer];
+        if (!list)
+            continue;
+        if (row == 0 && !reserve(r, table, json_object_size(table), json_array_size(list)))
+            return false;
+        map->number[row] = layer;
+        if (!take_row(r, table, list, row++))
+            return false;
+    }
+    return check_stated(r, config, "num_slots", (size_t)map->slots, "the length of a layer's list");
+}
+
+/* TensorRT-LLM's settings stand alone, or within its other options. */
+static const json_t *tensorrt_config(const json_t *root)
+{
+    const json_t *homes[] = {root, json_object_get(root, "load_balancer"),
+                             json_object_get(json_object_get(root, "moe_config"), "load_balancer"),
+                             json_object_get(root, "moe_load_balancer")};
+    for (size_t i = 0; i < sizeof homes / sizeof(const json_t *); i++)
+        if (json_object_get(homes[i], TENSORRT_KEY))
+            return homes[i];
+    return NULL;
+}
+
+static bool take_document(const reader *r, const json_t *root)
+{
+    const json_t *table = json_is_array(root) ? root : json_object_get(root, SGLANG_KEY);
+    const json_t *config = tensorrt_config(root);
+    bool is_ascend = json_object_get(root, ASCEND_KEY) != NULL;
+    if ((table != NULL) + (config != NULL) + is_ascend > 1)
+        return REFUSE(r, root, "it holds placements in more than one form; keep one");
+    if (table)
+        return take_table(r, table);
+    if (config)
+        return take_tensorrt(r, config);
+    if (is_ascend)
+        return take_ascend(r, root);
+    if (json_object_get(root, "logical_count"))
+        return REFUSE(r, root, "these are load counts; 'ubep place' makes a placement from them");
+    return REFUSE(r, root,
+                  "this is not a supported form of placement: it has no " SGLANG_KEY ", " ASCEND_KEY
+                  " or " TENSORRT_KEY ", and is no bare [layer][slot] table");
+}
+
+bool ub_placement_map_read_text(ub_placement_map *map, FILE *file, ub_error *error)
+{
+    ub_document document;
+    reader r = {map, &document, error};
+    bool ok = ub_document_read(&document, file, error) && take_document(&r, document.root);
+    ub_document_free(&document);
+    return ok;
+}
