@@ -5,6 +5,7 @@
 #include "cli/flags.h"
 #include "experiments/calibrate/host_system.h"
 #include "report/calibration.h"
+#include "report/plan.h"
 #include "report/report.h"
 #include "simmodel/system_print.h"
 #include "support/replace.h"
@@ -16,15 +17,15 @@ _Static_assert(UB_MAX_REPEATS + UB_MOST_PARAMETERS + UB_RUN_KEYS <= UB_MOST_SETT
 
 typedef struct {
     ub_calibrate_options options;
-    const char *out, *costs;
-    bool json, measures_host;
+    const char *out, *costs, *engines;
+    bool json, measures_host, fits_tpot;
     ub_calibrated result;
 } request;
 
 static void show_progress(void *context, int done, int count)
 {
     ub_progress *progress = context;
-    if (done == 1)
+    if (done == 0 || (done == 1 && (progress->done != 0 || progress->total != count)))
         *progress = ub_progress_start(count, "simulations of this pass");
     progress->done = done;
     ub_progress_clear(progress);
@@ -87,6 +88,44 @@ static bool answer(request *asked, ub_error *error)
            (!asked->costs || ub_replace_file(asked->costs, write_costs, asked, error));
 }
 
+static bool write_engines(FILE *out, const void *context, ub_error *error)
+{
+    return ub_engines_print_json(out, context, error);
+}
+
+static bool check_tpot(const request *asked, ub_error *error)
+{
+    const ub_calibrate_options *options = &asked->options;
+    if (asked->measures_host || options->rows_of || options->keys || asked->costs || options->ranks)
+        return ub_bad_input(error, "times per output token fit engines, so they take no "
+                                   "--measure-host, --rows-of, --fit, --costs or --ranks");
+    if (options->only_judges && asked->out)
+        return ub_bad_input(error, "--judge fits nothing, so it takes no --out");
+    return !asked->out || (ub_can_replace_file(asked->out, options->measurements, error) &&
+                           ub_can_replace_file(asked->out, options->system.name, error) &&
+                           ub_can_replace_file(asked->out, asked->engines, error));
+}
+
+static bool answer_tpot(const request *asked, ub_error *error)
+{
+    const ub_calibrate_options *given = &asked->options;
+    ub_tpot_options options = {given->measurements, given->system, asked->engines,
+                               given->only_judges, given->predictor};
+    ub_tpot_fit result;
+    bool ok = ub_calibrate_tpot(&options, &result, error);
+    if (ok && !asked->out && !options.only_judges)
+        ub_note(&result.notes, "No --out: the engines are not written.");
+    if (ok)
+        ub_print_notes(stderr, &result.notes);
+    if (ok && !asked->json)
+        ub_tpot_print_table(stdout, &result);
+    else if (ok && !ub_tpot_print_json(stdout, &result))
+        ok = ub_failed(error, "out of memory");
+    ok = ok && (!asked->out || ub_replace_file(asked->out, write_engines, &result.engines, error));
+    ub_tpot_fit_close(&result);
+    return ok;
+}
+
 bool ub_calibrate_command(int argc, char **argv, ub_error *error)
 {
     ub_progress progress = {0};
@@ -105,7 +144,9 @@ bool ub_calibrate_command(int argc, char **argv, ub_error *error)
         {"fit", "KEYS", "the costs to fit, between commas (the usual few)", .text = &options->keys},
         {"judge", NULL, "fit nothing; only report the errors", .present = &options->only_judges},
         {"measure-host", NULL, "take the costs from micro-benchmarks of this machine", .present = &asked.measures_host},
-        {"out", "FILE", "write the calibrated system file", .text = &asked.out},
+        {"tpot", NULL, "fit the engines of 'ubep plan' to times per output token", .present = &asked.fits_tpot},
+        {"engines", "FILE", "with --tpot: engines to start from, or to judge", .text = &asked.engines},
+        {"out", "FILE", "write the calibrated system file, or the engines", .text = &asked.out},
         {"costs", "FILE", "write a C header with the costs for the library's auto", .text = &asked.costs},
         {"ranks", "N", "of the group that --costs is for", .number = &options->ranks, .most = UB_MAX_SYSTEM_RANKS},
         {"jobs", "N", "simulations at once, with the same results (one a core)",
@@ -119,6 +160,7 @@ bool ub_calibrate_command(int argc, char **argv, ub_error *error)
         return false;
     if (help) {
         puts("usage: ubep calibrate [CSV] [options]\n"
+             "       ubep calibrate --tpot [CSV] [--out FILE]\n"
              "       ubep calibrate --measure-host [--out FILE]\n\n"
              "Fits a system's costs to the 'fit' rows of measured times, such as those that 'ubep "
              "bench\n"
@@ -129,6 +171,10 @@ bool ub_calibrate_command(int argc, char **argv, ub_error *error)
     }
     memcpy(options->system.settings, settings.items, sizeof settings.items);
     options->system.setting_count = settings.count;
+    if (asked.fits_tpot || (options->measurements && ub_is_tpot_file(options->measurements)))
+        return check_tpot(&asked, error) && answer_tpot(&asked, error);
+    if (asked.engines)
+        return ub_bad_input(error, "--engines goes with --tpot");
     bool ok = check(&asked, error) && answer(&asked, error);
     ub_calibrated_close(&asked.result);
     return ok;

@@ -1,0 +1,132 @@
+/* One way to serve a model's decode phase, and the time and memory that it takes (docs/plan.md).
+ * Every rank runs attention for its own requests, and holds a share of the routed experts. */
+#ifndef UB_EXPERIMENTS_PLAN_DEPLOYMENT_H
+#define UB_EXPERIMENTS_PLAN_DEPLOYMENT_H
+
+#include "experiments/calibrate/predict.h"
+#include "experiments/plan/engines.h"
+#include "experiments/plan/sample.h"
+#include "traces/model.h"
+
+enum { UB_MOST_BATCH = 4096, UB_MOST_DRAFTS = 7, UB_MOST_LENGTH = 1 << 24 };
+enum { UB_MOST_REDUNDANT = 1 << 14 };
+
+/* What is served. */
+typedef struct {
+    ub_model model;
+    ub_model_sizes sizes;
+    ub_key_list unknown_keys;
+    bool is_uniform; /* its routing */
+    ub_sample sample;
+} ub_service;
+
+/* Where, and by what engine. */
+typedef struct ub_site ub_site;
+struct ub_site {
+    ub_system_choice choice;
+    ub_system system; /* as that loads */
+    ub_fault_options faults;
+    ub_serving_engine engine;
+    bool exchanges_for_free; /* dispatch and combine take no time */
+};
+
+typedef struct {
+    ub_service *service;
+    const ub_site *site;
+    int isl, osl;
+    double acceptance; /* the chance that a draft is kept if those before it were */
+    int ranks, slots_per_rank;
+    int batch; /* requests a rank */
+    int drafts, microbatches;
+    int weights, kv; /* of ub_dtype_names; the second is bf16 or fp8 */
+    int protocol;    /* of ub_plan_protocols */
+} ub_deployment;
+
+/* From the end of the slowest rank's attention to the end of the last rank's combine, for one
+ * micro-batch in one layer. The first three add up to that. */
+typedef struct {
+    double dispatch_us, combine_us;
+    double busiest_us;   /* the experts of the rank where they take longest, by the roofline */
+    double mean_us;      /* and of the average rank */
+    double deviation_us; /* of `busiest_us` from batch to batch */
+} ub_layer;
+
+enum {
+    UB_PART_ATTENTION,
+    UB_PART_PROJECTIONS,
+    UB_PART_DENSE, /* with the router, the shared expert and the head */
+    UB_PART_EXPERTS,
+    UB_PART_IMBALANCE,
+    UB_PART_DISPATCH,
+    UB_PART_COMBINE,
+    UB_PART_ENGINE,
+    UB_PART_DRAFTS,
+    UB_PART_SLOW_RANK,
+    UB_PARTS
+};
+extern const char *const ub_part_names[UB_PARTS];
+
+typedef struct {
+    double step_ms, part_ms[UB_PARTS]; /* the parts add up to the step */
+    double hidden_ms;                  /* of dispatch and combine, behind another micro-batch */
+    double tpot_ms, p99_ms;
+} ub_step;
+
+/* Of one rank. */
+typedef struct {
+    double weights_gb, experts_gb, kv_gb, windows_gb, reserve_gb, total_gb;
+} ub_footprint;
+
+/* compute.c: the roofline. Times are of one layer and of a healthy rank. */
+
+/* The most by which matrix products could beat it, as a share of their time. */
+extern const double ub_least_matmul_share;
+
+/* Bad input names the key of the system that such weights lack. */
+bool ub_check_precision(const ub_system *system, int weights, ub_error *error);
+
+static inline int ub_tokens_of(const ub_deployment *what) /* in a micro-batch */
+{
+    return (what->batch * (1 + what->drafts) + what->microbatches - 1) / what->microbatches;
+}
+
+static inline int ub_context_of(const ub_deployment *what) /* on average */
+{
+    return what->isl + what->osl / 2;
+}
+
+bool ub_routes_shared(const ub_deployment *what);
+double ub_matmul_us(const ub_deployment *what, int dtype, double parameters_read, double products);
+double ub_experts_us(const ub_deployment *what, double experts_with_rows, double rows);
+double ub_attention_us(const ub_deployment *what, double requests, double context);
+int ub_projection_dtype(const ub_deployment *what);
+ub_footprint ub_footprint_of(const ub_deployment *what, double window_bytes);
+
+/* step.c */
+
+/* What a healthy rank does for a micro-batch between one layer's combine and the next's dispatch.
+ */
+double ub_before_dispatch_us(const ub_deployment *what);
+ub_step ub_step_of(const ub_deployment *what, const ub_layer *layer, double slowest_factor);
+
+/* exchange.c: what the estimate and the simulation both start from. */
+
+typedef struct {
+    const ub_seating *seating;
+    ub_faults faults;
+    double slowest_factor; /* 1 without a slow rank */
+    ub_plan plan;          /* for whole rows */
+} ub_exchange;
+
+bool ub_exchange_open(ub_exchange *exchange, const ub_deployment *what, ub_error *error);
+
+/* Gives a replay that has a machine the deployment's shape and protocol. */
+bool ub_exchange_design(ub_replay *replay, const ub_deployment *what, const ub_seating *seating,
+                        ub_error *error);
+
+/* estimate.c and simulate.c. The latter checks every row and sum, and needs a process of its own.
+ */
+ub_layer ub_layer_estimate(const ub_deployment *what, const ub_exchange *exchange);
+bool ub_layer_simulate(const ub_deployment *what, ub_layer *layer, ub_error *error);
+
+#endif

@@ -1,0 +1,170 @@
+/* A layer in closed form: quick enough for thousands of candidates, and only used to rank them. */
+#include <gsl/gsl_cdf.h>
+#include <math.h>
+
+#include "experiments/plan/deployment.h"
+
+/* A count that varies from batch to batch. */
+typedef struct {
+    double mean, deviation;
+} count;
+
+typedef struct {
+    count rows, experts; /* the second is of those that get a row */
+} rank_load;
+
+static rank_load load_of(const ub_seating *seating, int rank, double tokens)
+{
+    rank_load load = {{0, 0}, {0, 0}};
+    const double *shares = seating->slot_share + (size_t)rank * seating->slots_per_rank;
+    for (int slot = 0; slot < seating->slots_per_rank; slot++) {
+        double share = fmin(shares[slot], 1), idle = pow(1 - share, tokens);
+        /* Tokens take turns among the copies of an expert that all of them pick. */
+        bool is_shared =
+            seating->routes_shared &&
+            seating->slot_expert[rank * seating->slots_per_rank] == seating->experts - 1;
+        load.rows.mean += tokens * share;
+        load.rows.deviation += is_shared ? 0 : tokens * share * (1 - share);
+        load.experts.mean += 1 - idle;
+        load.experts.deviation += idle * (1 - idle);
+    }
+    load.rows.deviation = sqrt(load.rows.deviation);
+    load.experts.deviation = sqrt(load.experts.deviation);
+    return load;
+}
+
+/* The largest of independent normal counts: that of the likeliest, raised as if it had as many
+ * equals as there are others within reach of it. The first factor is Blom's. */
+static count largest_of(const count *counts, int ranks)
+{
+    count top = counts[0];
+    for (int rank = 1; rank < ranks; rank++)
+        if (counts[rank].mean + 2 * counts[rank].deviation > top.mean + 2 * top.deviation)
+            top = counts[rank];
+    double rivals = 0;
+    for (int rank = 0; rank < ranks && top.deviation > 1e-9; rank++) {
+        double lag = top.mean - counts[rank].mean + 2 * (top.deviation - counts[rank].deviation);
+        rivals += exp(-2 * lag / top.deviation);
+    }
+    rivals = fmax(rivals, 1);
+    double z = gsl_cdf_ugaussian_Pinv((rivals - 0.375) / (rivals + 0.25));
+    return (count){top.mean + z * top.deviation, top.deviation / sqrt(1 + 0.75 * z * z)};
+}
+
+/* Gives the rows of the busiest rank. */
+static double estimate_experts(const ub_deployment *what, const ub_exchange *exchange,
+                               ub_layer *layer)
+{
+    count rows[UB_MAX_SYSTEM_RANKS], experts[UB_MAX_SYSTEM_RANKS];
+    double tokens = (double)what->ranks * ub_tokens_of(what);
+    int rank = 0;
+    do {
+        rank_load load = load_of(exchange->seating, rank, tokens);
+        rows[rank] = load.rows;
+        experts[rank] = load.experts;
+        layer->mean_us += ub_experts_us(what, load.experts.mean, load.rows.mean) / what->ranks;
+    } while (++rank < what->ranks);
+    count most_rows = largest_of(rows, what->ranks), most = largest_of(experts, what->ranks);
+    double busiest_us = ub_experts_us(what, fmin(most.mean, what->slots_per_rank), most_rows.mean);
+    layer->deviation_us =
+        ub_experts_us(what, fmin(most.mean + most.deviation, what->slots_per_rank),
+                      most_rows.mean + most_rows.deviation) -
+        busiest_us;
+    layer->busiest_us = fmax(busiest_us, exchange->slowest_factor * layer->mean_us);
+    return most_rows.mean;
+}
+
+/* The fabric as the average transfer meets it. */
+typedef struct {
+    double latency_ns;
+    double ns_a_byte; /* on the link that binds */
+} path;
+
+static path path_of(const ub_system *system, const ub_exchange *exchange, int ranks)
+{
+    path made = {0, 0};
+    const ub_fault_spans *degraded = &exchange->faults.slowdowns.links;
+    for (int i = 0, inside = 1; i < system->tier_count && inside < ranks; i++) {
+        const ub_tier *tier = system->tiers + i;
+        int reached = tier->ranks < ranks ? tier->ranks : ranks;
+        double crossing = (double)((tier->direct ? reached : ranks) - inside) / ranks;
+        double factor = 1;
+        for (const ub_fault_span *span = degraded->items; span < degraded->items + degraded->count;
+             span++)
+            factor =
+                span->tier == i || span->tier == UB_NO_TIER ? fmax(factor, span->value) : factor;
+        made.latency_ns += tier->latency_ns * (reached - inside) / ranks;
+        made.ns_a_byte = fmax(made.ns_a_byte, crossing * factor * tier->oversubscription /
+                                                  (tier->link_gb_per_s * tier->efficiency));
+        inside = reached;
+    }
+    return made;
+}
+
+typedef struct {
+    const ub_system_costs *costs;
+    const ub_plan *plan;
+    path fabric;
+    double slowest_factor;
+} setting;
+
+static double copying_ns(const setting *in, double rows, double bytes, double lanes)
+{
+    return in->slowest_factor * fmax(ceil(rows / lanes) * bytes / in->costs->lane_gb_per_s,
+                                     2 * rows * bytes / in->costs->memory_gb_per_s);
+}
+
+/* One rank moves `rows`, and the busiest link carries `link_rows`. */
+static double moving_ns(const setting *in, double rows, double link_rows, double bytes,
+                        double rows_a_transfer)
+{
+    int places = in->costs->rank_in_flight;
+    double flight_ns = in->fabric.latency_ns + bytes / in->costs->lane_gb_per_s;
+    double queueing_ns = places ? rows / rows_a_transfer / places * flight_ns : 0;
+    return fmax(link_rows * bytes * in->fabric.ns_a_byte, queueing_ns);
+}
+
+static double synchronising_ns(const setting *in, double fixed_ns)
+{
+    const ub_system_costs *costs = in->costs;
+    bool has_barriers = in->plan->switches.sync == UB_SYNC_BARRIER;
+    return in->slowest_factor * (fixed_ns + 4 * costs->poll_ns + costs->fence_ns +
+                                 (has_barriers ? 2 * (costs->barrier_ns + costs->fence_ns) : 0)) +
+           2 * in->fabric.latency_ns;
+}
+
+static void estimate_exchange(const setting *in, double busiest_picks, ub_layer *layer)
+{
+    const ub_plan *plan = in->plan;
+    const ub_shape *shape = &plan->shape;
+    double lanes = shape->lanes, tokens = shape->max_tokens, picks = tokens * shape->topk;
+    double peers = shape->ranks * (1 - pow(1 - 1.0 / shape->ranks, shape->topk));
+    double each = plan->switches.dedup && shape->slots_per_rank > 1 ? peers : shape->topk;
+    double rows = tokens * each, most_rows = fmax(rows, busiest_picks * rows / picks);
+    bool stays = plan->switches.layout == UB_LAYOUT_RANK;
+
+    double bytes = plan->dispatch.wire.bytes;
+    double send_ns = fmax(copying_ns(in, rows, bytes, lanes),
+                          moving_ns(in, rows, most_rows, bytes, 1 << plan->bundle_shift));
+    double receive_ns = stays ? 0 : copying_ns(in, busiest_picks, bytes, lanes);
+    layer->dispatch_us =
+        (synchronising_ns(in, in->costs->dispatch_ns) + send_ns + receive_ns) / 1e3;
+
+    bytes = plan->combine.wire.bytes;
+    double sum_ns = copying_ns(in, tokens, bytes, lanes);
+    double offer_ns = stays ? 0 : copying_ns(in, busiest_picks, bytes, lanes);
+    double return_ns = plan->switches.combine == UB_COMBINE_PULL
+                           ? offer_ns + fmax(sum_ns, moving_ns(in, rows, most_rows, bytes, 1))
+                           : fmax(offer_ns, moving_ns(in, most_rows, most_rows, bytes, 1)) + sum_ns;
+    layer->combine_us = (synchronising_ns(in, in->costs->combine_ns) + return_ns) / 1e3;
+}
+
+ub_layer ub_layer_estimate(const ub_deployment *what, const ub_exchange *exchange)
+{
+    const ub_system *system = &what->site->system;
+    setting in = {&system->costs, &exchange->plan, path_of(system, exchange, what->ranks),
+                  exchange->slowest_factor};
+    ub_layer layer = {0};
+    estimate_exchange(&in, estimate_experts(what, exchange, &layer), &layer);
+    return layer;
+}

@@ -1,0 +1,54 @@
+/* A deployment's dispatch and combine, as the library would lay them out. */
+#include <math.h>
+
+#include "experiments/plan/deployment.h"
+
+bool ub_exchange_design(ub_replay *replay, const ub_deployment *what, const ub_seating *seating,
+                        ub_error *error)
+{
+    replay->options.protocols = ub_plan_protocols[what->protocol];
+    replay->options.switches = UB_NO_SWITCHES;
+    replay->dtype = what->weights; /* rows are quantised as the experts' weights are */
+    replay->workload = (ub_workload){.hidden = what->service->model.hidden,
+                                     .experts = seating->experts,
+                                     .topk = seating->topk,
+                                     .ranks = what->ranks,
+                                     .tokens = ub_tokens_of(what),
+                                     .slots_per_rank = what->slots_per_rank};
+    return ub_replay_add_protocols(replay, error);
+}
+
+/* Building a fabric takes far longer than an estimate, and the layout does not need one. */
+static bool lay_out(ub_exchange *exchange, const ub_deployment *what, ub_error *error)
+{
+    const ub_system *system = &what->site->system;
+    ub_replay replay = {.machine = {.backend = UB_BACKEND_SIM,
+                                    .payload = UB_PAYLOAD_FULL,
+                                    .ranks = what->ranks,
+                                    .lanes = system->lanes,
+                                    .atomic_bytes = system->atomic_bytes,
+                                    .topology = {.size = sizeof(ubep_topology),
+                                                 .lane_gb_per_s = system->costs.lane_gb_per_s,
+                                                 .in_flight = system->costs.in_flight,
+                                                 .rank_in_flight = system->costs.rank_in_flight}}};
+    bool ok = ub_exchange_design(&replay, what, exchange->seating, error);
+    exchange->plan = replay.protocols->design.plan;
+    ub_notes_free(&replay.notes);
+    return ok;
+}
+
+bool ub_exchange_open(ub_exchange *exchange, const ub_deployment *what, ub_error *error)
+{
+    exchange->seating = ub_sample_seating(&what->service->sample, what->ranks, what->slots_per_rank,
+                                          ub_routes_shared(what));
+    if (!exchange->seating)
+        return ub_failed(error, "out of memory");
+    if (!ub_faults_parse(&exchange->faults, &what->site->faults, &what->site->system, what->ranks,
+                         error))
+        return false;
+    const ub_fault_spans *slow = &exchange->faults.slowdowns.ranks;
+    exchange->slowest_factor = 1;
+    for (int i = 0; i < slow->count; i++)
+        exchange->slowest_factor = fmax(exchange->slowest_factor, slow->items[i].value);
+    return lay_out(exchange, what, error);
+}

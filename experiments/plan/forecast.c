@@ -1,0 +1,201 @@
+#include "experiments/plan/forecast.h"
+
+#include <math.h>
+#include <string.h>
+
+#include "support/pool.h"
+
+/* About what a simulation touches, from the peaks in docs/simulator.md. */
+enum { BYTES_A_ROW = 1000, BYTES_A_LANE = 16 << 10 };
+
+bool ub_is_same_but_batch(const ub_deployment *a, const ub_deployment *b)
+{
+    return a->service == b->service && a->site == b->site && a->isl == b->isl && a->osl == b->osl &&
+           a->acceptance == b->acceptance && a->ranks == b->ranks &&
+           a->slots_per_rank == b->slots_per_rank && a->drafts == b->drafts &&
+           a->microbatches == b->microbatches && a->weights == b->weights && a->kv == b->kv &&
+           a->protocol == b->protocol;
+}
+
+static double rows_of(const ub_deployment *what)
+{
+    return (double)what->ranks * ub_tokens_of(what) * what->service->model.topk;
+}
+
+static ub_deployment within_reach(const ub_forecaster *self, ub_deployment what)
+{
+    double rows_a_request =
+        (double)what.ranks * what.service->model.topk * (1 + what.drafts) / what.microbatches;
+    if (self->most_rows && what.batch * rows_a_request > self->most_rows)
+        what.batch = (int)fmax(what.microbatches, self->most_rows / rows_a_request);
+    return what;
+}
+
+static const ub_layer_run *find_among(const ub_forecaster *self, uint32_t count,
+                                      const ub_deployment *what)
+{
+    int batch = within_reach(self, *what).batch;
+    for (const ub_layer_run *run = self->runs.items; count > 0; run++, count--)
+        if (run->what.batch == batch && ub_is_same_but_batch(&run->what, what))
+            return run;
+    return NULL;
+}
+
+const ub_layer_run *ub_forecaster_find(const ub_forecaster *self, const ub_deployment *what)
+{
+    return find_among(self, self->done, what);
+}
+
+/* 0 for the same exchange; 1 for four times the tokens, or twice the ranks. */
+static double distance(const ub_deployment *a, const ub_deployment *b)
+{
+    double tokens = log2((double)ub_tokens_of(a) / ub_tokens_of(b)) / 2;
+    double ranks = log2((double)a->ranks / b->ranks);
+    return tokens * tokens + ranks * ranks +
+           0.05 * ((a->slots_per_rank != b->slots_per_rank) + (a->weights != b->weights));
+}
+
+static const ub_layer_run *nearest_run(const ub_forecaster *self, const ub_deployment *what)
+{
+    const ub_layer_run *nearest = NULL;
+    for (uint32_t i = 0; i < self->done; i++) {
+        const ub_layer_run *run = self->runs.items + i;
+        if (run->what.service == what->service && run->what.site == what->site &&
+            run->what.protocol == what->protocol &&
+            (!nearest || distance(&run->what, what) < distance(&nearest->what, what)))
+            nearest = run;
+    }
+    return nearest;
+}
+
+static void correct(double *value, double simulated, double estimated, double weight)
+{
+    if (estimated > 0)
+        *value *= 1 + weight * (simulated / estimated - 1);
+}
+
+static void correct_layer(ub_layer *layer, const ub_layer_run *by, double weight)
+{
+    const ub_layer *simulated = &by->simulated, *estimated = &by->estimated;
+    correct(&layer->dispatch_us, simulated->dispatch_us, estimated->dispatch_us, weight);
+    correct(&layer->combine_us, simulated->combine_us, estimated->combine_us, weight);
+    correct(&layer->busiest_us, simulated->busiest_us, estimated->busiest_us, weight);
+    correct(&layer->mean_us, simulated->mean_us, estimated->mean_us, weight);
+    layer->deviation_us =
+        fmax(0, layer->deviation_us + weight * (simulated->deviation_us - estimated->deviation_us));
+    layer->busiest_us = fmax(layer->busiest_us, layer->mean_us);
+}
+
+bool ub_forecast_of(const ub_forecaster *self, const ub_deployment *what, ub_forecast *forecast,
+                    ub_error *error)
+{
+    ub_exchange exchange;
+    if (!ub_exchange_open(&exchange, what, error))
+        return false;
+    const ub_layer_run *own = self->anchor ? NULL : ub_forecaster_find(self, what);
+    *forecast = (ub_forecast){
+        .what = *what,
+        .is_simulated = own && own->what.batch == what->batch,
+        .slowest_factor = exchange.slowest_factor,
+        .memory = ub_footprint_of(what, (double)exchange.plan.window_bytes),
+        .redundant = exchange.seating->redundant,
+    };
+    ub_layer *layer = &forecast->layer;
+    *layer = forecast->is_simulated ? own->simulated : ub_layer_estimate(what, &exchange);
+    const ub_layer_run *guide = self->anchor ? self->anchor : own ? own : nearest_run(self, what);
+    if (guide && !forecast->is_simulated)
+        correct_layer(layer, guide,
+                      self->anchor || own ? 1 : 1 / (1 + distance(&guide->what, what)));
+    if (what->site->exchanges_for_free)
+        layer->dispatch_us = layer->combine_us = 0;
+    forecast->step = ub_step_of(what, layer, exchange.slowest_factor);
+    return true;
+}
+
+bool ub_forecaster_ask(ub_forecaster *self, const ub_deployment *what, ub_error *error)
+{
+    if (find_among(self, self->runs.count, what))
+        return true;
+    ub_layer_run run = {.what = within_reach(self, *what)};
+    ub_exchange exchange;
+    if (!ub_exchange_open(&exchange, &run.what, error))
+        return false;
+    run.estimated = ub_layer_estimate(&run.what, &exchange);
+    if (!UB_LIST_RESERVE(self->runs, 1))
+        return ub_failed(error, "out of memory");
+    self->runs.items[self->runs.count++] = run;
+    return true;
+}
+
+typedef struct {
+    const ub_predictor *predictor;
+    const ub_layer_run *runs;
+    int count;
+    ub_layer *layers; /* shared */
+} jobs;
+
+static bool simulate(void *context, int task, ub_error *error)
+{
+    const jobs *self = context;
+    const ub_deployment *what = &self->runs[task].what;
+    if (ub_layer_simulate(what, self->layers + task, error))
+        return true;
+    ub_error_prefix(error, "%s, %s at %d ranks and a batch of %d", what->site->system.name,
+                    ub_plan_protocols[what->protocol], what->ranks, what->batch);
+    return false;
+}
+
+static bool tell(void *context, int task, ub_error *error)
+{
+    const jobs *self = context;
+    (void)error;
+    if (self->predictor->tell)
+        self->predictor->tell(self->predictor->context, task + 1, self->count);
+    return true;
+}
+
+static bool fit_in_memory(const jobs *self, int *width, ub_error *error)
+{
+    double needed = 1, available = ub_available_bytes();
+    for (const ub_layer_run *run = self->runs; run < self->runs + self->count; run++)
+        needed =
+            fmax(needed, BYTES_A_ROW * rows_of(&run->what) +
+                             (double)BYTES_A_LANE * run->what.ranks * run->what.site->system.lanes);
+    *width = (int)fmin(self->predictor->jobs, available / needed);
+    return *width > 0 || ub_bad_input(error,
+                                      "a simulation needs about %.1f GB of memory, and %.1f GB is "
+                                      "available; use fewer ranks, or a smaller batch",
+                                      needed / 1e9, available / 1e9);
+}
+
+bool ub_forecaster_run(ub_forecaster *self, const ub_predictor *predictor, ub_error *error)
+{
+    int count = (int)(self->runs.count - self->done), width;
+    if (count == 0)
+        return true;
+    ub_mapping shared;
+    jobs batch = {predictor, self->runs.items + self->done, count, NULL};
+    if (!fit_in_memory(&batch, &width, error) ||
+        !ub_map(&shared, (uint64_t)count, sizeof(ub_layer), UB_SHARED, "the layers' times", error))
+        return false;
+    batch.layers = (ub_layer *)shared.base;
+    if (predictor->tell)
+        predictor->tell(predictor->context, 0, count);
+    ub_pool pool = {.noun = "layer",
+                    .tasks = count,
+                    .width = width,
+                    .work = simulate,
+                    .finished = tell,
+                    .context = &batch};
+    bool ok = ub_pool_run(&pool, error);
+    for (int i = 0; ok && i < count; i++)
+        self->runs.items[self->done++].simulated = batch.layers[i];
+    ub_unmap(&shared);
+    return ok;
+}
+
+void ub_forecaster_close(ub_forecaster *self)
+{
+    free(self->runs.items);
+    *self = (ub_forecaster){0};
+}

@@ -1,0 +1,85 @@
+/* What a deployment takes from its model and its engine unless it is told otherwise. */
+#include <string.h>
+#include <strings.h>
+
+#include "experiments/plan/forecast.h"
+#include "simmodel/system_keys.h"
+
+static const char default_engine[] = "sglang";
+
+bool ub_service_open(ub_service *service, const ub_workload_options *options, ub_notes *notes,
+                     ub_error *error)
+{
+    *service = (ub_service){
+        .is_uniform =
+            !options->trace && (!options->routing || strcasecmp(options->routing, "uniform") == 0)};
+    if (!ub_model_load_whole(&service->model, options->model, &service->unknown_keys, error))
+        return false;
+    service->sizes = ub_model_sizes_of(&service->model);
+    return ub_sample_open(&service->sample, options, notes, error);
+}
+
+void ub_service_close(ub_service *service)
+{
+    ub_sample_close(&service->sample);
+}
+
+static const char *suitable_engine(const ub_system *system, const ub_engines *engines, int own)
+{
+    const ub_serving_engine *named = ub_engines_find(engines, system->engine);
+    if (named && named < engines->items + own)
+        return named->name;
+    for (int i = 0; i < own; i++)
+        if (strcmp(engines->items[i].system, system->name) == 0 || !engines->items[i].system[0])
+            return engines->items[i].name;
+    return system->engine[0] ? system->engine : default_engine;
+}
+
+bool ub_site_choose_engine(ub_site *site, const ub_engines *engines, int own, const char *name,
+                           ub_notes *notes, ub_error *error)
+{
+    const char *wanted = name ? name : suitable_engine(&site->system, engines, own);
+    const ub_serving_engine *found = ub_engines_find(engines, wanted);
+    if (!found) {
+        ub_name_list list = {0};
+        for (int i = 0; i < engines->count; i++)
+            ub_name_list_add(&list, engines->items[i].name);
+        return ub_bad_input(error,
+                            "unknown engine '%.100s'; the engines are %s, and those of a file that "
+                            "--engines names",
+                            wanted, list.text);
+    }
+    if (!name)
+        ub_note(notes, "No --engine: assumed %s on %s.", found->name, site->system.name);
+    site->engine = *found;
+    return true;
+}
+
+int ub_usual_weights(const ub_service *service, const ub_site *site)
+{
+    int bits = service->model.body.weight_bits;
+    if (bits == 4 && site->system.tflops_4bit > 0)
+        return UB_DTYPE_NVFP4;
+    if (bits <= 8)
+        return site->engine.prefers_int8 ? UB_DTYPE_INT8 : UB_DTYPE_FP8;
+    return UB_DTYPE_BF16;
+}
+
+int ub_usual_kv(const ub_serving_engine *engine, int weights)
+{
+    return engine->has_8bit_kv && weights != UB_DTYPE_BF16 ? UB_DTYPE_FP8 : UB_DTYPE_BF16;
+}
+
+int ub_usual_protocol(const ub_serving_engine *engine)
+{
+    int protocol = UB_PLAN_PROTOCOLS - 1;
+    while (protocol > 0 && strcmp(ub_plan_protocols[protocol], engine->protocol) != 0)
+        protocol--;
+    return protocol;
+}
+
+int ub_slots_for(const ub_service *service, int ranks, int redundant)
+{
+    int experts = service->model.experts, slots = (experts + redundant + ranks - 1) / ranks;
+    return slots < experts ? slots : experts;
+}
