@@ -5,6 +5,7 @@ if(UBEP_HAVE_JANSSON)
   add_library(ub_report STATIC
     $<TARGET_OBJECTS:ub_plain_report> csv_resume.c json.c progress.c table.c verify.c)
   target_link_libraries(ub_report PUBLIC ub_experiments PRIVATE PkgConfig::JANSSON m)
+  target_sources(ub_report PRIVATE html.c)
   target_sources(ub_report PRIVATE doctor.c)
   target_sources(ub_report PRIVATE place_json.c place_table.c)
   target_link_libraries(ub_report PUBLIC ub_checkup)
