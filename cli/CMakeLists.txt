@@ -1,6 +1,7 @@
 if(UBEP_HAVE_JANSSON)
   # A library, so that tests can link the tool with a faulty core.
   add_library(ub_cli STATIC flags.c replay_command.c systems_command.c verify_command.c)
+  target_sources(ub_cli PRIVATE trace_command.c)
   if(UBEP_HAVE_CALIBRATION)
     target_sources(ub_cli PRIVATE calibrate_command.c)
     target_sources(ub_cli PRIVATE reproduce_command.c)

@@ -5,6 +5,7 @@
 #include "support/error.h"
 
 bool ub_replay_command(int argc, char **argv, ub_error *error);
+bool ub_trace_command(int argc, char **argv, ub_error *error);
 bool ub_bench_command(int argc, char **argv, ub_error *error);
 bool ub_place_command(int argc, char **argv, ub_error *error);
 bool ub_verify_command(int argc, char **argv, ub_error *error);

@@ -11,6 +11,7 @@ static const struct {
 } commands[] = {
     {"replay", ub_replay_command,
      "run a routing trace, or generated routing, under several protocols"},
+    {"trace", ub_trace_command, "describe a trace, convert it, or generate one"},
     {"bench", ub_bench_command, "time the library on this host, beside MPI and a local floor"},
     {"place", ub_place_command, "place experts and replicas for a trace, and compare with EPLB"},
     {"verify", ub_verify_command, "try the protocol on a memory that delays, reorders and tears"},

@@ -7,6 +7,7 @@
 #include "cli/commands.h"
 #include "cli/gpu_flags.h"
 #include "cli/trace_flags.h"
+#include "experiments/controls.h"
 #include "report/csv_resume.h"
 #include "report/report.h"
 
@@ -18,6 +19,7 @@ typedef struct {
     ub_repeats settings, faults[UB_FAULT_FLAGS];
     const char *count_lanes, *csv;
     bool json, resume, help;
+    bool controls;
 } arguments;
 
 static bool parse_count_lanes(const char *text, int *count_lanes, ub_error *error)
@@ -61,6 +63,8 @@ static bool parse(arguments *given, bool is_benchmark, int argc, char **argv, ub
          .number = &work->steps, .most = MOST},
         {"batches", NULL, "a trace's own steps and ranks, or --tokens on every rank",
          .choice = &work->batches, .choices = (const char *const[]){"auto", "recorded", "full", NULL}},
+        {"controls", NULL, "also replay the trace shuffled, and uniform routing",
+         .present = &given->controls},
         {"seed", "N", "for every random draw (1)", .seed = &work->seed},
         {"placement", "KIND|FILE", "contiguous (the default), balanced, eplb, ubep, or an engine's file",
          .text = &work->placement},
@@ -222,10 +226,32 @@ static bool show_call(void *context, const ub_protocol_result *protocol,
     return true;
 }
 
+static bool count_call(void *context, const ub_protocol_result *protocol,
+                       const ub_round_result *round, ub_error *error)
+{
+    (void)protocol, (void)round, (void)error;
+    ub_progress *progress = context;
+    ub_progress_clear(progress);
+    progress->done++;
+    ub_progress_draw(progress);
+    return true;
+}
+
+static bool run_controls(ub_replay *replay, ub_error *error)
+{
+    ub_progress progress = ub_progress_start(
+        (UB_CONTROL_KINDS - 1) * replay->protocol_count * replay->calls, "calls of the controls");
+    bool ok = ub_controls_run(replay, count_call, &progress, error);
+    ub_progress_clear(&progress);
+    return ok;
+}
+
 static bool run(const arguments *given, ub_replay *replay, ub_error *error)
 {
     if (given->resume && !ub_replay_is_sweep(replay))
         return ub_bad_input(error, "--resume is for simulated replays with no --dead-rank");
+    if (given->controls && !ub_controls_check(replay, error))
+        return false;
     if (!ub_replay_reports(replay))
         return ub_replay_run(replay, NULL, NULL, error);
     output out = {given, replay, NULL,
@@ -240,6 +266,7 @@ static bool run(const arguments *given, ub_replay *replay, ub_error *error)
     ub_progress_draw(&out.progress);
     bool ok = ub_replay_run(replay, show_call, &out, error);
     ub_progress_clear(&out.progress);
+    ok = ok && (!given->controls || run_controls(replay, error));
 
     if (out.csv && is_benchmark && ok)
         ub_bench_csv(out.csv, replay);

@@ -46,6 +46,7 @@ if(UBEP_HAVE_JANSSON)
   target_link_libraries(ub_experiments PUBLIC
     $<TARGET_NAME_IF_EXISTS:ub_cuda_team> ub_verify ub_traces ub_system ${CMAKE_DL_LIBS})
   target_sources(ub_experiments PRIVATE place.c place_score.c)
+  target_sources(ub_experiments PRIVATE controls.c)
   if(UBEP_HAVE_CALIBRATION)
     add_subdirectory(calibrate)
     add_subdirectory(plan)

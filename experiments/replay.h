@@ -38,6 +38,7 @@ typedef struct {
      * a dead rank, `timeouts` takes the place of `operations`. */
     ub_summary healthy[UB_OPERATIONS + 1];
     ub_timeouts timeouts;
+    ub_summary controls[UB_CONTROL_KINDS][UB_OPERATIONS + 1]; /* see controls.h */
 } ub_protocol_result;
 
 typedef struct {
@@ -47,6 +48,7 @@ typedef struct {
     ub_faults faults;
     ub_machine faulty;
     ub_workload workload;
+    bool has_controls; /* they have been run */
     ub_notes notes;
     int dtype, jobs;
     int calls;              /* of each protocol */

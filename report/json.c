@@ -2,6 +2,7 @@
 #include <math.h>
 #include <string.h>
 
+#include "experiments/controls.h"
 #include "experiments/trust.h"
 #include "report/json_text.h"
 #include "report/report.h"
@@ -48,11 +49,23 @@ static json_t *phases_json(const ub_summary *summary)
     return phases;
 }
 
-static json_t *healthy_json(const ub_summary *healthy)
+static json_t *calls_json(const ub_summary *summaries)
 {
-    return json_pack("{so so so}", "dispatch_us", times_json(healthy + UB_DISPATCH), "combine_us",
-                     times_json(healthy + UB_COMBINE), "round_trip_us",
-                     times_json(healthy + UB_OPERATIONS));
+    return json_pack("{so so so}", "dispatch_us", times_json(summaries + UB_DISPATCH), "combine_us",
+                     times_json(summaries + UB_COMBINE), "round_trip_us",
+                     times_json(summaries + UB_OPERATIONS));
+}
+
+static json_t *controls_json(const ub_replay *replay, const ub_protocol_result *protocol)
+{
+    json_t *all = json_object();
+    for (int control = UB_CONTROL_SHUFFLED; control < UB_CONTROL_KINDS; control++) {
+        json_t *one = calls_json(protocol->controls[control]);
+        json_object_set_new(one, "gain", number(ub_control_gain(replay, protocol, control)));
+        json_object_set_new(one, "trace_takes", number(ub_control_excess(protocol, control)));
+        json_object_set_new(all, ub_control_names[control], one);
+    }
+    return all;
 }
 
 static json_t *p99_change_json(const ub_protocol_result *protocol)
@@ -112,7 +125,7 @@ static json_t *result_json(const ub_replay *replay, const ub_protocol_result *pr
     if (!protocol->verified)
         return result;
     if (replay->has_faults)
-        json_object_set_new(result, "without_faults", healthy_json(protocol->healthy));
+        json_object_set_new(result, "without_faults", calls_json(protocol->healthy));
     if (ub_has_dead_rank(replay)) {
         json_object_set_new(result, "timeouts", timeouts_json(replay, &protocol->timeouts));
         return result;
@@ -132,6 +145,8 @@ static json_t *result_json(const ub_replay *replay, const ub_protocol_result *pr
                                   number(ub_replay_gain(replay, protocol, UB_DISPATCH)), "combine",
                                   number(ub_replay_gain(replay, protocol, UB_COMBINE)), "total",
                                   number(ub_replay_gain(replay, protocol, UB_OPERATIONS))));
+    if (replay->has_controls)
+        json_object_set_new(result, "controls", controls_json(replay, protocol));
     if (protocol->mover == UB_BY_FLOOR && replay->machine.backend == UB_BACKEND_CUDA)
         json_object_set_new(result, "copy_gb_per_s", number(ub_copy_gb_per_s(replay, protocol)));
     if (is_ours && ub_has_phases(replay))
@@ -220,6 +235,7 @@ bool ub_json_print(FILE *out, const ub_replay *replay, const char *failure)
     int failures = json_object_update_new(root, machine_json(replay));
     failures |= json_object_update_new(root, workload_json(replay));
     failures |= json_object_set_new(root, "fit", ub_json_text(replay->options.workload.fit));
+    failures |= json_object_set_new(root, "ragged", json_boolean(replay->workload.is_ragged));
     if (replay->has_faults)
         failures |= json_object_set_new(root, "faults", faults_json(replay));
     failures |= json_object_set_new(

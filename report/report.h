@@ -32,6 +32,8 @@ void ub_table_begin(FILE *out, const ub_replay *replay);
 void ub_table_row(FILE *out, const ub_replay *replay, const ub_protocol_result *protocol);
 void ub_table_end(FILE *out, const ub_replay *replay);
 
+void ub_print_controls(FILE *out, const ub_replay *replay);
+
 /* The parts of that table that only a replay with faults has. */
 void ub_print_faults(FILE *out, const ub_replay *replay);
 void ub_print_p99_changes(FILE *out, const ub_replay *replay);

@@ -89,4 +89,6 @@ void ub_table_end(FILE *out, const ub_replay *replay)
     if (ub_has_phases(replay))
         print_phases(out, replay);
     print_switches(out, replay);
+    if (replay->has_controls)
+        ub_print_controls(out, replay);
 }

@@ -6,6 +6,7 @@ add_library(ub_traces STATIC
   balanced.c dealing.c input.c jsonl.c jsonl_field.c layers.c model.c npy.c
   routing.c shape.c survey.c trace.c workload.c)
 target_sources(ub_traces PRIVATE control.c drawing.c imbalance.c matching.c recorded.c sampling.c)
+target_sources(ub_traces PRIVATE chance.c generate.c stats.c stats_ranks.c)
 target_link_libraries(ub_traces PUBLIC ub_support PRIVATE ub_engine PkgConfig::JANSSON m)
 target_sources(ub_traces PRIVATE placing.c)
 add_subdirectory(placement)

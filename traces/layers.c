@@ -66,3 +66,33 @@ void ub_layers_spell(const bool *flags, int layers, bool wanted, char *text, siz
             used += (size_t)snprintf(text + used, size - used, "-%d", layer);
     }
 }
+
+static bool check_layer(const ub_trace *trace, int layer, ub_error *error)
+{
+    if (layer < trace->layers && !trace->dense[layer])
+        return true;
+    char list[256];
+    ub_layers_spell(trace->dense, trace->layers, false, list, sizeof list);
+    return ub_bad_input(error, "--layers: layer %d is %s; choose from the trace's MoE layers, %s",
+                        layer, layer < trace->layers ? "dense" : "not in the trace", list);
+}
+
+bool ub_layers_choose(const ub_trace *trace, const char *list, int *layers, int *count,
+                      ub_error *error)
+{
+    bool chosen[UB_WORKLOAD_MAX_LAYERS] = {false};
+    if (list && !ub_layers_parse(list, chosen, error))
+        return false;
+    for (int layer = 0; !list && layer < (trace ? trace->layers : 1); layer++)
+        chosen[layer] = !trace || !trace->dense[layer];
+
+    *count = 0;
+    for (int layer = 0; layer < UB_WORKLOAD_MAX_LAYERS; layer++) {
+        if (!chosen[layer])
+            continue;
+        if (trace && !check_layer(trace, layer, error))
+            return false;
+        layers[(*count)++] = layer;
+    }
+    return true;
+}

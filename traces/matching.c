@@ -171,14 +171,14 @@ static bool match(matcher *m, const double *load, int32_t *ids)
         m->order[expert] = expert;
         m->group[expert] = expert / m->group_size;
     }
-    ub_shuffle_rows(m->order, experts, 1, &m->dice);
+    ub_shuffle_rows(m->order, experts, sizeof *m->order, &m->dice);
     ub_apportion(load, NULL, m->tokens, experts, m->tokens * topk, &m->dice, m->candidates,
                  m->quota);
     plan_visits(m);
     for (int token = 0; token < m->tokens; token++)
         draw_route(m, m->tokens - token, ids + (size_t)token * topk);
     /* The last tokens took what was left, and would otherwise all be the last rank's. */
-    ub_shuffle_rows(ids, m->tokens, topk, &m->dice);
+    ub_shuffle_rows(ids, m->tokens, topk * sizeof *ids, &m->dice);
     return mend(m, ids);
 }
 

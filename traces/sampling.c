@@ -1,7 +1,7 @@
 #include "traces/sampling.h"
 
 #include <math.h>
-#include <stddef.h>
+#include <string.h>
 
 /* Stands in for a weight of 0, which is then drawn only when nothing else is left. */
 static const double trifle = 1e-30;
@@ -94,15 +94,15 @@ void ub_apportion(const double *weights, const int *least, int most, int count, 
         parts[scratch[i].item]++;
 }
 
-void ub_shuffle_rows(int32_t *rows, int count, int width, uint64_t *dice)
+void ub_shuffle_rows(void *rows, int count, size_t row_bytes, uint64_t *dice)
 {
     for (int row = 1; row < count; row++) {
-        int32_t *own = rows + (size_t)row * width;
-        int32_t *other = rows + (size_t)ub_roll(dice, row + 1) * width;
-        for (int i = 0; i < width; i++) {
-            int32_t kept = own[i];
-            own[i] = other[i];
-            other[i] = kept;
+        char *own = (char *)rows + row * row_bytes, kept[4];
+        char *other = (char *)rows + ub_roll(dice, row + 1) * row_bytes;
+        for (size_t at = 0; own != other && at < row_bytes; at += sizeof kept) {
+            memcpy(kept, own + at, sizeof kept);
+            memcpy(own + at, other + at, sizeof kept);
+            memcpy(other + at, kept, sizeof kept);
         }
     }
 }

@@ -2,6 +2,7 @@
 #ifndef UB_TRACES_SAMPLING_H
 #define UB_TRACES_SAMPLING_H
 
+#include <stddef.h>
 #include <stdint.h>
 
 #include "support/dice.h"
@@ -36,7 +37,7 @@ void ub_sample(ub_candidate *candidates, int count, int wanted, uint64_t *dice);
 void ub_apportion(const double *weights, const int *least, int most, int count, int total,
                   uint64_t *dice, ub_candidate *scratch, int *parts);
 
-/* Puts rows[count][width] in random order. */
-void ub_shuffle_rows(int32_t *rows, int count, int width, uint64_t *dice);
+/* Puts `count` rows in random order. Each is a whole number of 4-byte words. */
+void ub_shuffle_rows(void *rows, int count, size_t row_bytes, uint64_t *dice);
 
 #endif

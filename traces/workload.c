@@ -67,36 +67,6 @@ bool ub_workload_settle_tokens(ub_workload *workload, ub_notes *notes, ub_error 
     return true;
 }
 
-static bool check_layer(const ub_trace *trace, int layer, ub_error *error)
-{
-    if (layer < trace->layers && !trace->dense[layer])
-        return true;
-    char list[256];
-    ub_layers_spell(trace->dense, trace->layers, false, list, sizeof list);
-    return ub_bad_input(error, "--layers: layer %d is %s; choose from the trace's MoE layers, %s",
-                        layer, layer < trace->layers ? "dense" : "not in the trace", list);
-}
-
-static bool choose_layers(ub_workload *w, const char *list, ub_error *error)
-{
-    const ub_trace *trace = trace_of(w);
-    bool chosen[UB_WORKLOAD_MAX_LAYERS] = {false};
-    if (list && !ub_layers_parse(list, chosen, error))
-        return false;
-    for (int layer = 0; !list && layer < (trace ? trace->layers : 1); layer++)
-        chosen[layer] = !trace || !trace->dense[layer];
-
-    w->layers = w->source->layers;
-    for (int layer = 0; layer < UB_WORKLOAD_MAX_LAYERS; layer++) {
-        if (!chosen[layer])
-            continue;
-        if (trace && !check_layer(trace, layer, error))
-            return false;
-        w->layers[w->layer_count++] = layer;
-    }
-    return true;
-}
-
 static bool plan_batches(ub_workload *w, const ub_workload_options *options, ub_notes *notes,
                          ub_error *error)
 {
@@ -124,7 +94,9 @@ static bool settle(ub_workload *w, const ub_workload_options *options, ub_notes 
     w->hidden = source->shape.hidden;
     w->experts = source->shape.experts;
     w->topk = source->shape.topk;
-    if (!choose_layers(w, options->layers, error) ||
+    w->layers = source->layers;
+    w->is_from_counts = source->trace.counts != NULL;
+    if (!ub_layers_choose(trace_of(w), options->layers, w->layers, &w->layer_count, error) ||
         !ub_placing_plan(&source->placing, w, options, &source->shape, &source->trace, notes,
                          error))
         return false;

@@ -46,8 +46,9 @@ typedef struct ub_workload_source ub_workload_source;
 typedef struct {
     int hidden, experts, topk;
     int ranks, tokens;
-    bool is_ragged;     /* some ranks have fewer tokens in some steps */
-    bool has_weights;   /* recorded ones */
+    bool is_ragged;   /* some ranks have fewer tokens in some steps */
+    bool has_weights; /* recorded ones */
+    bool is_from_counts;
     ub_control control; /* none, until the caller sets it */
     int slots_per_rank;
     int steps; /* batches per layer */
