@@ -12,7 +12,7 @@
 #include "traces/bounds.h"
 #include "traces/sampling.h"
 
-enum { SWAPS_PER_TOKEN = 16, TRIES_PER_PICK = 8, LEAST_TRIES = 400000 };
+enum { SWAPS_PER_TOKEN = 16, DRAWS_PER_TOKEN = 4, TRIES_PER_PICK = 8, LEAST_TRIES = 400000 };
 
 typedef struct {
     ub_model shape; /* with one group, if it had none */
@@ -102,9 +102,16 @@ static void draw_route(matcher *m, int tokens_left, int32_t *route)
         m->candidates[count] = (ub_candidate){expert, m->quota[expert] * per_visit * (1 + 1e-12)};
         count += per_visit > 0;
     }
-    ub_sample(m->candidates, count, m->shape.topk, &m->dice);
+    /* A router chooses groups for their best experts, so it seldom leaves one unused. */
+    for (int draw = 0; draw < DRAWS_PER_TOKEN; draw++) {
+        ub_sample(m->candidates, count, m->shape.topk, &m->dice);
+        for (int k = 0; k < m->shape.topk; k++)
+            route[k] = m->candidates[k].item;
+        if (ub_route_groups(&m->shape, route) == m->shape.top_groups)
+            break;
+    }
     for (int k = 0; k < m->shape.topk; k++)
-        m->quota[route[k] = m->candidates[k].item]--;
+        m->quota[route[k]]--;
 }
 
 static bool try_to_replace(const matcher *m, int32_t *route, int k, int32_t expert)

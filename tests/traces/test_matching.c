@@ -78,6 +78,10 @@ static void a_routers_counts_are_matched_exactly(void **state)
         count_picks(shape, tokens, got);
         assert_memory_equal(got, wanted, sizeof got);
         assert_int_equal(missed, 0);
+        int groups = 0;
+        for (int token = 0; shape->groups && token < tokens; token++)
+            groups += ub_route_groups(shape, ids + (size_t)token * TOPK);
+        assert_true(!shape->groups || tokens < MOST_TOKENS || groups > 3.75 * tokens);
     }
 }
 
