@@ -84,6 +84,9 @@ static bool check_stated(const reader *r, const json_t *object, const char *key,
     char text[48];
     if (!value || (ub_input_whole(value, 0, INT_MAX, &stated) && (size_t)stated == found))
         return true;
+    if (!json_is_number(value))
+        return REFUSE(r, object, "%s is %s; give a number, without quotes", key,
+                      spell(value, text));
     return REFUSE(r, object, "%s is %s, but %s is %zu; correct one of them", key,
                   spell(value, text), what, found);
 }
