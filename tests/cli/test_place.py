@@ -161,6 +161,14 @@ def test_fit_sees_one_part_and_judges_on_the_rest(tmp_path, trace, fit, first, e
     assert ours["against_eplb"]["standard_error"] == pytest.approx(excess.std(ddof=1) / 3**0.5)
 
 
+def test_a_share_of_counts_goes_by_the_steps_in_use(tmp_path):
+    counts = np.zeros((10, 1, 4), int)
+    counts[:2, 0] = [[40, 30, 20, 10], [45, 5, 5, 45]]
+    path = save_counts(tmp_path / "c.npz", counts)
+    assert place("--ranks 2 --fit 0.5", path)["held_out"]["eplb"]["mean"] == pytest.approx(1.8)
+    assert "takes all of the trace's 2 steps" in refusal("place --ranks 2 --fit 0-1", path)
+
+
 def test_one_command_says_whether_a_placement_beats_eplb_on_unseen_traffic(tmp_path):
     # EPLB pairs 0 with 3 and 1 with 2, and then just those two run hot.
     counts = save_counts(tmp_path / "c.npz", [[[40, 30, 20, 10]] * 2, [[45, 5, 5, 45]] * 2])

@@ -25,6 +25,32 @@ static bool parse_share(const char *text, double *share)
     return !*after && *share > 0 && *share < 1;
 }
 
+/* Engines record counts in a buffer of steps, and leave the unused ones 0. */
+static bool is_used(const ub_trace *trace, int at)
+{
+    size_t cells = trace->ids ? 0 : (size_t)trace->layers * trace->experts;
+    for (size_t i = 0; i < cells; i++)
+        if (trace->counts[at * cells + i])
+            return true;
+    return trace->ids != NULL;
+}
+
+static int count_used(const ub_trace *trace, int first, int end)
+{
+    int used = 0;
+    for (int at = first; at < end; at++)
+        used += is_used(trace, at);
+    return used;
+}
+
+static int end_of_first(const ub_trace *trace, int used)
+{
+    int end = 0;
+    while (used > 0)
+        used -= is_used(trace, end++);
+    return end;
+}
+
 bool ub_part_parse(ub_part *part, const char *fit, const ub_trace *trace, ub_error *error)
 {
     int length = ub_part_length(trace);
@@ -32,7 +58,8 @@ bool ub_part_parse(ub_part *part, const char *fit, const ub_trace *trace, ub_err
     *part = (ub_part){.end = length};
     if (!fit)
         return true;
-    if (length < 2)
+    int used = count_used(trace, 0, length);
+    if (used < 2)
         return ub_bad_input(error,
                             "--fit needs two %ss or more, and the trace has one; record more, or "
                             "write a placement from one file and judge it on another",
@@ -40,7 +67,7 @@ bool ub_part_parse(ub_part *part, const char *fit, const ub_trace *trace, ub_err
     double first, end, share;
     if (parse_share(fit, &share)) {
         first = 0;
-        end = (int)(share * length + 0.5);
+        end = end_of_first(trace, (int)(share * used + 0.5));
     } else if (!parse_range(fit, &first, &end)) {
         return ub_bad_input(error,
                             "--fit is \"%.40s\"; give a share between 0 and 1, such as 0.5 or "
@@ -50,11 +77,13 @@ bool ub_part_parse(ub_part *part, const char *fit, const ub_trace *trace, ub_err
     if (end > length)
         return ub_bad_input(error, "--fit %.40s: the trace has only %ss 0-%d", fit, unit,
                             length - 1);
-    if (end <= first || end - first == length)
+    int taken = first < end ? count_used(trace, (int)first, (int)end) : 0;
+    if (taken == 0 || taken == used)
         return ub_bad_input(error,
-                            "--fit %.40s takes %s of the trace's %d %ss; it needs some to fit on "
+                            "--fit %.40s takes %s of the trace's %d %ss%s; it needs some to fit on "
                             "and some to judge on",
-                            fit, end <= first ? "none" : "all", length, unit);
+                            fit, taken ? "all" : "none", used, unit,
+                            used < length ? " with traffic" : "");
     *part = (ub_part){.first = (int)first, .end = (int)end};
     return true;
 }
