@@ -96,6 +96,17 @@ def test_nccl_gives_the_output_of_bsp(words):
     assert names(report_of(f"{BENCH} --protocol nccl --ranks 2 {words}", "gpus=4"))[0] == "nccl"
 
 
+@pytest.mark.parametrize("flag", ["", "--loopback"])
+def test_recorded_ranks_and_weights_pass_the_check(tmp_path, flag):
+    random = np.random.default_rng(1)
+    ids = np.argsort(random.random((12, 1, 6)))[..., :3]
+    steps, ranks = np.repeat([0, 1], [9, 3]), np.repeat([0, 1], [2, 10])
+    path = tmp_path / "trace.npz"
+    np.savez(path, ids=ids, weights=random.random(ids.shape), step=steps, source_rank=ranks)
+    words = f"replay {path} --backend cuda --lanes 2 --ranks 2 --hidden 8 {flag}"
+    assert report_of(f"{words} --protocol auto,onesided")["ragged"] is True
+
+
 def test_nccl_takes_repeated_and_missing_picks(tmp_path):
     ids = np.random.default_rng(1).integers(-1, 4, (80, 1, 5), dtype=np.int32)
     np.save(tmp_path / "trace.npy", ids)

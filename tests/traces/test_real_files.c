@@ -74,7 +74,7 @@ static void built_in_models_match_their_configs(void **state)
         ub_error error;
         assert_true(ub_model_load(&built_in, names[i], &error));
         assert_true(ub_model_load(&published, outside("models", names[i], ".json"), &error));
-        assert_memory_equal(&built_in, &published, sizeof built_in);
+        assert_memory_equal(&built_in, &published, offsetof(ub_model, body)); /* not loaded */
     }
 }
 
