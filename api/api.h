@@ -9,12 +9,13 @@
 bool ub_read_struct(void *ours, size_t size, size_t oldest_size, const void *theirs,
                     const char *type, ub_error *error);
 
-/* The config has grown since its first version. */
-#define UB_READ_CONFIG(ours, theirs, error)                                                        \
-    ub_read_struct((ours), sizeof(ubep_config), offsetof(ubep_config, stream), (theirs),           \
-                   "ubep_config", (error))
+/* For a struct whose first version ended before the field `added`. */
+#define UB_READ_GROWN(type, added, ours, theirs, error)                                            \
+    ub_read_struct((ours), sizeof(type), offsetof(type, added), (theirs), #type, (error))
 
-/* For the structs that have not. */
+#define UB_READ_CONFIG(ours, theirs, error) UB_READ_GROWN(ubep_config, stream, ours, theirs, error)
+
+/* For the structs that have not grown. */
 #define UB_READ(type, ours, theirs, error)                                                         \
     ub_read_struct((ours), sizeof(type), sizeof(type), (theirs), #type, (error))
 

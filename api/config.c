@@ -7,7 +7,7 @@ enum { MOST = 1 << 24 };
 
 static bool check_fields(const ubep_config *c, ub_error *error)
 {
-    bool opaque = c->payload == UBEP_PAYLOAD_OPAQUE;
+    bool opaque = c->payload == UBEP_PAYLOAD_OPAQUE, fp8 = c->payload == UBEP_PAYLOAD_FP8;
     const struct {
         const char *name;
         int64_t value, least, most;
@@ -46,7 +46,8 @@ static bool check_fields(const ubep_config *c, ub_error *error)
         {"rows_in_window", c->rows_in_window, 0, 1},
         {"bundle", c->bundle, 0, UBEP_BUNDLE_ON},
         {"overlap", c->overlap, 0, UBEP_OVERLAP_ON},
-        {"reserved_too", c->reserved_too, 0, 0},
+        {fp8 ? "round_scales" : "round_scales, as the payload is not fp8,", c->round_scales, 0,
+         fp8},
     };
     for (size_t i = 0; i < sizeof fields / sizeof *fields; i++)
         if (!ub_check_range(fields[i].name, fields[i].value, fields[i].least, fields[i].most,
@@ -109,6 +110,7 @@ static ub_shape shape_of(const ubep_config *c, int atomic_bytes)
         .rows_in_window = c->rows_in_window,
         .dtype = c->dtype == UBEP_FP16 ? UB_FP16 : UB_BF16,
         .quantise = payloads[c->payload].quantise,
+        .rounds_scales = c->round_scales,
         .scale_bytes = payloads[c->payload].scale_bytes,
         .shared_expert = c->shared_expert,
         .alignment = (uint32_t)c->alignment,

@@ -7,7 +7,7 @@
 #include "backends/host/host.h"
 
 /* The first word of a handle. Its last byte changes with the handle's or the window's layout. */
-static const uint64_t handle_magic = 0x7562657000000002u;
+static const uint64_t handle_magic = 0x7562657000000003u;
 
 enum { DEFAULT_SMS = 32 };
 
@@ -168,7 +168,7 @@ void ubep_destroy(ubep_group *group)
 
 /* ---- handles ---- */
 
-enum { AGREED = 26 };
+enum { AGREED = 27 };
 
 typedef struct {
     const char *name;
@@ -194,6 +194,7 @@ static void list_agreed(const ubep_group *group, field fields[AGREED])
         {"slots_per_rank", shape->slots_per_rank},
         {"dtype", shape->dtype},
         {"payload", shape->quantise},
+        {"round_scales", shape->rounds_scales},
         {"row_bytes", shape->rows.row_bytes},
         {"scale_bytes", shape->scale_bytes},
         {"layout", chosen.layout},

@@ -36,18 +36,35 @@ static bool read_tokens(const ubep_group *group, const ubep_tokens *given, ub_ca
 {
     const ub_shape *shape = &group->rank.plan.shape;
     ubep_tokens in;
-    if (!UB_READ(ubep_tokens, &in, given, error))
+    if (!UB_READ_GROWN(ubep_tokens, wide_ids, &in, given, error))
         return false;
-    call->tokens =
-        (ub_tokens){in.tokens, in.rows, in.scales, in.ids, in.weights, in.shared_weights};
+    call->tokens = (ub_tokens){in.tokens,  in.rows,           in.scales,  in.ids,
+                               in.weights, in.shared_weights, in.wide_ids};
+    if (in.ids && in.wide_ids)
+        return ub_bad_input(error, "give tokens.ids or tokens.wide_ids, not both");
     bool any = in.tokens > 0, quantises = shape->quantise != UB_AS_IT_IS;
     return ub_check_range("tokens.reserved", in.reserved, 0, 0, error) &&
            need(any, in.rows, quantises ? 2 : 1, "tokens.rows", error) &&
-           need(any, in.ids, sizeof(int32_t), "tokens.ids", error) &&
+           need(any && !in.wide_ids, in.ids, sizeof(int32_t), "tokens.ids", error) &&
+           need(any && in.wide_ids, in.wide_ids, sizeof(int64_t), "tokens.wide_ids", error) &&
            need(any && in.weights, in.weights, sizeof(float), "tokens.weights", error) &&
            need(any && in.shared_weights, in.shared_weights, sizeof(float), "tokens.shared_weights",
                 error) &&
            need(any && shape->scale_bytes && !quantises, in.scales, 1, "tokens.scales", error);
+}
+
+static bool check_scale_layout(const ub_shape *shape, const ubep_arrivals *out, ub_error *error)
+{
+    if (!ub_check_range("arrivals.reserved", out->reserved, 0, 0, error) ||
+        !ub_check_range("arrivals.scale_layout", out->scale_layout, 0, UBEP_SCALES_UE8M0, error))
+        return false;
+    if (out->scale_layout == UBEP_SCALES_BY_ROW)
+        return true;
+    if (shape->quantise != UB_TO_FP8 || !shape->slot_capacity)
+        return ub_bad_input(error, "scales by column need payload fp8 and a slot_capacity");
+    if (out->scale_layout == UBEP_SCALES_UE8M0 && !shape->rounds_scales)
+        return ub_bad_input(error, "UE8M0 scales are powers of two; set config.round_scales");
+    return need(out->capacity > 0, out->scales, sizeof(float), "arrivals.scales", error);
 }
 
 static bool read_arrivals(const ubep_group *group, const ubep_arrivals *given, ub_call *call,
@@ -55,10 +72,12 @@ static bool read_arrivals(const ubep_group *group, const ubep_arrivals *given, u
 {
     const ub_plan *plan = &group->rank.plan;
     ubep_arrivals out;
-    if (!UB_READ(ubep_arrivals, &out, given, error))
+    if (!UB_READ_GROWN(ubep_arrivals, scale_layout, &out, given, error) ||
+        !check_scale_layout(&plan->shape, &out, error))
         return false;
     call->arrivals = (ub_arrivals){
         .capacity = out.capacity < plan->max_rows ? (uint32_t)out.capacity : plan->max_rows,
+        .scale_layout = out.scale_layout,
         .rows = out.rows,
         .scales = out.scales,
         .slots = out.slots,
@@ -121,12 +140,17 @@ static bool read_sums(const ubep_group *group, const ubep_sums *given, ub_call *
                       ub_error *error)
 {
     ubep_sums out;
-    if (!UB_READ(ubep_sums, &out, given, error))
+    if (!UB_READ_GROWN(ubep_sums, weights, &out, given, error))
         return false;
     call->sums = out.rows;
+    call->sum_weights = out.weights;
+    if (out.weights && group->rank.plan.sums_first)
+        return ub_bad_input(error, "sums.weights come too late, as this group's ranks sum by "
+                                   "weight before they send; set config.dedup to off");
     bool any = has_round_for(group, call->first_step) &&
                state_of(group)->tokens[buffer_due_for(group, UB_COMBINE_RECEIVE)] > 0;
-    return need(any, out.rows, 2, "sums.rows", error);
+    return need(any, out.rows, 2, "sums.rows", error) &&
+           need(any && out.weights, out.weights, sizeof(float), "sums.weights", error);
 }
 
 /* `input` is for the first step if that sends, and `output` for the last if that receives. */

@@ -81,13 +81,15 @@ typedef struct {
     float scale, inverse;
 } ub_scale;
 
-UB_LANE ub_scale ub_scale_for(uint32_t largest_magnitude, int quantise)
+UB_LANE ub_scale ub_scale_for(uint32_t largest_magnitude, int quantise, bool rounds)
 {
     const uint32_t least = (127 - 100) << 23; /* 2^-100, so that both stay normal numbers */
     float largest = ub_float(largest_magnitude > least ? largest_magnitude : least);
     float top = quantise == UB_TO_FP8 ? 448.0f : 127.0f;
     ub_scale scale = {largest / top, top / largest};
-    return scale;
+    uint32_t exponent = (ub_bits(scale.scale) + 0x7fffffu) & UB_INFINITY_BITS;
+    ub_scale power_of_two = {ub_float(exponent), ub_float((2u * 127 << 23) - exponent)};
+    return rounds ? power_of_two : scale;
 }
 
 /* Rounds to the nearest even, and saturates. A NaN stays one in e4m3, and is 0 in int8. */

@@ -31,15 +31,19 @@ typedef struct {
     const int32_t *ids;   /* [tokens][given]; -1 is no expert */
     const float *weights; /* [tokens][given], or NULL for 1; those of a repeated id add up */
     const float *shared_weights; /* [tokens], or NULL for 1 */
+    const int64_t *wide_ids;     /* if `ids` is NULL */
 } ub_tokens;
+
+enum { UB_SCALES_BY_ROW, UB_SCALES_BY_COLUMN, UB_SCALES_UE8M0 };
 
 /* Rows are ordered by slot, source and token in the `expert` layout; else by source and token. */
 typedef struct {
     uint32_t capacity; /* in rows */
-    void *rows;        /* [capacity][row_bytes] */
-    void *scales;      /* [capacity][scale_bytes] */
-    int32_t *slots;    /* `rank` layout: [capacity][topk] local slots, -1 for other picks */
-    float *weights;    /* `rank` layout: [capacity][topk] */
+    int scale_layout;
+    void *rows;     /* [capacity][row_bytes] */
+    void *scales;   /* [capacity][scale_bytes] */
+    int32_t *slots; /* `rank` layout: [capacity][topk] local slots, -1 for other picks */
+    float *weights; /* `rank` layout: [capacity][topk] */
     /* These may be NULL. */
     ub_origin *origins;    /* [capacity] */
     uint32_t *slot_rows;   /* [slots_per_rank]: the tokens that picked each slot */
@@ -58,7 +62,8 @@ typedef struct {
     /* Which buffer's offers they are then in. The caller takes turns, but a launch that is replayed
      * need not match the round's own buffer (core/combine.h). */
     uint32_t result_buffer;
-    void *sums; /* combine receive: [tokens][hidden] */
+    void *sums;               /* combine receive: [tokens][hidden] */
+    const float *sum_weights; /* and [tokens][given] in place of the dispatch's, or NULL */
 } ub_call;
 
 typedef enum {

@@ -214,6 +214,20 @@ UB_LANE bool ub_add_terms(const ub_round *round, int pick, ub_sent sent, int *co
     return true;
 }
 
+/* As ub_weight_of, from the weights that came with the combine. */
+UB_LANE float ub_late_weight(const ub_round *round, int token, int pick)
+{
+    const ub_shape *shape = &round->plan->shape;
+    const ub_sent *sent = UB_LEDGER(round, ub_sent, sent);
+    if (ub_given_at(shape, pick) < 0)
+        return sent[pick].weight;
+    float weight = 0;
+    for (int later = pick; later < (token + 1) * shape->topk; later++)
+        if (sent[later].id == sent[pick].id)
+            weight += round->call->sum_weights[ub_given_at(shape, later)];
+    return weight;
+}
+
 /* Sums a token's results in the order of its picks. Where ranks sum first, the rank's own part
  * leads: it can then be made in the same pass, with the bits that it would have had as a row. */
 UB_LANE bool ub_sum_token(const ub_round *round, int token, void *sum)
@@ -223,6 +237,8 @@ UB_LANE bool ub_sum_token(const ub_round *round, int token, void *sum)
     for (int leading = plan->sums_first; leading >= 0; leading--)
         for (int pick = token * plan->shape.topk; pick < (token + 1) * plan->shape.topk; pick++) {
             ub_sent sent = UB_LEDGER(round, ub_sent, sent)[pick];
+            if (sent.peer >= 0 && round->call->sum_weights)
+                sent.weight = ub_late_weight(round, token, pick);
             bool leads = plan->sums_first && sent.peer == round->rank->index;
             if (sent.peer >= 0 && leads == (leading == 1) &&
                 !ub_add_terms(round, pick, sent, &count))

@@ -19,7 +19,7 @@ UB_LANE void ub_write_label(const ub_round *round, const ub_routes *routes, cons
             continue;
         uint32_t index = plan->switches.dedup ? indices[slot]++ : (uint32_t)row->index;
         int given = ub_given_at(&plan->shape, pick);
-        int32_t expert = given < 0 ? plan->shape.experts - 1 : routes->tokens->ids[given];
+        int32_t expert = given < 0 ? plan->shape.experts - 1 : ub_id_at(routes->tokens, given);
         ub_pick served = {(uint32_t)pick, slot, (uint32_t)expert & UB_EXPERT_MASK, index,
                           ub_weight_of(&plan->shape, routes->tokens, pick)};
         label[count++] = served;

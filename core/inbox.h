@@ -7,6 +7,7 @@
 #define UB_CORE_INBOX_H
 
 #include <assert.h>
+#include <string.h>
 
 #include "core/counts.h"
 #include "core/wire.h"
@@ -62,6 +63,25 @@ UB_LANE void ub_list_picks(const ub_plan *plan, const ub_arrivals *arrivals, con
     }
 }
 
+/* Writes a row's fp8 scales down the columns of its slot, as grouped GEMMs read them. */
+UB_LANE void ub_deliver_columns(const ub_round *round, uint32_t row, const void *scales)
+{
+    const ub_arrivals *arrivals = &round->call->arrivals;
+    int each = arrivals->scale_layout == UB_SCALES_UE8M0 ? 4 : 1; /* scales in a word */
+    int count = (int)(round->plan->shape.scale_bytes / sizeof(float));
+    int columns = (count + each - 1) / each;
+    uint32_t height = round->plan->shape.slot_capacity, within = row % height;
+    uint32_t *to = (uint32_t *)arrivals->scales + (size_t)(row - within) * columns + within;
+    UB_FOR_THREADS (round->lane, column, columns) {
+        uint32_t word = 0, bits;
+        for (int i = 0; i < each && each * column + i < count; i++) {
+            memcpy(&bits, (const float *)scales + (each * column + i), sizeof bits);
+            word |= each == 1 ? bits : bits >> 23 << 8 * i;
+        }
+        to[(size_t)column * height] = word;
+    }
+}
+
 /* Copies a row to each output row that it serves. It is at `from`, or else in the window. */
 UB_LANE void ub_deliver(const ub_round *round, const ub_place *place, const char *from,
                         const ub_pick *picks, const void *scales)
@@ -83,7 +103,9 @@ UB_LANE void ub_deliver(const ub_round *round, const ub_place *place, const char
             to[copies] = (char *)arrivals->rows + row * body.bytes;
         if (leads && arrivals->origins)
             arrivals->origins[row] = origin;
-        if (scale.bytes)
+        if (arrivals->scale_layout != UB_SCALES_BY_ROW)
+            ub_deliver_columns(round, picks[copies].index, scales);
+        else if (scale.bytes)
             lane_copy(round->lane, (char *)arrivals->scales + row * scale.bytes, scales, scale);
     }
     if (leads && by_rank)

@@ -44,6 +44,7 @@ typedef struct {
 
     int dtype;            /* of results and sums, and of tokens that are quantised */
     int quantise;         /* in dispatch */
+    bool rounds_scales;   /* up to powers of two */
     uint32_t scale_bytes; /* that travel beside a dispatched row */
     /* Each token's last pick is the last expert, and is not among the caller's ids. */
     bool shared_expert;
@@ -109,6 +110,7 @@ typedef struct {
     int32_t peer; /* -1 if no row of its own comes back */
     uint32_t position;
     float weight;
+    int32_t id; /* as the caller gave it, to tell repeats when weights come with the combine */
 } ub_sent;
 
 typedef struct {

@@ -53,6 +53,15 @@ UB_LANE int ub_given_at(const ub_shape *shape, int pick)
     return (pick + 1) % shape->topk == 0 ? -1 : pick - pick / shape->topk;
 }
 
+/* A wide id saturates, so that one out of range stays so. */
+UB_LANE int32_t ub_id_at(const ub_tokens *tokens, int given)
+{
+    if (tokens->ids)
+        return tokens->ids[given];
+    int64_t id = tokens->wide_ids[given];
+    return id < INT32_MIN ? INT32_MIN : id > INT32_MAX ? INT32_MAX : (int32_t)id;
+}
+
 UB_LANE void ub_route_token(const ub_round *round, const ub_routes *routes, int token)
 {
     const ub_shape *shape = &round->plan->shape;
@@ -63,7 +72,7 @@ UB_LANE void ub_route_token(const ub_round *round, const ub_routes *routes, int 
     bool is_padding = true; /* a token that picks nothing skips the shared expert too */
     for (int pick = first; pick < first + shape->topk; pick++) {
         int given = ub_given_at(shape, pick);
-        int32_t id = given >= 0 ? routes->tokens->ids[given] : is_padding ? -1 : routed;
+        int32_t id = given >= 0 ? ub_id_at(routes->tokens, given) : is_padding ? -1 : routed;
         routes->keys[pick] = UB_NO_ROW;
         if (id < 0 || (given >= 0 && id >= routed)) {
             routes->slots[pick] = id == -1 ? UB_NO_SLOT : UB_BAD_SLOT;
@@ -93,8 +102,9 @@ UB_LANE float ub_weight_of(const ub_shape *shape, const ub_tokens *tokens, int p
     if (given < 0)
         return tokens->shared_weights ? tokens->shared_weights[pick / shape->topk] : 1;
     float weight = 0;
+    int32_t id = ub_id_at(tokens, given);
     for (int later = given, end = (given / each + 1) * each; later < end; later++)
-        if (tokens->ids[later] == tokens->ids[given])
+        if (ub_id_at(tokens, later) == id)
             weight += tokens->weights ? tokens->weights[later] : 1;
     return weight;
 }
@@ -110,6 +120,8 @@ UB_LANE void ub_note_sent(const ub_round *round, const ub_routes *routes)
         bool returns = (plan->sums_first ? routes->keys : routes->slots)[pick] >= 0;
         sent->peer = returns ? routes->slots[pick] / plan->shape.slots_per_rank : -1;
         sent->weight = plan->sums_first ? 1 : ub_weight_of(&plan->shape, routes->tokens, pick);
+        int given = ub_given_at(&plan->shape, pick);
+        sent->id = given < 0 ? -1 : ub_id_at(routes->tokens, given);
     }
     lane_work(round->lane, (uint32_t)mine.count);
 }
@@ -134,7 +146,7 @@ UB_LANE ub_routes ub_route(const ub_round *round, const ub_tokens *tokens, ub_ro
         int bad = lane_find(lane, routes.slots, 0, picks, UB_BAD_SLOT);
         if (bad < picks) /* the round goes on without it, so that peers are not left waiting */
             ub_give_up(round, UB_FAULT_BAD_ID, bad / plan->shape.topk,
-                       tokens->ids[ub_given_at(&plan->shape, bad)]);
+                       ub_id_at(tokens, ub_given_at(&plan->shape, bad)));
     }
     ub_note_sent(round, &routes);
     return routes;

@@ -61,8 +61,12 @@ bool ub_exercise_open_bare(ub_exercise *exercise, const ub_plan *plan, int rank,
                     (float *)(base + at[WEIGHTS]), (float *)(base + at[GATES])};
     exercise->inputs = in;
     exercise->own_results = (uint16_t *)(base + at[RESULTS]);
-    exercise->tokens = (ubep_tokens){sizeof(ubep_tokens), in.rows,           in.scales, in.ids,
-                                     in.weights,          in.shared_weights, 0,         0};
+    exercise->tokens = (ubep_tokens){.size = sizeof(ubep_tokens),
+                                     .rows = in.rows,
+                                     .scales = in.scales,
+                                     .ids = in.ids,
+                                     .weights = in.weights,
+                                     .shared_weights = in.shared_weights};
     exercise->arrivals = (ubep_arrivals){
         .size = sizeof(ubep_arrivals),
         .capacity = capacity,
@@ -75,7 +79,7 @@ bool ub_exercise_open_bare(ub_exercise *exercise, const ub_plan *plan, int rank,
         .weights = (float *)(base + at[SHARES]),
     };
     exercise->results = (ubep_results){sizeof(ubep_results), exercise->own_results};
-    exercise->sums = (ubep_sums){sizeof(ubep_sums), base + at[SUMS]};
+    exercise->sums = (ubep_sums){.size = sizeof(ubep_sums), .rows = base + at[SUMS]};
     return true;
 }
 

@@ -142,9 +142,10 @@ static void sum(void *out, const ub_term *terms, int count, size_t bytes, int dt
 
 static inline __attribute__((always_inline)) void quantise_as(uint8_t *restrict values,
                                                               float *scales, const uint16_t *token,
-                                                              int hidden, int dtype, int kind)
+                                                              const ub_shape *shape, int dtype,
+                                                              int kind)
 {
-    int group = ub_scale_group(kind, hidden);
+    int hidden = (int)shape->rows.hidden, group = ub_scale_group(kind, hidden);
     for (int first = 0; first < hidden; first += group) {
         int end = hidden - first < group ? hidden : first + group;
         uint32_t largest = 0;
@@ -152,7 +153,7 @@ static inline __attribute__((always_inline)) void quantise_as(uint8_t *restrict 
             uint32_t magnitude = ub_finite_magnitude(ub_widen(token[c], dtype));
             largest = magnitude > largest ? magnitude : largest;
         }
-        ub_scale scale = ub_scale_for(largest, kind);
+        ub_scale scale = ub_scale_for(largest, kind, shape->rounds_scales);
         *scales++ = scale.scale;
         for (int c = first; c < end; c++)
             values[c] = ub_quantised(ub_widen(token[c], dtype) * scale.inverse, kind);
@@ -162,15 +163,14 @@ static inline __attribute__((always_inline)) void quantise_as(uint8_t *restrict 
 /* Each pair of types gets loops of its own. */
 static void quantise(void *values, float *scales, const void *token, const ub_shape *shape)
 {
-    int hidden = (int)shape->rows.hidden;
     if (shape->dtype == UB_BF16 && shape->quantise == UB_TO_FP8)
-        quantise_as(values, scales, token, hidden, UB_BF16, UB_TO_FP8);
+        quantise_as(values, scales, token, shape, UB_BF16, UB_TO_FP8);
     else if (shape->dtype == UB_BF16)
-        quantise_as(values, scales, token, hidden, UB_BF16, UB_TO_INT8);
+        quantise_as(values, scales, token, shape, UB_BF16, UB_TO_INT8);
     else if (shape->quantise == UB_TO_FP8)
-        quantise_as(values, scales, token, hidden, UB_FP16, UB_TO_FP8);
+        quantise_as(values, scales, token, shape, UB_FP16, UB_TO_FP8);
     else
-        quantise_as(values, scales, token, hidden, UB_FP16, UB_TO_INT8);
+        quantise_as(values, scales, token, shape, UB_FP16, UB_TO_INT8);
 }
 
 static inline int count(const int32_t *values, int n, int32_t low, int32_t high)

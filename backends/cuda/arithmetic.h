@@ -134,7 +134,8 @@ UB_LANE uint32_t cuda_largest_in(cuda_chunk chunk, uint32_t largest, int dtype)
 
 UB_LANE ub_scale cuda_scale_for(uint32_t largest, int quantise, int dtype)
 {
-    return ub_scale_for(ub_bits(ub_widen((uint16_t)largest, dtype)), quantise);
+    return ub_scale_for(ub_bits(ub_widen((uint16_t)largest, dtype)), quantise,
+                        quantise == UB_TO_FP8 && cuda_home()->rank.plan.shape.rounds_scales);
 }
 
 UB_LANE uint64_t cuda_quantised(cuda_chunk chunk, float inverse, int quantise, int dtype)

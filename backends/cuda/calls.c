@@ -49,6 +49,7 @@ static bool check_pointers(const ub_gpu *gpu, const ub_call *call, ub_error *err
         {in->tokens ? in->rows : NULL, "tokens.rows"},
         {in->tokens ? in->scales : NULL, "tokens.scales"},
         {in->tokens ? in->ids : NULL, "tokens.ids"},
+        {in->tokens ? in->wide_ids : NULL, "tokens.wide_ids"},
         {in->tokens ? in->weights : NULL, "tokens.weights"},
         {in->tokens ? in->shared_weights : NULL, "tokens.shared_weights"},
         {out->rows, "arrivals.rows"},
@@ -60,6 +61,7 @@ static bool check_pointers(const ub_gpu *gpu, const ub_call *call, ub_error *err
         {out->source_rows, "arrivals.source_rows"},
         {call->results, "results.rows"},
         {call->sums, "sums.rows"},
+        {call->sum_weights, "sums.weights"},
     };
     for (size_t i = 0; i < sizeof all / sizeof *all && !gpu->reads_pageable_memory; i++) {
         CUdeviceptr given = (CUdeviceptr)all[i].pointer, mapped;

@@ -159,7 +159,7 @@ typedef struct {
     /* 1: dispatch copies no row out, and arrivals.rows is not used; see ubep_row_buffer. */
     int32_t rows_in_window;
     int32_t bundle, overlap; /* two more switches */
-    int32_t reserved_too;    /* zero */
+    int32_t round_scales;    /* 1: fp8 scales are rounded up to powers of two */
 } ubep_config;
 
 enum { UBEP_WORST_CASE = -1 };
@@ -243,12 +243,22 @@ typedef struct {
     const float *weights;        /* [tokens][topk], for combine. NULL: all 1 */
     const float *shared_weights; /* [tokens], of the shared expert. NULL: all 1 */
     int32_t tokens;
-    int32_t reserved; /* zero */
+    int32_t reserved;        /* zero */
+    const int64_t *wide_ids; /* in place of `ids` */
 } ubep_tokens;
 
 typedef struct {
     int32_t rank, token;
 } ubep_origin;
+
+/* How fp8 scales are written. By column needs config.slot_capacity. */
+enum {
+    UBEP_SCALES_BY_ROW = 0,
+    UBEP_SCALES_BY_COLUMN = 1, /* float [slots_per_rank][scales of a row][slot_capacity] */
+    /* The same, of uint32 words that hold the exponents of four scales, the first in the low byte.
+     * Needs config.round_scales. */
+    UBEP_SCALES_UE8M0 = 2,
+};
 
 /* Output of dispatch, in the caller's memory. Rows are ordered by slot, source rank and token; or,
  * in the layout by rank, by source rank and token. Padding is left as it was. */
@@ -262,6 +272,8 @@ typedef struct {
     ubep_origin *origins;  /* [capacity]. May be NULL */
     int32_t *slots;        /* by rank: [capacity][sizes.picks] local slots; -1 if not here */
     float *weights;        /* by rank: [capacity][sizes.picks] */
+    int32_t scale_layout;
+    int32_t reserved; /* zero */
 } ubep_arrivals;
 
 /* Input to combine: [row][hidden] of dtype, a result for each row of the arrivals. In the layout by
@@ -275,6 +287,9 @@ typedef struct {
 typedef struct {
     size_t size;
     void *rows;
+    /* [tokens][topk], in place of those given to dispatch; or NULL. Each pick's result must come
+     * back by itself: dedup off, or result_rows in the layout by slot. */
+    const float *weights;
 } ubep_sums;
 
 /* Every rank makes the same calls in the same order, with or without tokens. */

@@ -23,8 +23,11 @@ void member_init(member *self, int rank)
         int token = i / HIDDEN;
         self->x[token][i % HIDDEN] = bf16((float)(1 + 2 * rank + token));
     }
-    self->tokens = (ubep_tokens){sizeof self->tokens, self->x, NULL,   *self->ids,
-                                 *self->weights,      NULL,    TOKENS, 0};
+    self->tokens = (ubep_tokens){.size = sizeof self->tokens,
+                                 .rows = self->x,
+                                 .ids = *self->ids,
+                                 .weights = *self->weights,
+                                 .tokens = TOKENS};
     self->arrivals = (ubep_arrivals){.size = sizeof self->arrivals,
                                      .capacity = ROOM,
                                      .rows = self->rows,
@@ -32,7 +35,7 @@ void member_init(member *self, int rank)
                                      .slot_rows = self->slot_rows,
                                      .origins = self->origins};
     self->results = (ubep_results){sizeof self->results, self->rows};
-    self->sums = (ubep_sums){sizeof self->sums, self->y};
+    self->sums = (ubep_sums){.size = sizeof self->sums, .rows = self->y};
 }
 
 void pair_open(member pair[2], ubep_config config)

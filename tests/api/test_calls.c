@@ -243,6 +243,52 @@ static void structs_may_grow(void **state)
     assert_refused(ubep_get_sizes(&newer.known, &sizes, &last_error), UBEP_INVALID, "UBEP_INIT");
 }
 
+static void structs_of_the_first_version_still_work(void **state)
+{
+    (void)state;
+    member pair[2];
+    pair_open(pair, tiny);
+    pair->tokens.size = offsetof(ubep_tokens, wide_ids);
+    pair->tokens.wide_ids = (const int64_t[TOKENS * TOPK]){0};
+    pair->arrivals.size = offsetof(ubep_arrivals, scale_layout);
+    pair->arrivals.scale_layout = UBEP_SCALES_UE8M0;
+    pair->sums.size = offsetof(ubep_sums, weights);
+    pair->sums.weights = (const float[TOKENS * TOPK]){0};
+    pair_dispatch(pair);
+    pair_combine(pair);
+    assert_sums(pair, 0.75f);
+    pair_close(pair);
+}
+
+static void forms_that_a_group_cannot_give_are_refused(void **state)
+{
+    (void)state;
+    ubep_config config = tiny;
+    config.round_scales = 1;
+    assert_refused(ubep_get_sizes(&config, &UBEP_INIT(ubep_sizes), &last_error), UBEP_INVALID,
+                   "not fp8");
+    config = tiny;
+    config.payload = UBEP_PAYLOAD_FP8;
+    config.dedup = UBEP_DEDUP_ON;
+    for (config.slot_capacity = 0; config.slot_capacity <= 4; config.slot_capacity += 4) {
+        member pair[2];
+        pair_open(pair, config);
+        pair->arrivals.scale_layout = UBEP_SCALES_UE8M0;
+        assert_refused(ubep_dispatch(pair->group, &pair->tokens, &pair->arrivals, &last_error),
+                       UBEP_INVALID, config.slot_capacity ? "round_scales" : "slot_capacity");
+        pair->sums.weights = *pair->weights;
+        assert_refused(ubep_combine_receive(pair->group, &pair->sums, &last_error), UBEP_INVALID,
+                       "dedup");
+        pair->tokens.wide_ids = (const int64_t[]){0, 1, INT64_C(1) << 32, 2};
+        assert_refused(ubep_dispatch_send(pair->group, &pair->tokens, &last_error), UBEP_INVALID,
+                       "not both");
+        pair->tokens.ids = NULL;
+        assert_refused(ubep_dispatch_send(pair->group, &pair->tokens, &last_error), UBEP_BAD_ID,
+                       "token 1");
+        pair_close(pair);
+    }
+}
+
 static void bad_arguments_are_named(void **state)
 {
     (void)state;
@@ -404,6 +450,8 @@ int main(void)
         cmocka_unit_test(a_row_sent_under_another_placement_is_refused),
         cmocka_unit_test(two_groups_in_one_process_are_independent),
         cmocka_unit_test(structs_may_grow),
+        cmocka_unit_test(structs_of_the_first_version_still_work),
+        cmocka_unit_test(forms_that_a_group_cannot_give_are_refused),
         cmocka_unit_test(bad_arguments_are_named),
         cmocka_unit_test(autos_window_stays_under_300_mib_at_64_ranks),
         cmocka_unit_test(the_rank_that_holds_up_the_rest_is_named_however_many_they_are),
