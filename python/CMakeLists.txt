@@ -3,13 +3,14 @@
 set(UBEP_PACKAGE_DIR ${CMAKE_CURRENT_BINARY_DIR}/ubep)
 
 function(ubep_link_package)
-  file(MAKE_DIRECTORY ${UBEP_PACKAGE_DIR}/bin)
+  file(MAKE_DIRECTORY ${UBEP_PACKAGE_DIR}/bin ${UBEP_PACKAGE_DIR}/lib)
   file(GLOB sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/ubep ubep/*)
   list(FILTER sources EXCLUDE REGEX "^(__pycache__|\\..*)$")
   foreach(name ${sources})
     file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/ubep/${name} ${UBEP_PACKAGE_DIR}/${name} SYMBOLIC)
   endforeach()
   file(CREATE_LINK ${PROJECT_BINARY_DIR}/ubep ${UBEP_PACKAGE_DIR}/bin/ubep SYMBOLIC)
+  file(CREATE_LINK ${PROJECT_BINARY_DIR}/libubep.so ${UBEP_PACKAGE_DIR}/lib/libubep.so SYMBOLIC)
 endfunction()
 
 # pip shows a build's output only with -v, so this goes to the terminal too, if there is one.
@@ -38,20 +39,7 @@ else()
 endif()
 
 add_custom_target(python_package)
+add_dependencies(python_package ubep_shared)
 if(TARGET ubep)
   add_dependencies(python_package ubep)
-endif()
-
-# ubep_python_module(NAME SOURCES...): the extension module ubep.NAME, and the target NAME.
-function(ubep_python_module name)
-  Python_add_library(${name} MODULE WITH_SOABI ${ARGN})
-  set_target_properties(${name} PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${UBEP_PACKAGE_DIR})
-  add_dependencies(python_package ${name})
-  if(SKBUILD)
-    install(TARGETS ${name} DESTINATION .)
-  endif()
-endfunction()
-
-if(UBEP_HAVE_PYTHON AND EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/binding/CMakeLists.txt)
-  add_subdirectory(binding)
 endif()

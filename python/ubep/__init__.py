@@ -4,7 +4,28 @@ Importing this package does not import PyTorch.
 """
 
 from ubep.build import VERSION, left_out
-from ubep.errors import BadInput, Error, NotInstalled
+from ubep.errors import (
+    BadId,
+    BadInput,
+    Broken,
+    Error,
+    Mismatch,
+    NotInstalled,
+    Overflow,
+    Timeout,
+    Unsupported,
+)
 
 __version__ = VERSION
-__all__ = ["BadInput", "Error", "NotInstalled", "left_out"]
+__all__ = [
+    "BadId",
+    "BadInput",
+    "Broken",
+    "Error",
+    "Mismatch",
+    "NotInstalled",
+    "Overflow",
+    "Timeout",
+    "Unsupported",
+    "left_out",
+]

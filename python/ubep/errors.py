@@ -11,3 +11,30 @@ class BadInput(Error, ValueError):
 
 class NotInstalled(Error, ImportError):
     """A part was left out of this build, or a package is missing. The message says what to do."""
+
+
+class Unsupported(Error, NotImplementedError):
+    """An option of another library's interface that ubep lacks. The message names it."""
+
+
+class BadId(Error, IndexError):
+    """An expert id was out of range. The call was done without that pick, and the round goes on."""
+
+    arrivals: object = None
+    """What `dispatch` would have returned."""
+
+
+class Broken(Error):
+    """The group cannot go on: close it, and make another."""
+
+
+class Timeout(Broken, TimeoutError):
+    """Some ranks did not take part. The message names them."""
+
+
+class Overflow(Broken):
+    """More rows came than the output holds."""
+
+
+class Mismatch(Broken):
+    """A peer has another placement."""

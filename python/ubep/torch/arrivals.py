@@ -1,0 +1,123 @@
+"""The output of a dispatch."""
+
+import ctypes
+from dataclasses import dataclass
+
+import torch
+
+from ubep import libubep
+from ubep.errors import BadInput
+from ubep.torch.config import Config, Opaque, Sizes, code_of
+from ubep.torch.tensors import Shape, address, as_tensor
+
+_FP8_GROUP = 128
+_POINTERS = ("rows", "scales", "slot_rows", "source_rows", "origins", "slots", "weights")
+_SIZE = ctypes.sizeof(libubep.Arrivals)
+
+
+@dataclass(slots=True)
+class Arrivals:
+    """Rows past the counts are left as they were. A field that a config lacks is None.
+
+    With `slot_capacity`, [slots_per_rank, slot_capacity] stands in place of [capacity].
+    """
+
+    rows: torch.Tensor
+    """[capacity, hidden]; with `rows_in_window`, [capacity, 0]."""
+    slot_rows: torch.Tensor
+    """int32 [slots_per_rank]: the tokens that picked each slot."""
+    source_rows: torch.Tensor
+    """int32 [ranks]: the rows that each rank sent."""
+    origins: torch.Tensor | None = None
+    """int32 [capacity, 2]: each row's rank and token. May always be None."""
+    scales: torch.Tensor | None = None
+    """[capacity, scales of a row], with the strides of the config's `scale_layout`."""
+    slots: torch.Tensor | None = None
+    """By rank, int32 [capacity, picks]: each row's local slots, or -1."""
+    weights: torch.Tensor | None = None
+    """By rank, float32 [capacity, picks]."""
+
+
+def delivered_payload(config: Config) -> Opaque:
+    if isinstance(config.payload, Opaque):
+        return config.payload
+    if config.payload == "plain":
+        return Opaque(config.dtype, config.hidden)
+    if config.payload == "int8":
+        return Opaque(torch.int8, config.hidden, torch.float32, 1)
+    scales = -(-config.hidden // _FP8_GROUP)
+    if config.scale_layout == "ue8m0":
+        return Opaque(torch.float8_e4m3fn, config.hidden, torch.int32, -(-scales // 4))
+    return Opaque(torch.float8_e4m3fn, config.hidden, torch.float32, scales)
+
+
+class Form:
+    """The shapes of one group's arrivals."""
+
+    def __init__(self, config: Config, sizes: Sizes, ranks: int, device: torch.device) -> None:
+        self.payload = delivered_payload(config)
+        self.padded: Shape = (
+            (sizes.slots_per_rank, config.slot_capacity) if config.slot_capacity else ()
+        )
+        self._config, self._sizes, self._ranks, self._device = config, sizes, ranks, device
+        self._scale_layout = code_of("scale_layout", config.scale_layout)
+        self._capacity = -1
+        self._parts: list[tuple[str, torch.dtype, Shape] | None] = []
+
+    def _parts_for(self, capacity: int) -> list[tuple[str, torch.dtype, Shape] | None]:
+        """In the order of the struct's pointers, with each shape as it lies in memory."""
+        if capacity != self._capacity:
+            payload, sizes, rows = self.payload, self._sizes, self.padded or (capacity,)
+            scales = (*rows, payload.scales)
+            if self._scale_layout:
+                scales = (rows[0], payload.scales, rows[1])
+            forms = (
+                (payload.dtype, (*rows, 0 if self._config.rows_in_window else payload.width)),
+                (payload.scale_dtype, scales) if payload.scales else None,
+                (torch.int32, (sizes.slots_per_rank,)),
+                (torch.int32, (self._ranks,)),
+                (torch.int32, (*rows, 2)),
+                (torch.int32, (*rows, sizes.picks)) if sizes.by_rank else None,
+                (torch.float32, (*rows, sizes.picks)) if sizes.by_rank else None,
+            )
+            self._parts = [
+                form and (name, *form) for name, form in zip(_POINTERS, forms, strict=True)
+            ]
+            self._capacity = capacity
+        return self._parts
+
+    def allocate(self, capacity: int | None) -> Arrivals:
+        if capacity is not None and (self.padded or capacity < 0):
+            raise BadInput(f"the capacity is {capacity}; it takes 0 or more, and no slot_capacity")
+        parts = self._parts_for(self._sizes.max_rows if capacity is None else capacity)
+        made = {
+            name: torch.empty(shape, dtype=dtype, device=self._device)
+            for name, dtype, shape in filter(None, parts)
+        }
+        if self._scale_layout:
+            made["scales"] = made["scales"].mT
+        return Arrivals(**made)
+
+    def encode(self, out: Arrivals) -> libubep.Arrivals:
+        if not isinstance(out, Arrivals):
+            raise BadInput(f"out is {type(out).__name__}, and must be as new_arrivals() gives it")
+        shape = as_tensor("out.rows", out.rows).shape
+        capacity = self._sizes.max_rows if self.padded or not shape else shape[0]
+        pointers = []
+        for part in self._parts_for(capacity):
+            if part is None or (part[0] == "origins" and out.origins is None):
+                pointers.append(0)
+                continue
+            name, tensor = part[0], getattr(out, part[0])
+            if self._scale_layout and name == "scales" and getattr(tensor, "ndim", 0) == 3:
+                name, tensor = "scales.mT", tensor.mT
+            pointers.append(address("out." + name, tensor, self._device, part[1], part[2]))
+        return libubep.Arrivals(_SIZE, capacity, *pointers, self._scale_layout)
+
+    def rows_used(self, out: Arrivals) -> int:
+        """With padding. On a GPU this would wait for the stream."""
+        if self._sizes.by_rank:
+            return sum(out.source_rows.tolist())
+        counts: list[int] = out.slot_rows.tolist()
+        unit = self._config.alignment
+        return sum(-(-count // unit) * unit for count in counts) if unit else sum(counts)

@@ -1,0 +1,168 @@
+"""What describes a group: ubep_config, with words for its constants."""
+
+import ctypes
+import operator
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import torch
+
+from ubep import libubep
+from ubep.errors import BadInput
+
+ScaleLayout = Literal["row", "column", "ue8m0"]
+Placement = Sequence[Sequence[int]] | torch.Tensor
+
+_SWITCH = (None, False, True)
+# The values of each field, in the order of the header's constants.
+_CHOICES: dict[str, tuple[object, ...]] = {
+    "dtype": (torch.bfloat16, torch.float16),
+    "payload": ("plain", "fp8", "int8"),
+    "layout": (None, "expert", "rank"),
+    "scale_layout": ("row", "column", "ue8m0"),
+    "sync": (None, "barrier", "flag", "fused", "checksum", "sentinel"),
+    "schedule": (None, "expert", "balanced", "hierarchical"),
+    "combine": (None, "push", "pull"),
+    "dedup": _SWITCH,
+    "bundle": _SWITCH,
+    "overlap": _SWITCH,
+    "sharing": (None, "fabric", "fd", "ipc"),
+}
+_PAYLOAD_OPAQUE = 3
+_NUMBERS = (
+    *("max_tokens", "hidden", "topk", "experts", "shared_expert", "slots_per_rank", "alignment"),
+    *("slot_capacity", "result_rows", "rows_in_window", "round_scales", "lanes", "timeout_ms"),
+    *("count_lanes", "max_sms", "atomic_bytes", "allow_pcie"),
+)
+
+
+@dataclass(frozen=True)
+class Opaque:
+    """A payload that the caller has encoded: rows of `width`, and `scales` for each."""
+
+    dtype: torch.dtype
+    width: int
+    scale_dtype: torch.dtype = torch.float32
+    scales: int = 0
+
+
+@dataclass(frozen=True)
+class Sizes:
+    """What follows from a config, for each rank."""
+
+    window_bytes: int
+    private_bytes: int
+    max_rows: int
+    slots_per_rank: int
+    picks: int
+    by_rank: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class Config:
+    """The same on every rank. include/ubep/ubep.h explains each field; 0 or None is its default."""
+
+    max_tokens: int
+    hidden: int
+    topk: int
+    experts: int
+    shared_expert: bool = False
+    slots_per_rank: int = 0
+    placement: Placement | None = None
+
+    dtype: torch.dtype = torch.bfloat16
+    payload: Literal["plain", "fp8", "int8"] | Opaque = "plain"
+    round_scales: bool = False
+    scale_layout: ScaleLayout = "row"
+
+    layout: Literal["expert", "rank"] | None = None
+    alignment: int = 0
+    slot_capacity: int = 0
+    result_rows: int = 0
+    rows_in_window: bool = False
+
+    lanes: int = 0
+    timeout_ms: int = 0
+    protocol: Literal["auto", "ubep", "bsp", "onesided"] = "auto"
+    sync: Literal["barrier", "flag", "fused", "checksum", "sentinel"] | None = None
+    schedule: Literal["expert", "balanced", "hierarchical"] | None = None
+    count_lanes: int = 0
+    dedup: bool | None = None
+    combine: Literal["push", "pull"] | None = None
+    bundle: bool | None = None
+    overlap: bool | None = None
+
+    max_sms: int = 0
+    sharing: Literal["fabric", "fd", "ipc"] | None = None
+    atomic_bytes: int = 0
+    allow_pcie: bool = False
+
+    def sizes(self, ranks: int, device: torch.device | str = "cpu") -> Sizes:
+        """Checks the config, and touches neither a GPU nor another rank."""
+        return sizes_of(encode(self, 0, ranks, backend_of(torch.device(device))))
+
+
+def backend_of(device: torch.device) -> int:
+    if device.type not in ("cpu", "cuda"):
+        raise BadInput(f"the device is {device}, and must be the CPU or a CUDA GPU")
+    return libubep.BACKEND_CUDA if device.type == "cuda" else libubep.BACKEND_HOST
+
+
+def sizes_of(encoded: libubep.Config) -> Sizes:
+    c = libubep.get_sizes(encoded)
+    by_rank = _CHOICES["layout"][c.layout] == "rank"
+    return Sizes(c.window_bytes, c.private_bytes, c.max_rows, c.slots_per_rank, c.picks, by_rank)
+
+
+def code_of(field: str, value: object) -> int:
+    if value not in _CHOICES[field]:
+        choices = ", ".join(map(repr, _CHOICES[field]))
+        raise BadInput(f"{field} is {value!r}, and must be one of {choices}")
+    return _CHOICES[field].index(value)
+
+
+def _int32(name: str, value: Any) -> int:
+    """ctypes would keep the low bits of a larger one."""
+    if not hasattr(value, "__index__") or not -(2**31) <= operator.index(value) < 2**31:
+        raise BadInput(f"{name} is {value!r}, and must be a whole number of 32 bits")
+    return operator.index(value)
+
+
+def encode_placement(placement: Placement, ranks: int, slots: int) -> "ctypes.Array[Any]":
+    rows = placement.tolist() if isinstance(placement, torch.Tensor) else placement
+    if len(rows) != ranks or any(not hasattr(row, "__len__") or len(row) != slots for row in rows):
+        raise BadInput(f"the placement must have {ranks} rows, one a rank, of {slots} experts each")
+    experts = [_int32("an expert of the placement", expert) for row in rows for expert in row]
+    return (ctypes.c_int32 * len(experts))(*experts)
+
+
+def encode(config: Config, rank: int, ranks: int, backend: int) -> libubep.Config:
+    c = libubep.Config(ctypes.sizeof(libubep.Config), str(config.protocol).encode())
+    c.backend, c.rank, c.ranks = backend, rank, _int32("ranks", ranks)
+    for field in _NUMBERS:
+        setattr(c, field, _int32(field, getattr(config, field)))
+    for field in _CHOICES.keys() - {"payload", "scale_layout"}:
+        setattr(c, field, code_of(field, getattr(config, field)))
+    if isinstance(opaque := config.payload, Opaque):
+        c.payload = _PAYLOAD_OPAQUE
+        c.row_bytes = _int32("a row's size", opaque.width * opaque.dtype.itemsize)
+        c.scale_bytes = _int32("its scales' size", opaque.scales * opaque.scale_dtype.itemsize)
+    else:
+        c.payload = code_of("payload", config.payload)
+    if code_of("scale_layout", config.scale_layout) and not (
+        config.payload == "fp8" and config.slot_capacity
+    ):
+        raise BadInput(
+            f"scale_layout {config.scale_layout!r} needs payload 'fp8' and slot_capacity"
+        )
+    if config.placement is not None:
+        if (
+            not c.slots_per_rank
+            and len(config.placement)
+            and hasattr(config.placement[0], "__len__")
+        ):
+            c.slots_per_rank = len(config.placement[0])
+        c.kept = encode_placement(config.placement, ranks, c.slots_per_rank)
+        c.placement = ctypes.addressof(c.kept)
+    return c

@@ -1,0 +1,117 @@
+"""A group's life, and the calls that are no part of a round."""
+
+import contextlib
+import ctypes
+from dataclasses import dataclass
+from types import TracebackType
+from typing import TypeVar
+
+import torch
+import torch.distributed as dist
+
+from ubep import libubep
+from ubep.errors import BadInput, Error
+from ubep.libubep import library
+from ubep.torch import config as configs
+from ubep.torch import devices
+from ubep.torch.config import Config, Placement
+from ubep.torch.peers import Peers, export
+
+_Self = TypeVar("_Self", bound="Membership")
+
+
+@dataclass(frozen=True)
+class Counters:
+    """Totals since the group was made, or the counters were reset."""
+
+    expert_rows: list[int]
+    peer_wait_ns: list[int]
+    missing: list[int]
+    """The ranks that a timeout named."""
+
+
+class Membership:
+    def __init__(
+        self, config: Config, process_group: dist.ProcessGroup | None, device: torch.device | str
+    ) -> None:
+        self.config = config
+        self._peers = Peers(process_group)
+        self.rank, self.ranks = self._peers.rank, self._peers.ranks
+        self._member: libubep.Member | None = None
+        self._place = devices.place_for(torch.device(device))
+        self.device = self._place.device
+        with self._place.setting_up():
+            try:
+                notes = self._peers.together(self._create)
+                handles = b"".join(note[: libubep.HANDLE_BYTES] for note in notes)
+                self._peers.together(lambda: self._open().call(library.ubep_connect, handles))
+            except BaseException:
+                self._member = None
+                raise
+
+    def _create(self) -> bytes:
+        encoded = configs.encode(self.config, self.rank, self.ranks, self._place.backend)
+        self.sizes = configs.sizes_of(encoded)
+        self._member = libubep.Member(encoded)
+        return export(self._member)
+
+    def _open(self) -> libubep.Member:
+        if self._member is None:
+            raise BadInput("the group is closed")
+        return self._member
+
+    def close(self, *, with_peers: bool = True) -> None:
+        """Frees the group, once no tensor points into its window.
+
+        On GPUs all ranks call this together, since a window must outlast its peers' use of it.
+        Pass `with_peers=False` if some may be gone.
+        """
+        if self._member is None:
+            return
+        with self._place.setting_up():
+            self._member.do(library.ubep_disconnect)
+            if with_peers and self._place.queues:
+                with contextlib.suppress(RuntimeError, ValueError):  # the process group has ended
+                    self._peers.together(lambda: None)
+            self._member = None
+
+    def __enter__(self: _Self) -> _Self:
+        return self
+
+    def __exit__(
+        self, kind: type | None, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        try:
+            self.close(with_peers=error is None)
+        except (Error, RuntimeError):
+            if error is None:  # else that one is the cause
+                raise
+
+    def poll(self) -> None:
+        """Raises what a GPU has run into so far. It reads one word, and does not wait."""
+        self._open().call(library.ubep_poll)
+
+    @property
+    def placement(self) -> list[list[int]]:
+        """The expert in each slot of each rank, or -1. Spare slots hold live replicas."""
+        slots = self.sizes.slots_per_rank
+        experts = (ctypes.c_int32 * (self.ranks * slots))()
+        self._open().call(library.ubep_get_placement, experts)
+        return [experts[rank * slots : (rank + 1) * slots] for rank in range(self.ranks)]
+
+    def set_placement(self, placement: Placement) -> None:
+        """Every rank gives the same one, before the same round."""
+        encoded = configs.encode_placement(placement, self.ranks, self.sizes.slots_per_rank)
+        self._open().call(library.ubep_set_placement, encoded)
+
+    def counters(self) -> Counters:
+        rows = (ctypes.c_uint64 * (self.config.experts + self.config.shared_expert))()
+        waits, missing = (ctypes.c_uint64 * self.ranks)(), (ctypes.c_uint8 * self.ranks)()
+        out = libubep.Counters(
+            ctypes.sizeof(libubep.Counters), *map(ctypes.addressof, (rows, waits, missing))
+        )
+        self._open().call(library.ubep_read_counters, ctypes.byref(out))
+        return Counters(rows[:], waits[:], [rank for rank, gone in enumerate(missing[:]) if gone])
+
+    def reset_counters(self) -> None:
+        self._open().do(library.ubep_reset_counters)

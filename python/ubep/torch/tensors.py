@@ -1,0 +1,62 @@
+"""From a tensor to a pointer. The library trusts its pointers, so all checks are here."""
+
+from typing import NoReturn
+
+import torch
+
+from ubep.errors import BadInput
+
+Shape = tuple[int, ...]
+
+
+def address(
+    name: str, tensor: object, device: torch.device, dtype: torch.dtype, shape: Shape
+) -> int:
+    """Of a tensor that is exactly so. Nothing is ever converted or copied."""
+    if (
+        isinstance(tensor, torch.Tensor)
+        and tensor.dtype is dtype
+        and tensor.layout is torch.strided
+        and tensor.shape == shape
+        and tensor.device == device
+        and tensor.is_contiguous()
+        and not (tensor.requires_grad and torch.is_grad_enabled())
+    ):
+        return tensor.data_ptr()
+    _refuse(name, tensor, device, dtype, shape)
+
+
+def _refuse(
+    name: str, tensor: object, device: torch.device, dtype: torch.dtype, shape: Shape
+) -> NoReturn:
+    tensor = as_tensor(name, tensor)
+    if tensor.device != device:
+        raise BadInput(f"{name} is on device {tensor.device}, but the group is on {device}")
+    if tensor.dtype is not dtype:
+        raise BadInput(f"{name} has dtype {tensor.dtype}, and must have {dtype}")
+    if tensor.layout is not torch.strided:
+        raise BadInput(f"{name} has layout {tensor.layout}, and must be dense")
+    if tensor.shape != shape:
+        raise BadInput(f"{name} has shape {list(tensor.shape)}, and must have {list(shape)}")
+    if not tensor.is_contiguous():
+        raise BadInput(f"{name} has strides {list(tensor.stride())}, and must be contiguous")
+    raise BadInput(f"{name} requires grad, and ubep has no backward pass: use torch.no_grad()")
+
+
+def as_tensor(name: str, tensor: object) -> torch.Tensor:
+    if not isinstance(tensor, torch.Tensor):
+        raise BadInput(f"{name} is {type(tensor).__name__}, and must be a tensor")
+    return tensor
+
+
+def matrix_shape(name: str, tensor: object) -> Shape:
+    shape = as_tensor(name, tensor).shape
+    if len(shape) != 2:
+        raise BadInput(f"{name} has shape {list(shape)}, and must have two dimensions")
+    return shape
+
+
+def check_apart(name: str, tensor: torch.Tensor, out: torch.Tensor) -> None:
+    start, out_start = tensor.data_ptr(), out.data_ptr()
+    if start < out_start + out.nbytes and out_start < start + tensor.nbytes:
+        raise BadInput(f"out overlaps {name}, which is still being read while it is written")
