@@ -12,6 +12,8 @@
 enum { WRITER_WAIT_MS = 1000, START_BYTES = 512, ZIP_NAME_OFFSET = 30 };
 
 #define SAVE_AS_NPY "; load it in Python, if you trust it, and save the array with numpy.save"
+#define IMPORT                                                                                     \
+    "; convert it with ubep's Python package: python -m ubep import FILE --output OUT"
 #define SAVE_AS_CSV "; save the sheet as CSV"
 
 static const struct {
@@ -25,8 +27,7 @@ static const struct {
     {0, "\x1f\x8b\x08", "it is packed with gzip twice; pipe it in: zcat FILE | ubep ... -"},
     {0, "7z\xbc\xaf", "it is a 7-Zip archive; unpack it first"},
     {0, "PAR1",
-     "it is Parquet, which is not read; write it as JSONL with pandas: "
-     "read_parquet(FILE).to_json(OUT, orient='records', lines=True)"},
+     "it is Parquet, which is not read here" IMPORT},
     {0, "ARROW1", "it is an Arrow file, which is not read" SAVE_AS_NPY},
     {0, "\x89HDF", "it is HDF5, which is not read" SAVE_AS_NPY},
     {0, "\xd0\xcf\x11\xe0", "it is an .xls workbook" SAVE_AS_CSV},
@@ -38,7 +39,7 @@ static const struct {
     const char *name, *refusal;
 } foreign_archives[] = {
     {"data.pkl",
-     "it is a PyTorch .pt file, whose pickle can run code and is never opened" SAVE_AS_NPY},
+     "it is a PyTorch .pt file, whose pickle can run code and is never opened here" IMPORT},
     {"[Content_Types]", "it is an .xlsx workbook" SAVE_AS_CSV},
     {"docProps/", "it is an .xlsx workbook" SAVE_AS_CSV},
     {"_rels/", "it is an .xlsx workbook" SAVE_AS_CSV},

@@ -3,6 +3,9 @@
 Importing this package does not import PyTorch.
 """
 
+import importlib
+from typing import TYPE_CHECKING
+
 from ubep.build import VERSION, left_out
 from ubep.errors import (
     BadId,
@@ -25,7 +28,31 @@ __all__ = [
     "Mismatch",
     "NotInstalled",
     "Overflow",
+    "Recorder",
+    "Records",
+    "Replay",
     "Timeout",
+    "Trace",
     "Unsupported",
     "left_out",
+    "load_trace",
+    "place",
+    "replay",
+    "trace_stats",
 ]
+
+if TYPE_CHECKING:
+    from ubep.analysis import load_trace, place, replay, trace_stats
+    from ubep.recorder import Recorder
+    from ubep.records import Records, Replay
+    from ubep.trace import Trace
+else:
+    # On first use, so that the `ubep` command starts without NumPy.
+    def __getattr__(name):
+        for module in ("records", "trace", "recorder", "analysis") if name in __all__ else ():
+            if found := vars(importlib.import_module(f"ubep.{module}")).get(name):
+                return found
+        raise AttributeError(f"module 'ubep' has no attribute '{name}'")
+
+    def __dir__():
+        return sorted({*globals(), *__all__})

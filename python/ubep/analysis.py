@@ -1,0 +1,69 @@
+"""The tool's analyses as functions. Each keyword is a flag: count_lanes=12 is --count-lanes 12."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from ubep.records import Record, Records, Replay, flatten, parse_json, read_csv
+from ubep.staging import Source, arguments_of
+from ubep.tool import Job, new_job
+from ubep.trace import ARRAYS, Trace
+
+
+def _ask(
+    job: Job, command: str, source: Source | None, options: Mapping[str, Any]
+) -> dict[str, Any]:
+    arguments = arguments_of(job, source, options)
+    return parse_json(job.run(*command.split(), "--json", *arguments), job.relabel)
+
+
+def _keep_csv(job: Job, options: dict[str, Any]) -> None:
+    if options.get("csv") is None:
+        options["csv"] = job.file(".csv", "the CSV")
+
+
+def replay(trace: Source | None = None, **options: Any) -> Replay:
+    """`ubep replay`: a record for each protocol, and in `.calls` one for each call.
+
+    `trace` is a path, an array, a tensor, a DataFrame or a Trace; without one, `routing=` draws it.
+    """
+    with new_job() as job:
+        _keep_csv(job, options)
+        whole = _ask(job, "replay", trace, options)
+        setting = flatten(whole) | {"set": " ".join(whole.get("set", []))}
+        rows = ({"protocol": None} | setting | flatten(result) for result in whole["results"])
+        records = Replay(rows, whole, job.notes)
+        records.calls = read_csv(options["csv"], job.relabel)
+        return records
+
+
+def trace_stats(trace: Source, **options: Any) -> Records:
+    """`ubep trace stats`: a record for each layer. `.json` has the summary and the loads."""
+    with new_job() as job:
+        _keep_csv(job, options)
+        whole = _ask(job, "trace stats", trace, options)
+        return Records(read_csv(options["csv"], job.relabel), whole, job.notes)
+
+
+def place(trace: Source, **options: Any) -> Records:
+    """`ubep place`: a record for each placement and part of the trace. `output=` saves ubep's."""
+    with new_job() as job:
+        whole = _ask(job, "place", trace, options)
+        setting: Record = {key: whole[key] for key in ("trace", "system", "ranks", "experts")}
+        rows = (
+            {"placement": name, "part": part} | setting | flatten(score)
+            for part in ("fitted", "held_out")
+            for name, score in (whole[part] or {}).items()
+        )
+        return Records(rows, whole, job.notes)
+
+
+def load_trace(trace: Source, **options: Any) -> Trace:
+    """`ubep trace convert`, into memory: any form of trace or load counts, .pt and Parquet too."""
+    with new_job() as job:
+        path = job.file(".npz", "the converted trace")
+        job.run("trace", "convert", *arguments_of(job, trace, options | {"output": path}))
+        with np.load(path) as members:
+            arrays = {name: members[name] for name in ARRAYS if name in members}
+            return Trace(**arrays, experts=int(members["experts"]), notes=job.notes)

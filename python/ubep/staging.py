@@ -1,0 +1,99 @@
+"""Gives the tool a path for each thing that a caller may hold in memory."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ubep import foreign
+from ubep.errors import BadInput
+from ubep.files import AnyPath, check_output
+from ubep.tool import Job, flags_of
+from ubep.trace import Trace, as_array
+
+Source = AnyPath | Trace | ArrayLike
+OUTPUTS = ("output", "csv", "html", "timeline")
+
+
+def _is_path(value: Any) -> bool:
+    return isinstance(value, str | bytes | os.PathLike)
+
+
+def _stage_path(job: Job, given: Any, options: Mapping[str, Any]) -> str:
+    path = os.fsdecode(given)
+    files = foreign.files_at(path)
+    if not files:
+        return path
+    if os.path.isdir(path):
+        job.notes.append(f"Of the folder, read only its {len(files)} {files[0].suffix} files.")
+    # The tool, which guards its inputs, will see only their copy.
+    for name in OUTPUTS:
+        if _is_path(options.get(name)):
+            check_output(options[name], files)
+    return str(foreign.stage(job, files))
+
+
+def _stage_frame(job: Job, frame: Any) -> Path:
+    """As text, so that the tool's own rules find the columns."""
+    if any(name is not None for name in frame.index.names):
+        frame = frame.reset_index(allow_duplicates=True)
+    if len(frame) and any(np.ndim(cell) for cell in frame.iloc[0]):
+        path = job.file(".jsonl", "the DataFrame (as JSONL)")
+        frame.to_json(path, orient="records", lines=True, date_format="iso", default_handler=str)
+    else:
+        path = job.file(".csv", "the DataFrame (as CSV)")
+        frame.to_csv(path, index=False)
+    return path
+
+
+def stage_trace(job: Job, source: Source, options: Mapping[str, Any]) -> str:
+    if _is_path(source):
+        return _stage_path(job, source, options)
+    if hasattr(source, "iloc") and hasattr(source, "columns"):
+        return str(_stage_frame(job, source))
+    if isinstance(source, Trace):
+        job.notes += source.notes
+        path = job.file(".npz", "the Trace")
+        source.save(path)
+    else:
+        path = job.file(".npy", "the array")
+        np.save(path, as_array(source, "the trace"))
+    return str(path)
+
+
+def _stage_placement(job: Job, value: Any, options: Mapping[str, Any]) -> str:
+    if _is_path(value):
+        return _stage_path(job, value, options)
+    if not isinstance(value, Mapping):
+        value = {foreign.PLACEMENT: as_array(value, "the placement")}
+    return str(job.json_file(dict(value), "the placement"))
+
+
+def _stage_description(job: Job, name: str, value: Any) -> Any:
+    """A model or a system: a name, a path, a dict, a transformers config, or a list of them."""
+    if isinstance(value, list | tuple):
+        return [_stage_description(job, name, item) for item in value]
+    if hasattr(value, "to_dict"):
+        value = value.to_dict()
+    if isinstance(value, Mapping):
+        return job.json_file(dict(value), f"the {name}")
+    if not _is_path(value):
+        raise BadInput(f"{name}= takes a name, a path or a dict, not a {type(value).__name__}")
+    return value
+
+
+def arguments_of(job: Job, source: Source | None, options: Mapping[str, Any]) -> list[str]:
+    """The flags, and then the trace."""
+    staged = {name: value for name, value in options.items() if value is not None}
+    for name, value in staged.items():
+        if name in ("model", "system"):
+            staged[name] = _stage_description(job, name, value)
+        elif name in ("placement", "compare"):
+            staged[name] = _stage_placement(job, value, options)
+        elif name == "trace":
+            staged[name] = stage_trace(job, value, options)
+    operand = [] if source is None else ["--", stage_trace(job, source, options)]
+    return flags_of(staged) + operand

@@ -1,0 +1,153 @@
+"""The analyses give the tool's own figures, whatever holds the routing."""
+
+import json
+import subprocess
+import tempfile
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+
+import ubep
+from ubep.build import tool_path
+
+SMALL = {"ranks": 4, "tokens": 8, "hidden": 256, "experts": 16}
+
+
+@pytest.fixture
+def ids():
+    """[64 tokens][3 layers][top-2], of 16 experts; the lower ones are busier."""
+    scores = np.random.default_rng(1).gumbel(size=(64, 3, 16)) - 0.2 * np.arange(16)
+    return np.argsort(-scores, axis=2)[:, :, :2]
+
+
+def times(records):
+    return [(call["layer"], call["dispatch_us"], call["combine_us"]) for call in records.calls]
+
+
+def test_replay_has_the_figures_of_the_command(ids, tmp_path):
+    np.save(tmp_path / "ids.npy", ids)
+    flags = [f"--{name}={value}" for name, value in SMALL.items()]
+    command = [tool_path(), "replay", tmp_path / "ids.npy", *flags, "--json"]
+    printed = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
+
+    records = ubep.replay(ids, **SMALL)
+    assert records.json == printed | {"trace": "the array"}
+    frame = pd.DataFrame(records).set_index("protocol")
+    assert list(frame.index) == ["bsp", "ubep", "auto"]
+    assert frame.verified.all() and (frame.ranks == 4).all()
+    assert frame.dispatch_us_mean["ubep"] == printed["results"][1]["dispatch_us"]["mean"]
+    assert any("cm384" in note for note in records.notes)
+
+    calls = pd.DataFrame(records.calls)
+    assert len(calls) == 3 * 3 * 2 and calls.verified.dtype == bool
+    means = calls.groupby("protocol").combine_us.mean()
+    assert means["bsp"] == pytest.approx(frame.combine_us_mean["bsp"])
+
+
+def test_every_holder_of_the_same_routing_gives_the_same_times(ids, tmp_path):
+    ubep.Trace(ids).save(tmp_path / "saved")
+    torch.save(torch.tensor(ids), tmp_path / "ids.pt")
+    holders = [ids.tolist(), torch.tensor(ids), ubep.Trace(ids), np.asfortranarray(ids)]
+    holders += [tmp_path / "saved", str(tmp_path / "ids.pt")]
+    holders += [pd.DataFrame({"token": range(64), "experts": ids.tolist()})]
+    expected = times(ubep.replay(ids, protocol="ubep", **SMALL))
+    for holder in holders:
+        assert times(ubep.replay(holder, protocol="ubep", **SMALL)) == expected
+    turned = ubep.replay(ids.swapaxes(0, 1), axes=["layer", "token", "topk"], **SMALL)
+    assert times(turned) == times(ubep.replay(ids, **SMALL))
+
+
+def test_keywords_become_flags(ids, tmp_path):
+    records = ubep.replay(
+        ids,
+        protocol=["auto", "ubep"],
+        layers=range(1, 3),
+        dedup=False,
+        count_lanes=np.int64(3),
+        slow_rank=["1:2", "2:3"],
+        steps=1.0,
+        seed=None,
+        keep_repeats=True,
+        csv=tmp_path / "calls.csv",
+        **SMALL,
+    )
+    assert records.json["layers"] == [1, 2]
+    assert [slow["factor"] for slow in records.json["faults"]["slow_ranks"]] == [2, 3]
+    assert (records[1]["switches_dedup"], records[1]["switches_count_lanes"]) == ("off", 3)
+    assert len(pd.read_csv(tmp_path / "calls.csv")) == len(records.calls) == 4
+
+
+def test_a_model_and_a_placement_may_be_in_memory(ids):
+    model = {"hidden_size": 512, "num_experts": 16, "num_experts_per_tok": 2}
+    slots = np.tile(np.arange(20) % 16, (3, 1))
+    (record,) = ubep.replay(ids, model=model, placement=slots, ranks=4, tokens=8, protocol="ubep")
+    assert (record["hidden"], record["slots"], record["placement"]) == (512, 20, "the placement")
+
+
+def test_a_replay_on_the_host_is_measured(ids):
+    (record,) = ubep.replay(ids, backend="host", protocol="ubep", **SMALL | {"ranks": 2})
+    assert (record["basis"], record["verified"]) == ("measured", True)
+
+
+def test_trace_stats_agree_with_numpy(ids):
+    loads = np.array([np.bincount(ids[:, layer].ravel(), minlength=16) for layer in range(3)])
+    for source in (ids, ubep.Trace(counts=loads[None])):
+        frame = pd.DataFrame(ubep.trace_stats(source, experts=16))
+        assert list(frame.imbalance) == pytest.approx(loads.max(axis=1) / loads.mean(axis=1))
+        assert list(frame.busiest_expert) == list(loads.argmax(axis=1))
+
+
+def test_place_scores_the_map_that_it_writes(ids, tmp_path):
+    records = ubep.place(ids, experts=16, ranks=4, output=tmp_path / "map.json")
+    slots = np.array(json.loads((tmp_path / "map.json").read_text())["physical_to_logical_map"])
+    loads = np.array([np.bincount(ids[:, i].ravel(), minlength=16)[slots[i]] for i in range(3)])
+    by_rank = loads.reshape(3, 4, 4).sum(axis=2)
+    busiest = pd.DataFrame(records).set_index("placement")["mean"]
+    assert busiest["ubep"] == pytest.approx((by_rank.max(axis=1) / by_rank.mean(axis=1)).mean())
+    assert busiest["ubep"] < busiest["contiguous"]
+
+
+def test_a_trace_comes_back_from_the_tool_whole(ids):
+    weights = np.random.default_rng(2).random(ids.shape, dtype=np.float32)
+    tokens = np.arange(64)
+    given = ubep.Trace(ids, weights, step=tokens // 16, source_rank=tokens % 4, experts=32)
+    loaded = ubep.load_trace(given)
+    assert loaded.experts == 32
+    for name in ("ids", "weights", "step", "source_rank"):
+        assert np.array_equal(getattr(loaded, name), getattr(given, name))
+
+
+@pytest.mark.parametrize(
+    ("trace", "options", "message"),
+    [
+        (np.full((8, 2, 2), -7), {}, "^the array: .*-7"),
+        (np.full((8, 2, 2), 0.5), {}, "^the array: "),
+        ([[1, 2], [3]], {}, "not a rectangular array"),
+        ({"ids": 1}, {}, "not numbers"),
+        ("--missing.npy", {}, "^--missing.npy: "),
+        (None, {"ranks": 0}, "--ranks takes a whole number"),
+        (None, {"rankz": 4}, "unknown option '--rankz"),
+        (None, {"model": 7}, "model= takes a name"),
+        (None, {"help": True}, "command line only"),
+    ],
+)
+def test_bad_input_is_raised_and_leaves_no_file(trace, options, message, tmp_path, monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    with pytest.raises(ubep.BadInput, match=message):
+        ubep.replay(trace, **options)
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_failed_run_is_not_bad_input():
+    with pytest.raises(ubep.Error) as caught:
+        ubep.replay(degrade_link="0:1000", timeout=1, ranks=2, tokens=4096, hidden=32768, steps=1)
+    assert type(caught.value) is ubep.Error and "rank" in str(caught.value)
+
+
+def test_a_trace_names_the_array_that_does_not_fit(ids):
+    with pytest.raises(ubep.BadInput, match=r"step has shape \(3,\)"):
+        ubep.Trace(ids, step=[0, 1, 2])
+    with pytest.raises(ubep.BadInput, match="ids, or else counts"):
+        ubep.Trace()
