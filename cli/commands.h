@@ -10,6 +10,7 @@ bool ub_bench_command(int argc, char **argv, ub_error *error);
 bool ub_place_command(int argc, char **argv, ub_error *error);
 bool ub_verify_command(int argc, char **argv, ub_error *error);
 bool ub_calibrate_command(int argc, char **argv, ub_error *error);
+bool ub_plan_command(int argc, char **argv, ub_error *error);
 bool ub_reproduce_command(int argc, char **argv, ub_error *error);
 bool ub_systems_command(int argc, char **argv, ub_error *error);
 bool ub_doctor_command(int argc, char **argv, ub_error *error);

@@ -12,6 +12,7 @@ static const struct {
     {"replay", ub_replay_command,
      "run a routing trace, or generated routing, under several protocols"},
     {"trace", ub_trace_command, "describe a trace, convert it, or generate one"},
+    {"plan", ub_plan_command, "size a superpod for a model, a latency limit and a load"},
     {"bench", ub_bench_command, "time the library on this host, beside MPI and a local floor"},
     {"place", ub_place_command, "place experts and replicas for a trace, and compare with EPLB"},
     {"verify", ub_verify_command, "try the protocol on a memory that delays, reorders and tears"},

@@ -49,7 +49,7 @@ set(found 0)
 if(UBEP_HAVE_JANSSON AND UBEP_HAVE_SIMGRID AND UBEP_HAVE_GSL AND UBEP_CSV_LIBRARY AND UBEP_CSV_INCLUDE_DIR)
   set(found 1)
 endif()
-ubep_report(CALIBRATION ${found} "ubep calibrate and reproduce" "they need SimGrid, GSL and libcsv-dev")
+ubep_report(CALIBRATION ${found} "ubep plan, calibrate and reproduce" "they need SimGrid, GSL and libcsv-dev")
 
 option(UBEP_WITH_MPI "Build the mpi reference of ubep bench, if MPI is found" ON)
 set(found 0)

@@ -92,6 +92,7 @@ bool ub_sample_open(ub_sample *sample, const ub_workload_options *options, ub_no
                                    "--routing balanced; give uniform, zipf:S, hot:N or a trace");
     ub_workload_options asked = *options;
     asked.placement = "contiguous";
+    asked.batches = options->trace ? UB_BATCHES_FULL : UB_BATCHES_AUTO;
     asked.ranks = 1;
     asked.tokens = BATCH_TOKENS;
     asked.steps = options->trace ? 0 : MOST_BATCHES;

@@ -1,0 +1,173 @@
+/* `ubep plan`. */
+#include "cli/commands.h"
+#include "cli/outputs.h"
+#include "cli/trace_flags.h"
+#include "report/plan.h"
+#include "report/report.h"
+#include "support/replace.h"
+
+enum { MOST_JOBS = 1024, MOST_ROWS = 1 << 30 };
+
+typedef struct {
+    ub_sizing_options options;
+    ub_repeats settings, slow_ranks, degraded_links;
+    const char *csv, *html;
+    bool json, models, help;
+    int jobs;
+    int argc;
+    char **argv;
+    ub_sizing sizing;
+} request;
+
+static bool parse(request *asked, ub_error *error)
+{
+    static const char *const kv_names[] = {"bf16", "fp8", NULL};
+    ub_sizing_options *options = &asked->options;
+    ub_workload_options *work = &options->workload;
+    // clang-format off
+    const ub_flag flags[] = {
+        {.help = "The question"},
+        {"model", "NAME|FILE", "a built-in model, or a Hugging Face config.json", .text = &work->model},
+        {"models", NULL, "list the built-in models, with their sizes", .present = &asked->models},
+        {"isl", "N", "tokens in a prompt (1024)", .number = &options->isl, .most = UB_MOST_LENGTH},
+        {"osl", "N", "tokens in an output (1024)", .number = &options->osl, .most = UB_MOST_LENGTH},
+        {"tpot-ms", "LIMIT", "on the mean time per output token", .text = &options->tpot_ms},
+        {"p99", NULL, "the limit is on p99", .present = &options->p99},
+        {"load", "TOKENS_PER_S", "output tokens to carry; it finds the fewest ranks", .text = &options->load},
+        {"price", "P|SYSTEM=P,...", "of one chip for an hour, in any currency", .text = &options->price},
+
+        {.help = "What to try (a LIST of numbers is such as 16,32 or 8-64:8)"},
+        {"system", "LIST", "names or files; see 'ubep systems' (nvl72,cm384)", .text = &options->systems},
+        {"ranks", "LIST", "in a group (all usual sizes)", .text = &options->ranks},
+        {"batch", "LIST", "requests a rank (the largest within the limits)", .text = &options->batch},
+        {"redundant", "LIST", "spare experts, at least (0 to 2 more slots a rank)", .text = &options->redundant},
+        {"protocol", "LIST", "of bsp, onesided, ubep and auto, or all (the engine's own)", .text = &options->protocols},
+        {"weights", "LIST", "of bf16, fp8, int8 and nvfp4 (as the model was published)", .text = &options->weights},
+        {"kv", NULL, "type of the KV cache (the engine's usual)", .choice = &options->kv, .choices = kv_names},
+        {"drafts", "LIST", "draft tokens a step (0)", .text = &options->drafts},
+        {"acceptance", "SHARE", "of drafts that are kept (0.7)", .text = &options->acceptance},
+        {"microbatches", "LIST", "1, or 2 that overlap (1)", .text = &options->microbatches},
+        {"engine", "NAME", "sglang, trtllm, cloudmatrix-infer or ideal (the system's)", .text = &options->engine},
+        {"engines", "FILE", "more engines, from 'ubep calibrate --tpot --out'", .text = &options->engines},
+
+        {.help = "Routing"},
+        {"routing", "KIND", "in place of a trace: uniform (the default), zipf:S or hot:N", .text = &work->routing},
+        {"layers", "LIST", "of the trace, from which one is chosen (all)", .text = &work->layers},
+        UB_TRACE_FLAGS(&work->hints),
+        {"seed", "N", "for every random draw (1)", .seed = &work->seed},
+
+        {.help = "What if (RANKS is such as 3 or 0,4-7)"},
+        {"link-rate", "FACTORx|GB_PER_S", "of every tier, such as 2x or 400", .text = &options->link_rate},
+        {"latency", "FACTORx|NS", "of every tier, such as 0.5x or 1000", .text = &options->latency},
+        {"oversubscription", "RATIO", "of the outermost tier", .text = &options->oversubscription},
+        {ub_fault_flag_names[UB_SLOW_RANK], "RANKS:FACTOR",
+         "their compute and their calls take FACTOR times as long", .repeats = &asked->slow_ranks},
+        {ub_fault_flag_names[UB_DEGRADE_LINK], "RANKS:FACTOR|TIER.LINKS:FACTOR",
+         "divide the rate of ranks' own links, or a tier's (pod.1:4)", .repeats = &asked->degraded_links},
+        {"set", "KEY=VALUE", "change any value of the systems; may be repeated", .repeats = &asked->settings},
+
+        {.help = "Effort"},
+        {"finalists", "N|all", "of each system to simulate (3); 0 only estimates", .text = &options->finalists},
+        {"most-rows", "N", "in a simulated layer; a larger one is scaled up (500000)",
+         .number = &options->most_rows, .most = MOST_ROWS},
+        {"jobs", "N", "simulations at once, with the same results (one a core)", .number = &asked->jobs, .most = MOST_JOBS},
+
+        {.help = "Output"},
+        {"json", NULL, "one JSON object in place of the report", .present = &asked->json},
+        {"csv", "FILE", "also write a row for each candidate", .text = &asked->csv},
+        {"html", "FILE", "also write the report as one page", .text = &asked->html},
+        {"help", NULL, "this text", .present = &asked->help},
+    };
+    // clang-format on
+    int count = sizeof flags / sizeof *flags;
+    if (!ub_flags_parse(flags, count, asked->argc, asked->argv, &work->trace, error))
+        return false;
+    if (asked->help) {
+        puts("usage: ubep plan --model NAME|FILE [TRACE] [options]\n\n"
+             "Finds the group size and batch that decode the most tokens within a latency limit,\n"
+             "and says what binds, where the time goes and how sure that is. Prefill is left out.\n"
+             "Try: ubep plan --model deepseek-v3 --system nvl72,cm384 --tpot-ms 50");
+        ub_flags_print(flags, count);
+    }
+    options->settings = asked->settings.items;
+    options->setting_count = asked->settings.count;
+    options->faults.values[UB_SLOW_RANK] = asked->slow_ranks.items;
+    options->faults.counts[UB_SLOW_RANK] = asked->slow_ranks.count;
+    options->faults.values[UB_DEGRADE_LINK] = asked->degraded_links.items;
+    options->faults.counts[UB_DEGRADE_LINK] = asked->degraded_links.count;
+    return true;
+}
+
+static bool check_outputs(const request *asked, ub_error *error)
+{
+    const ub_sizing_options *options = &asked->options;
+    const ub_output outputs[] = {{"csv", asked->csv, false}, {"html", asked->html, false}};
+    const char *inputs[3 + UB_MOST_SYSTEMS] = {options->workload.trace, options->workload.model,
+                                               options->engines};
+    int count = 3;
+    for (int i = 0; i < asked->sizing.contender_count; i++)
+        inputs[count++] = asked->sizing.contenders[i].name;
+    return ub_check_outputs(outputs, sizeof outputs / sizeof *outputs, inputs, count, error);
+}
+
+static void show_progress(void *context, int done, int count)
+{
+    ub_progress *progress = context;
+    if (done == 0)
+        *progress = ub_progress_start(count, "simulations of this pass");
+    progress->done = done;
+    ub_progress_clear(progress);
+    ub_progress_draw(progress);
+}
+
+static bool write_csv(FILE *out, const void *context, ub_error *error)
+{
+    return ub_plan_print_csv(out, &((const request *)context)->sizing) ||
+           ub_failed(error, "out of memory");
+}
+
+static bool write_html(FILE *out, const void *context, ub_error *error)
+{
+    const request *asked = context;
+    (void)error;
+    ub_plan_print_html(out, &asked->sizing, asked->argc, asked->argv);
+    return true;
+}
+
+static bool answer(request *asked, ub_error *error)
+{
+    ub_progress progress = {0};
+    ub_print_notes(stderr, &asked->sizing.notes);
+    bool ok = ub_sizing_run(&asked->sizing, &(ub_predictor){asked->jobs, show_progress, &progress},
+                            error);
+    ub_progress_clear(&progress);
+    if (!ok)
+        return false;
+    if (!asked->json)
+        ub_plan_print_text(stdout, &asked->sizing);
+    else if (!ub_plan_print_json(stdout, &asked->sizing))
+        return ub_failed(error, "out of memory");
+    return (!asked->csv || ub_replace_file(asked->csv, write_csv, asked, error)) &&
+           (!asked->html || ub_replace_file(asked->html, write_html, asked, error));
+}
+
+bool ub_plan_command(int argc, char **argv, ub_error *error)
+{
+    request asked = {.options = {.workload.seed = 1, .kv = UB_UNSET},
+                     .jobs = ub_core_count(),
+                     .argc = argc,
+                     .argv = argv};
+    if (!parse(&asked, error))
+        return false;
+    if (asked.help)
+        return true;
+    if (asked.models && !asked.json)
+        ub_plan_print_models(stdout);
+    if (asked.models)
+        return !asked.json || ub_plan_print_models_json(stdout) ||
+               ub_failed(error, "out of memory");
+    bool ok = ub_sizing_open(&asked.sizing, &asked.options, error) &&
+              check_outputs(&asked, error) && answer(&asked, error);
+    ub_sizing_close(&asked.sizing);
+    return ok;
+}

@@ -1,0 +1,271 @@
+#include <limits.h>
+#include <math.h>
+
+#include "experiments/plan/sizing.h"
+
+/* After so many passes, whatever is best is reported, though it may still be an estimate. */
+enum { MOST_PASSES = 8 };
+
+/* A simulated batch is kept unless the estimate allows one that is larger by more than this. */
+static const double near_enough = 0.01;
+
+static bool add(ub_sizing *self, ub_candidate candidate, ub_error *error)
+{
+    if (!UB_LIST_RESERVE(self->candidates, 1))
+        return ub_failed(error, "out of memory");
+    candidate.order = (int)self->candidates.count;
+    self->candidates.items[self->candidates.count++] = candidate;
+    return true;
+}
+
+static bool add_batch(ub_sizing *self, const ub_appraiser *by, ub_deployment what, int batch)
+{
+    ub_candidate made;
+    return ub_appraise(by, what, batch, &made) && add(self, made, by->error);
+}
+
+static bool settle_for_simulated(const ub_appraiser *by, ub_candidate *best)
+{
+    ub_deployment what = best->forecast.what;
+    for (int batch = what.batch; batch > 0 && batch >= (1 - near_enough) * what.batch; batch--) {
+        ub_candidate tried = {.forecast.what = what};
+        tried.forecast.what.batch = batch;
+        if (!ub_forecaster_find(by->forecaster, &tried.forecast.what))
+            continue;
+        if (!ub_appraise(by, what, batch, &tried))
+            return false;
+        if (ub_is_feasible(&tried)) {
+            tried.bound = best->bound;
+            *best = tried;
+            break;
+        }
+    }
+    return true;
+}
+
+/* The best batch, the powers of two that fit, and the largest that was measured. */
+static bool add_searched_batches(ub_sizing *self, const ub_appraiser *by, ub_deployment what)
+{
+    ub_candidate best, fullest;
+    if (!ub_largest_batch(by, what, UB_MIND_BOTH, &best) || !settle_for_simulated(by, &best) ||
+        !ub_largest_batch(by, what, UB_MIND_MEMORY, &fullest))
+        return false;
+    int chosen = best.forecast.what.batch, most = fullest.forecast.what.batch;
+    if (most == 0)
+        return add_batch(self, by, what, what.microbatches);
+    bool ok = (chosen == 0 || add(self, best, by->error)) &&
+              (fullest.meets || add(self, fullest, by->error));
+    for (int batch = what.microbatches; ok && batch < most; batch *= 2)
+        if (batch < chosen || batch > chosen / (1 - near_enough))
+            ok = add_batch(self, by, what, batch);
+    int measured = what.site->engine.most[UB_BY_BATCH];
+    bool is_new = measured > what.microbatches && measured < chosen && measured & (measured - 1);
+    return ok && (!is_new || add_batch(self, by, what, measured));
+}
+
+static bool add_family(ub_sizing *self, const ub_appraiser *by, ub_deployment what)
+{
+    for (uint32_t i = 0; i < self->batches.count; i++)
+        if (self->batches.items[i] >= what.microbatches &&
+            !add_batch(self, by, what, self->batches.items[i]))
+            return false;
+    return self->batches.count || add_searched_batches(self, by, what);
+}
+
+static int compare(double a, double b)
+{
+    return (a > b) - (a < b);
+}
+
+/* Of those that fail, one that is too slow comes closer than one that does not fit. */
+static int better_first(const void *left, const void *right)
+{
+    const ub_candidate *a = left, *b = right;
+    const ub_forecast *of_a = &a->forecast, *of_b = &b->forecast;
+    int order = a->fits != b->fits ? b->fits - a->fits
+                : !a->fits ? compare(of_a->memory.total_gb / of_a->what.site->system.memory_gb,
+                                     of_b->memory.total_gb / of_b->what.site->system.memory_gb)
+                : a->meets != b->meets     ? b->meets - a->meets
+                : !a->meets                ? compare(of_a->step.tpot_ms, of_b->step.tpot_ms)
+                : a->demerit != b->demerit ? compare(a->demerit, b->demerit)
+                                           : compare(b->tokens_per_s, a->tokens_per_s);
+    return order ? order : a->order - b->order;
+}
+
+/* Two candidates are rivals for one line of the report if only what was searched differs. */
+static int by_line(const void *left, const void *right, void *context)
+{
+    const ub_sizing *self = context;
+    const ub_candidate *a = *(ub_candidate *const *)left, *b = *(ub_candidate *const *)right;
+    const ub_deployment *x = &a->forecast.what, *y = &b->forecast.what;
+    const int differences[] = {
+        a->system - b->system,
+        x->ranks - y->ranks,
+        self->batches.count ? x->batch - y->batch : 0,
+        self->options.redundant ? x->slots_per_rank - y->slots_per_rank : 0,
+        x->protocol - y->protocol,
+        x->weights - y->weights,
+        x->drafts - y->drafts,
+        x->microbatches - y->microbatches,
+    };
+    for (size_t i = 0; i < sizeof differences / sizeof *differences; i++)
+        if (differences[i])
+            return differences[i];
+    return 0;
+}
+
+static int by_line_then_merit(const void *left, const void *right, void *context)
+{
+    int order = by_line(left, right, context);
+    return order ? order
+                 : better_first(*(ub_candidate *const *)left, *(ub_candidate *const *)right);
+}
+
+static int fastest_first(const void *left, const void *right)
+{
+    const ub_candidate *a = *(ub_candidate *const *)left, *b = *(ub_candidate *const *)right;
+    int order = compare(a->forecast.step.tpot_ms, b->forecast.step.tpot_ms);
+    return order ? order : a->order - b->order;
+}
+
+static bool mark(ub_sizing *self, ub_error *error)
+{
+    size_t count = self->candidates.count;
+    ub_candidate **all = calloc(count + 1, sizeof(ub_candidate *));
+    double most[UB_MOST_SYSTEMS] = {0};
+    if (!all)
+        return ub_failed(error, "out of memory");
+    for (size_t i = 0; i < count; i++)
+        all[i] = self->candidates.items + i;
+    qsort_r(all, count, sizeof(ub_candidate *), by_line_then_merit, self);
+    for (size_t i = 0; i < count; i++)
+        all[i]->leads = i == 0 || by_line(all + i - 1, all + i, self) != 0;
+    qsort(all, count, sizeof(ub_candidate *), fastest_first);
+    for (size_t i = 0; i < count; i++) {
+        all[i]->on_front = all[i]->fits && all[i]->tokens_per_s > most[all[i]->system];
+        if (all[i]->on_front)
+            most[all[i]->system] = all[i]->tokens_per_s;
+    }
+    free(all);
+    return true;
+}
+
+static bool rank_candidates(ub_sizing *self, ub_error *error)
+{
+    self->candidates.count = 0;
+    for (int system = 0; system < self->contender_count; system++) {
+        const ub_contender *contender = self->contenders + system;
+        ub_appraiser by = {self, &self->forecaster, system, error, 0};
+        for (uint32_t i = 0; i < contender->families.count; i++)
+            if (!add_family(self, &by, contender->families.items[i]))
+                return false;
+    }
+    qsort(self->candidates.items, self->candidates.count, sizeof(ub_candidate), better_first);
+    for (uint32_t i = self->candidates.count; i-- > 0;)
+        self->contenders[self->candidates.items[i].system].best = self->candidates.items + i;
+    return mark(self, error);
+}
+
+/* First the finalists; then whatever has come to be best; and once that is simulated, its levers.
+ */
+static bool ask_for(ub_sizing *self, int system, int pass, ub_error *error)
+{
+    ub_contender *contender = self->contenders + system;
+    if (self->finalists == 0 || !contender->best->fits)
+        return true;
+    int wanted = pass == 0 || self->finalists == INT_MAX ? self->finalists : 1;
+    bool is_settled = ub_forecaster_find(&self->forecaster, &contender->best->forecast.what);
+    for (uint32_t i = 0; i < self->candidates.count && wanted > 0; i++) {
+        const ub_candidate *each = self->candidates.items + i;
+        if (each->system != system || !each->leads || !each->fits)
+            continue;
+        wanted--;
+        if (!ub_forecaster_ask(&self->forecaster, &each->forecast.what, error))
+            return false;
+    }
+    return !is_settled || ub_pull_levers(self, contender, true, error);
+}
+
+static const ub_candidate *best_within(const ub_sizing *self, double chips)
+{
+    const ub_candidate *best = NULL;
+    for (uint32_t i = 0; i < self->candidates.count; i++) {
+        const ub_candidate *each = self->candidates.items + i;
+        if (each->leads && ub_is_feasible(each) &&
+            each->forecast.what.ranks <= chips * ub_ranks_per_chip(each) &&
+            (!best || ub_burden_of(self, each) < ub_burden_of(self, best)))
+            best = each;
+    }
+    return best;
+}
+
+/* The next size of group above `chips`, or infinity. */
+static double next_size(const ub_sizing *self, double chips)
+{
+    double next = INFINITY;
+    for (uint32_t i = 0; i < self->candidates.count; i++) {
+        const ub_candidate *each = self->candidates.items + i;
+        double size = ceil((double)each->forecast.what.ranks / ub_ranks_per_chip(each));
+        next = size > chips ? fmin(next, size) : next;
+    }
+    return next;
+}
+
+static void compare_systems(ub_sizing *self)
+{
+    self->recommended = best_within(self, INFINITY);
+    for (int chips = 0; next_size(self, chips) < INFINITY && self->stage_count < UB_MOST_STAGES;) {
+        chips = (int)next_size(self, chips);
+        const ub_candidate *leader = best_within(self, chips);
+        if (leader &&
+            (!self->stage_count || self->stages[self->stage_count - 1].system != leader->system))
+            self->stages[self->stage_count++] = (ub_stage){chips, leader->system};
+    }
+}
+
+static bool misjudge(ub_appraiser by, const ub_deployment *what, double share, ub_candidate *made)
+{
+    by.misjudged = share;
+    return by.sizing->batches.count ? ub_appraise(&by, *what, what->batch, made)
+                                    : ub_largest_batch(&by, *what, UB_MIND_BOTH, made);
+}
+
+static bool explain(ub_sizing *self, int system, ub_error *error)
+{
+    ub_contender *contender = self->contenders + system;
+    const ub_deployment *what = &contender->best->forecast.what;
+    ub_forecaster anchored = self->forecaster;
+    anchored.anchor = ub_forecaster_find(&anchored, what);
+    ub_appraiser by = {self, &anchored, system, error, 0};
+    ub_candidate by_latency, by_memory;
+    if (!ub_largest_batch(&by, *what, UB_MIND_LATENCY, &by_latency) ||
+        !ub_largest_batch(&by, *what, UB_MIND_MEMORY, &by_memory))
+        return false;
+    contender->latency_batch =
+        contender->best->bound == UB_BY_LATENCY ? what->batch : by_latency.forecast.what.batch;
+    contender->memory_batch = by_memory.forecast.what.batch;
+    double worst = ub_worst_error(&what->site->engine) / 100;
+    return misjudge(by, what, 1 / (1 + worst) - 1, &contender->if_faster) &&
+           misjudge(by, what, worst, &contender->if_slower) &&
+           ub_pull_levers(self, contender, false, error);
+}
+
+bool ub_sizing_run(ub_sizing *self, const ub_predictor *predictor, ub_error *error)
+{
+    for (int pass = 0;; pass++) {
+        if (!rank_candidates(self, error))
+            return false;
+        for (int system = 0; system < self->contender_count && pass < MOST_PASSES; system++)
+            if (!ask_for(self, system, pass, error))
+                return false;
+        if (self->forecaster.done == self->forecaster.runs.count)
+            break;
+        if (!ub_forecaster_run(&self->forecaster, predictor, error))
+            return false;
+    }
+    compare_systems(self);
+    for (int system = 0; system < self->contender_count; system++)
+        if (!explain(self, system, error))
+            return false;
+    return true;
+}
