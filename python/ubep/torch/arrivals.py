@@ -86,13 +86,14 @@ class Form:
             self._capacity = capacity
         return self._parts
 
-    def allocate(self, capacity: int | None) -> Arrivals:
+    def allocate(self, capacity: int | None, origins: bool) -> Arrivals:
         if capacity is not None and (self.padded or capacity < 0):
             raise BadInput(f"the capacity is {capacity}; it takes 0 or more, and no slot_capacity")
         parts = self._parts_for(self._sizes.max_rows if capacity is None else capacity)
         made = {
             name: torch.empty(shape, dtype=dtype, device=self._device)
             for name, dtype, shape in filter(None, parts)
+            if origins or name != "origins"
         }
         if self._scale_layout:
             made["scales"] = made["scales"].mT

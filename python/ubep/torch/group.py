@@ -56,9 +56,9 @@ class Group(Membership):
         self._returned: deque[_Round] = deque()
         self._views: dict[int, torch.Tensor] = {}
 
-    def new_arrivals(self, capacity: int | None = None) -> Arrivals:
+    def new_arrivals(self, capacity: int | None = None, *, origins: bool = True) -> Arrivals:
         """An output for `out=`, with room for so many rows; by default, for any dispatch."""
-        return self._form.allocate(capacity)
+        return self._form.allocate(capacity, origins)
 
     def dispatch(
         self,

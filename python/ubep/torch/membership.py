@@ -69,11 +69,15 @@ class Membership:
         if self._member is None:
             return
         with self._place.setting_up():
-            self._member.do(library.ubep_disconnect)
+            self.disconnect()
             if with_peers and self._place.queues:
                 with contextlib.suppress(RuntimeError, ValueError):  # the process group has ended
                     self._peers.together(lambda: None)
             self._member = None
+
+    def disconnect(self) -> None:
+        """Ends this rank's part, and keeps its window. Later calls raise `Broken`."""
+        self._open().do(library.ubep_disconnect)
 
     def __enter__(self: _Self) -> _Self:
         return self

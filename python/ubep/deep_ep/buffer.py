@@ -1,0 +1,105 @@
+"""A buffer's life. Its two interfaces are in low_latency.py and prefill.py."""
+
+import dataclasses
+from typing import NoReturn
+
+import torch
+import torch.distributed as dist
+
+from ubep.deep_ep.events import EventOverlap, finish
+from ubep.deep_ep.low_latency import LowLatency
+from ubep.deep_ep.prefill import Config, Prefill
+from ubep.deep_ep.rounds import Channel, refuse
+from ubep.errors import BadInput, Unsupported
+from ubep.torch import Config as GroupConfig
+from ubep.torch import Group
+from ubep.torch.peers import Peers
+
+
+class Buffer(LowLatency, Prefill):
+    """DeepEP is told the shapes only at a dispatch, so that is when each group is made.
+
+    The sizes and `num_qps_per_rank` are taken, and not needed.
+    """
+
+    def __init__(
+        self,
+        group: dist.ProcessGroup | None,
+        num_nvl_bytes: int = 0,
+        num_rdma_bytes: int = 0,
+        low_latency_mode: bool = False,
+        num_qps_per_rank: int = 24,
+        allow_nvlink_for_low_latency_mode: bool = True,
+        allow_mnnvl: bool = False,
+        *,
+        use_fabric: bool = False,
+        explicitly_destroy: bool = False,
+        **others: object,
+    ) -> None:
+        refuse("Buffer", **others)
+        if not allow_nvlink_for_low_latency_mode:
+            raise Unsupported(
+                "ubep has no RDMA, so `allow_nvlink_for_low_latency_mode` must be true"
+            )
+        LowLatency.__init__(self)
+        Prefill.__init__(self)
+        self._peers = Peers(group)
+        self.group = self._peers.process_group
+        self.rank, self.group_size = self._peers.rank, self._peers.ranks
+        self.num_nvl_bytes, self.num_rdma_bytes = num_nvl_bytes, num_rdma_bytes
+        self.low_latency_mode, self.explicitly_destroy = low_latency_mode, explicitly_destroy
+        self._use_fabric = use_fabric
+        self._channels: list[Channel] = []
+        self._is_destroyed = False
+
+    def _connect(self, config: GroupConfig, device: torch.device) -> Channel:
+        if self._is_destroyed:
+            raise BadInput("the buffer has been destroyed")
+        if self._use_fabric:
+            config = dataclasses.replace(config, sharing="fabric")
+        self._channels.append(Channel(Group(config, self.group, device)))
+        return self._channels[-1]
+
+    def _disconnect(self, channel: Channel) -> None:
+        self._channels.remove(channel)
+        channel.group.close()
+
+    def destroy(self) -> None:
+        """All ranks call it together."""
+        self._is_destroyed = True
+        self._decoding.clear()
+        self._prefilling.clear()
+        while self._channels:
+            self._disconnect(self._channels[0])
+
+    @staticmethod
+    def set_num_sms(new_num_sms: int) -> None:
+        """For the prefill groups that are made from now on."""
+        Buffer.num_sms = new_num_sms
+
+    @staticmethod
+    def get_dispatch_config(num_ranks: int) -> Config:
+        return Config(Buffer.num_sms)
+
+    @staticmethod
+    def get_combine_config(num_ranks: int) -> Config:
+        return Config(Buffer.num_sms)
+
+    @staticmethod
+    def capture() -> EventOverlap:
+        return finish(True)
+
+    def get_comm_stream(self) -> torch.cuda.Stream:
+        return torch.cuda.current_stream()
+
+    def get_local_buffer_tensor(self, *arguments: object, **options: object) -> NoReturn:
+        raise Unsupported("ubep does not support `get_local_buffer_tensor`")
+
+    def low_latency_update_mask_buffer(self, rank_to_mask: int, mask: bool = False) -> NoReturn:
+        raise Unsupported("ubep masks no ranks, so it has no `low_latency_update_mask_buffer`")
+
+    def low_latency_query_mask_buffer(self, mask_status: torch.Tensor) -> NoReturn:
+        raise Unsupported("ubep masks no ranks, so it has no `low_latency_query_mask_buffer`")
+
+    def low_latency_clean_mask_buffer(self) -> NoReturn:
+        raise Unsupported("ubep masks no ranks, so it has no `low_latency_clean_mask_buffer`")

@@ -1,0 +1,1 @@
+"""Packages with other libraries' names, which only PYTHONPATH brings into view."""
