@@ -6,7 +6,7 @@
 
 typedef struct {
     char *name; /* without ".npy" */
-    uint64_t entry;
+    uint64_t entry, size_bytes;
 } ub_member;
 
 typedef struct {

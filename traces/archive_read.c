@@ -19,14 +19,16 @@ static bool damaged(zip_error_t *cause, ub_error *error)
 }
 
 /* The list of members is at the end, so what cannot seek is first read whole. */
-static zip_source_t *source_of(ub_archive *archive, FILE *file, uint64_t *size_bytes, ub_error *error)
+static zip_source_t *source_of(ub_archive *archive, FILE *file, uint64_t *size_bytes,
+                               ub_error *error)
 {
     struct stat status;
     zip_source_t *source = NULL;
     if (fileno(file) >= 0 && fstat(fileno(file), &status) == 0) {
         FILE *own = fdopen(dup(fileno(file)), "rb"); /* the source closes it */
         *size_bytes = (uint64_t)status.st_size;
-        source = own && fseek(own, 0, SEEK_SET) == 0 ? zip_source_filep_create(own, 0, -1, NULL) : NULL;
+        source =
+            own && fseek(own, 0, SEEK_SET) == 0 ? zip_source_filep_create(own, 0, -1, NULL) : NULL;
         if (own && !source)
             fclose(own);
     } else {
@@ -68,7 +70,7 @@ static bool list_members(ub_archive *archive, uint64_t size_bytes, ub_error *err
         char *name = strndup(status.name, length - 4);
         if (!name)
             return ub_failed(error, "out of memory");
-        archive->members[archive->count++] = (ub_member){name, entry};
+        archive->members[archive->count++] = (ub_member){name, entry, status.size};
     }
     if (archive->count == 0)
         return ub_bad_input(error, "it is a zip archive without a .npy array; unpack it, and name "
@@ -107,7 +109,8 @@ void ub_archive_close(ub_archive *archive)
 
 typedef struct {
     zip_file_t *file;
-    uint64_t left_bytes; /* of the size that was declared and checked, which libzip does not hold to */
+    uint64_t
+        left_bytes; /* of the size that was declared and checked, which libzip does not hold to */
 } open_member;
 
 static ssize_t read_member(void *state, char *bytes, size_t size, ub_error *cause)
@@ -127,12 +130,9 @@ static bool close_member(void *state)
     return true;
 }
 
-static bool read_entry(zip_t *zip, uint64_t entry, ub_array *array, ub_error *error)
+static bool read_entry(zip_t *zip, const ub_member *listed, ub_array *array, ub_error *error)
 {
-    zip_stat_t status;
-    if (zip_stat_index(zip, entry, 0, &status) != 0)
-        return damaged(zip_get_error(zip), error);
-    open_member member = {zip_fopen_index(zip, entry, 0), status.size};
+    open_member member = {zip_fopen_index(zip, listed->entry, 0), listed->size_bytes};
     if (!member.file)
         return damaged(zip_get_error(zip), error);
     FILE *file = ub_stream_open((ub_stream_source){&member, read_member, close_member}, error);
@@ -145,6 +145,6 @@ static bool read_entry(zip_t *zip, uint64_t entry, ub_array *array, ub_error *er
 bool ub_archive_read(const ub_archive *archive, int member, ub_array *array, ub_error *error)
 {
     *array = (ub_array){0};
-    return read_entry(archive->zip, archive->members[member].entry, array, error) ||
+    return read_entry(archive->zip, &archive->members[member], array, error) ||
            ub_archive_blame(archive, member, error);
 }

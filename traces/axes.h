@@ -33,6 +33,9 @@ bool ub_axes_infer(ub_axes *axes, const ub_array *array, const ub_trace_hints *h
 bool ub_axes_infer_layers(ub_axes *axes, const ub_array *array, const ub_trace_hints *hints,
                           ub_error *error);
 
+/* The axis, other than the last, that is about as long as a model has layers, or -1. */
+int ub_axes_match_model(const ub_array *array, int layers);
+
 bool ub_axes_have(const ub_axes *axes, ub_axis_role role);
 
 /* The product of the lengths of the axes with that role. */

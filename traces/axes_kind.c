@@ -117,7 +117,7 @@ static bool take_counts(ub_axes *axes, const ub_array *array, const ub_trace_hin
     if (array->axes == 2)
         swapped |= rows == experts && array->shape[1] != experts;
     else
-        swapped |= rows > UB_WORKLOAD_MAX_LAYERS;
+        swapped |= rows > UB_WORKLOAD_MAX_LAYERS || ub_axes_match_model(array, hints->layers) == 0;
     if (array->axes > 3 || (!swapped && rows > UB_WORKLOAD_MAX_LAYERS))
         return ub_bad_input(error,
                             "shape %s seems to have a column per expert, but load counts are "
@@ -179,9 +179,22 @@ static bool check_form(const ub_array *array, const profile *p, ub_error *error)
     return true;
 }
 
+/* One layer's vector counts its experts, unless it holds a top-1 id for each of many tokens. */
+static bool counts_one_layer(const ub_array *array, const ub_trace_hints *hints)
+{
+    if (array->axes != 1 || hints->layers != 1)
+        return false;
+    return hints->experts ? array->count == (uint64_t)hints->experts
+                          : array->count <= UB_WORKLOAD_MAX_LAYERS && hints->topk != 1;
+}
+
 bool ub_axes_infer(ub_axes *axes, const ub_array *array, const ub_trace_hints *hints,
                    ub_error *error)
 {
+    if (counts_one_layer(array, hints)) {
+        *axes = (ub_axes){1, {UB_AXIS_EXPERT}, "by its shape"};
+        return true;
+    }
     if (array->axes < 2 || array->axes > 4)
         return ub_bad_input(error,
                             "cannot tell what an array of shape %s holds; name its axes with "

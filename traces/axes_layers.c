@@ -95,7 +95,7 @@ static int by_length(const ub_array *array, int least, int most, bool prefer_usu
 }
 
 /* A recorder may leave out the dense layers, or add a draft layer. */
-static int by_model(const ub_array *array, int layers)
+int ub_axes_match_model(const ub_array *array, int layers)
 {
     if (!layers || array->shape[USUAL_AXIS] == 1)
         return NO_AXIS;
@@ -120,7 +120,7 @@ bool ub_axes_infer_layers(ub_axes *axes, const ub_array *array, const ub_trace_h
     *axes = (ub_axes){.count = array->axes, .basis = "by which routes resemble each other"};
     int layer_axis = by_content(array);
     if (layer_axis == NO_AXIS) {
-        layer_axis = by_model(array, hints->layers);
+        layer_axis = ub_axes_match_model(array, hints->layers);
         axes->basis = "by the number of layers";
     }
     if (layer_axis == NO_AXIS) {

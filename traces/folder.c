@@ -24,7 +24,8 @@ typedef struct {
 static bool blame(const folder *f, uint32_t file, ub_error *error)
 {
     char name[256];
-    ub_error_prefix(error, "%s", ub_label_spell(ub_listing_name(&f->files, file), name, sizeof name));
+    ub_error_prefix(error, "%s",
+                    ub_label_spell(ub_listing_name(&f->files, file), name, sizeof name));
     return false;
 }
 
@@ -82,7 +83,8 @@ static bool read_ranks(ub_trace *trace, const folder *f, ub_error *error)
         ub_note(f->notes, "Read the trace as %s, added up from %ld TensorRT-LLM rank file%s.",
                 ub_trace_spell_shape(trace, shape, sizeof shape), ranks, ub_plural(ranks));
     if (ok && last_rank >= ranks)
-        ub_note(f->notes, "The files go up to rank %ld, so some ranks' counts are missing.", last_rank);
+        ub_note(f->notes, "The files go up to rank %ld, so some ranks' counts are missing.",
+                last_rank);
     return ok;
 }
 
@@ -92,7 +94,8 @@ static void pass_on_notes(folder *f, uint32_t file, const ub_notes *notes)
     char name[256];
     ub_label_spell(ub_listing_name(&f->files, file), name, sizeof name);
     for (int i = 0; i < notes->count; i++)
-        if ((file == 0 || strncmp(notes->lines[i], "Read ", 5) != 0) && f->file_notes++ < MAX_FILE_NOTES)
+        if ((file == 0 || strncmp(notes->lines[i], "Read ", 5) != 0) &&
+            f->file_notes++ < MAX_FILE_NOTES)
             ub_note(f->notes, "%s: %s", name, notes->lines[i]);
 }
 
@@ -140,7 +143,7 @@ static bool stack_layers(ub_trace *trace, folder *f, int layers, ub_error *error
         if (!ok)
             return blame(f, file, error);
     }
-    return true;
+    return ub_trace_check_stacked(trace, f->hints, error);
 }
 
 /* Requests with steps number their layers, so one that has fewer lacks the last. */
@@ -172,7 +175,8 @@ static bool join_files(ub_trace *trace, folder *f, ub_error *error)
         if (ok && file > 0 &&
             (!part.step != !trace->step || !part.weights != !trace->weights ||
              !part.source_rank != !trace->source_rank))
-            ub_note(f->notes, "Left out the steps, weights or source ranks that only some files have.");
+            ub_note(f->notes,
+                    "Left out the steps, weights or source ranks that only some files have.");
         ok = ok && ub_trace_append(trace, &part, error);
         ub_trace_free(&part);
         if (!ok)
@@ -194,7 +198,8 @@ static bool read_files(ub_trace *trace, folder *f, ub_error *error)
             ub_trace_spell_shape(trace, shape, sizeof shape), f->files.paths.count,
             ub_plural(f->files.paths.count), layers ? "a layer each" : "end to end in name order");
     if (f->short_files)
-        ub_note(f->notes, "The last layers are missing from %d file%s, whose tokens go to no expert there.",
+        ub_note(f->notes,
+                "The last layers are missing from %d file%s, whose tokens go to no expert there.",
                 f->short_files, ub_plural(f->short_files));
     if (f->files.passed_over)
         ub_note(f->notes, "Passed over %d file%s named as documents, settings or code.",

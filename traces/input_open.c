@@ -12,8 +12,7 @@
 enum { WRITER_WAIT_MS = 1000, START_BYTES = 512, ZIP_NAME_OFFSET = 30 };
 
 #define SAVE_AS_NPY "; load it in Python, if you trust it, and save the array with numpy.save"
-#define IMPORT                                                                                     \
-    "; convert it with ubep's Python package: python -m ubep import FILE --output OUT"
+#define IMPORT "; convert it with ubep's Python package: python -m ubep import FILE --output OUT"
 #define SAVE_AS_CSV "; save the sheet as CSV"
 
 static const struct {
@@ -26,8 +25,7 @@ static const struct {
     {0, "\x04\x22\x4d\x18", "it is packed with lz4; pipe it in: lz4cat FILE | ubep ... -"},
     {0, "\x1f\x8b\x08", "it is packed with gzip twice; pipe it in: zcat FILE | ubep ... -"},
     {0, "7z\xbc\xaf", "it is a 7-Zip archive; unpack it first"},
-    {0, "PAR1",
-     "it is Parquet, which is not read here" IMPORT},
+    {0, "PAR1", "it is Parquet, which is not read here" IMPORT},
     {0, "ARROW1", "it is an Arrow file, which is not read" SAVE_AS_NPY},
     {0, "\x89HDF", "it is HDF5, which is not read" SAVE_AS_NPY},
     {0, "\xd0\xcf\x11\xe0", "it is an .xls workbook" SAVE_AS_CSV},
@@ -74,8 +72,9 @@ static const char *refusal_of(const unsigned char *start)
         return "it is a tar archive; unpack it, and name the folder";
     if (!memcmp(start, "\xff\xfe\0\0", 4) || !memcmp(start, "\0\0\xfe\xff", 4))
         return "the text is UTF-32; save it as UTF-8";
-    /* A safetensors file can start with the same two bytes, but goes on with zeros. */
-    if (start[0] == 0x80 && start[1] >= 2 && start[1] <= 5 && start[2] != 0)
+    /* A safetensors file can start with the same two bytes, as the length of its JSON. */
+    if (start[0] == 0x80 && start[1] >= 2 && start[1] <= 5 &&
+        memcmp(start + 4, "\0\0\0\0{", 5) != 0)
         return "it is a Python pickle, which can run code and is never opened" SAVE_AS_NPY;
     return NULL;
 }

@@ -11,26 +11,39 @@
 
 #define ID_NAMES                                                                                   \
     "topkids topkidx topkindices topkexperts routedexperts expertids expertidx expertindices "     \
-    "selectedexperts ids indices idx routing routes experts"
+    "selectedexperts experts routing routes ids indices idx"
 #define COUNT_NAMES                                                                                \
     "logicalcount expertcounts expertcount expertload expertloads loadcounts tokensperexpert "     \
     "counts count load loads"
 #define WEIGHT_NAMES "topkweights routingweights expertweights topkprobs topkscores weights weight"
 #define RANK_NAMES "sourcerank sourceranks srcrank rank ranks dprank"
 #define STEP_NAMES "step steps stepid stepids iteration iterations pass forwardpassid"
-#define EXPERT_NAMES "numexperts nexperts nroutedexperts numlocalexperts"
-#define NOT_ID_WORDS "logit prob score weight gates mask hidden placement physicaltological phy2log"
+#define EXPERT_NAMES "numexperts nexperts nroutedexperts numlocalexperts experts"
+#define NOT_ID_WORDS                                                                               \
+    "logit prob score weight gates mask hidden placement physicaltological phy2log inputid "       \
+    "tokenid position label text"
 
-enum { NONE = -1, LISTED_MEMBERS = 8 };
+enum { NONE = -1, LISTED_MEMBERS = 8, ONE_VALUE_BYTES = 256 /* with its header */ };
+
+/* "experts" may be the ids or their number. */
+static bool is_one_value(const ub_archive *archive, int member)
+{
+    ub_array array = {0};
+    bool one = archive->members[member].size_bytes <= ONE_VALUE_BYTES &&
+               ub_archive_read(archive, member, &array, &(ub_error){0}) && array.count == 1;
+    ub_array_free(&array);
+    return one;
+}
 
 /* The member with the earliest of the names. */
-static int find_usual(const ub_archive *archive, const char *names)
+static int find_usual(const ub_archive *archive, const char *names, bool one_value)
 {
     for (const char *at = names; *at; at += strspn(at, " ")) {
         char name[32];
         snprintf(name, sizeof name, "%.*s", (int)strcspn(at, " "), at);
         for (int member = 0; member < archive->count; member++)
-            if (ub_label_is_among(archive->members[member].name, name))
+            if (ub_label_is_among(archive->members[member].name, name) &&
+                is_one_value(archive, member) == one_value)
                 return member;
         at += strlen(name);
     }
@@ -48,8 +61,8 @@ static bool refuse_members(const ub_archive *archive, const char *cause, ub_erro
 }
 
 /* Applies "ROLE=NAME" from --fields, where an empty name leaves the role out. */
-static bool apply_field(const ub_archive *archive, char *field, ub_npz_roles *roles, bool *are_counts,
-                        ub_error *error)
+static bool apply_field(const ub_archive *archive, char *field, ub_npz_roles *roles,
+                        bool *are_counts, ub_error *error)
 {
     char *name = field + strcspn(field, "=");
     bool has_name = *name == '=';
@@ -77,12 +90,13 @@ static bool apply_field(const ub_archive *archive, char *field, ub_npz_roles *ro
 static bool find_roles(const ub_archive *archive, const char *fields, ub_npz_roles *roles,
                        bool *are_counts, ub_error *error)
 {
-    *roles = (ub_npz_roles){find_usual(archive, ID_NAMES), find_usual(archive, WEIGHT_NAMES),
-                            find_usual(archive, RANK_NAMES), find_usual(archive, STEP_NAMES),
-                            find_usual(archive, EXPERT_NAMES)};
-    *are_counts = roles->values == NONE && find_usual(archive, COUNT_NAMES) != NONE;
+    *roles = (ub_npz_roles){
+        find_usual(archive, ID_NAMES, false), find_usual(archive, WEIGHT_NAMES, false),
+        find_usual(archive, RANK_NAMES, false), find_usual(archive, STEP_NAMES, false),
+        find_usual(archive, EXPERT_NAMES, true)};
+    *are_counts = roles->values == NONE && find_usual(archive, COUNT_NAMES, false) != NONE;
     if (*are_counts)
-        roles->values = find_usual(archive, COUNT_NAMES);
+        roles->values = find_usual(archive, COUNT_NAMES, false);
     char list[1024], *rest;
     snprintf(list, sizeof list, "%s", fields ? fields : "");
     for (char *field = strtok_r(list, ",", &rest); field; field = strtok_r(NULL, ",", &rest))
@@ -109,7 +123,8 @@ static bool take_one(ub_trace *trace, const ub_archive *archive, const ub_npz_ro
     if (!ub_npz_take(trace, archive, roles, &axes, hints, error))
         return false;
     if (are_counts && !trace->counts && axes.basis) {
-        ub_error_set(error, UB_BAD_INPUT, "it is named as load counts but looks like ids; name its "
+        ub_error_set(error, UB_BAD_INPUT,
+                     "it is named as load counts but looks like ids; name its "
                      "axes, as in --axes layer,expert");
         return ub_archive_blame(archive, roles->values, error);
     }
@@ -126,7 +141,7 @@ static bool take_one(ub_trace *trace, const ub_archive *archive, const ub_npz_ro
 
 static bool may_hold_ids(const char *name)
 {
-    return !ub_label_mentions(name, NOT_ID_WORDS);
+    return !ub_label_mentions(name, NOT_ID_WORDS) && !ub_label_is_among(name, "token tokens");
 }
 
 /* Also a bare number, as from savez(**{str(layer): ids}), and "arr_7", from savez(*layers). */
@@ -134,7 +149,8 @@ static int layer_of(const char *name)
 {
     const char *digits = strncmp(name, "arr_", 4) ? name : name + 4;
     size_t length = strspn(digits, "0123456789");
-    return length && length < 7 && !digits[length] ? atoi(digits) : ub_label_layer(name);
+    return length && length < 7 && !digits[length] ? (int)strtol(digits, NULL, 10)
+                                                   : ub_label_layer(name);
 }
 
 typedef struct {
@@ -186,7 +202,7 @@ static bool take_layers(ub_trace *trace, const ub_archive *archive, const layer_
     char shape[128];
     ub_note(notes, "Read the trace as %s, a layer from each of %d members.",
             ub_trace_spell_shape(trace, shape, sizeof shape), found->count);
-    return true;
+    return ub_trace_check_stacked(trace, hints, error);
 }
 
 /* The only member that has no other role, or NONE. */

@@ -27,8 +27,11 @@ static bool copy_column(int32_t **column, const int32_t *from, int tokens, ub_er
 /* Like `model`, but with `layers` layers that hold nothing. */
 static bool make_blank(ub_trace *trace, const ub_trace *model, int layers, ub_error *error)
 {
-    *trace = (ub_trace){.tokens = model->tokens, .layers = layers, .topk = model->topk,
-                        .count_steps = model->count_steps, .experts = model->experts};
+    *trace = (ub_trace){.tokens = model->tokens,
+                        .layers = layers,
+                        .topk = model->topk,
+                        .count_steps = model->count_steps,
+                        .experts = model->experts};
     if (model->counts)
         return make_filled(&trace->counts, (uint64_t)trace->count_steps * layers * trace->experts,
                            sizeof *trace->counts, 0, error);
@@ -59,17 +62,38 @@ bool ub_trace_set_layer(ub_trace *trace, int layer, int layers, const ub_trace *
     char shape[128];
     ub_trace_spell_shape(part, shape, sizeof shape);
     if (part->layers != 1)
-        return ub_bad_input(error, "it is named as one layer, but reads as %s; --axes names its "
-                                   "axes, as in token,token,topk", shape);
+        return ub_bad_input(error,
+                            "it is named as one layer, but reads as %s; --axes names its "
+                            "axes, as in token,token,topk",
+                            shape);
     if (!trace->layers && !make_blank(trace, part, layers, error))
         return false;
     if (part->tokens != trace->tokens || part->topk != trace->topk ||
-        part->count_steps != trace->count_steps || (part->counts && part->experts != trace->experts))
-        return ub_bad_input(error, "it reads as %s, unlike the layers before it; every layer needs "
-                                   "the same shape", shape);
+        part->count_steps != trace->count_steps ||
+        (part->counts && part->experts != trace->experts))
+        return ub_bad_input(error,
+                            "it reads as %s, unlike the layers before it; every layer needs "
+                            "the same shape",
+                            shape);
     if (!part->weights != !trace->weights)
         return ub_bad_input(error, "only some layers have weights; give all or none");
     copy_layers(trace, layer, part);
+    return true;
+}
+
+bool ub_trace_check_stacked(const ub_trace *trace, const ub_trace_hints *hints, ub_error *error)
+{
+    uint64_t rows = 0;
+    for (int layer = 0; trace->counts && !hints->axes && layer < trace->layers; layer++) {
+        uint64_t sum = 0;
+        for (int expert = 0; expert < trace->experts; expert++)
+            sum += trace->counts[(size_t)layer * trace->experts + expert];
+        if (sum && rows && sum != rows)
+            return ub_bad_input(error,
+                                "each layer has a vector, and their sums differ; give --axes "
+                                "expert for load counts, or --axes token for top-1 ids");
+        rows = sum ? sum : rows;
+    }
     return true;
 }
 

@@ -9,6 +9,10 @@
 bool ub_trace_set_layer(ub_trace *trace, int layer, int layers, const ub_trace *part,
                         ub_error *error);
 
+/* For counts that were put together from a vector a layer, on a guess: refuses them unless all
+ * layers count as many rows, since they may as well be top-1 ids. */
+bool ub_trace_check_stacked(const ub_trace *trace, const ub_trace_hints *hints, ub_error *error);
+
 /* Adds layers without routing to a trace of ids, until it has `layers`. */
 bool ub_trace_widen(ub_trace *trace, int layers, ub_error *error);
 

@@ -101,6 +101,7 @@ static bool fit_counts(ub_model *shape, const ub_workload_options *options, cons
                             options->trace, trace->experts,
                             options->experts ? "--experts" : "--model", shape->experts);
     shape->experts = trace->experts;
+    shape->topk = shape->topk ? shape->topk : trace->topk;
     return true;
 }
 

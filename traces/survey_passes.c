@@ -39,7 +39,8 @@ static bool is_telling(const ub_trace *trace, int tokens)
 /* Tokens without experts hold a place on purpose, however many there are. */
 static void mark(const survey *s, int first, int end, reason why)
 {
-    const int32_t *id = ub_trace_route(s->trace, first, 0), *last = ub_trace_route(s->trace, end, 0);
+    const int32_t *id = ub_trace_route(s->trace, first, 0),
+                  *last = ub_trace_route(s->trace, end, 0);
     while (id < last && *id < 0)
         id++;
     for (int token = first; id < last && token < end; token++)
@@ -67,13 +68,15 @@ static int end_of_pass(const ub_trace *trace, int first)
  * chance would give in under one of a thousand such traces. */
 static double unlikely_run(const ub_trace *trace)
 {
+    /* Short runs of cold experts would hide how long those of a hot one go on. */
+    int depth = is_telling(trace, 1) ? 1 : MIN_RUN_TOKENS / 2;
     double runs = 0, longer = 0;
     for (int first = 0, end; first < trace->tokens; first = end) {
         end = end_of_run(trace, first);
-        runs++;
-        longer += end - first > 1;
+        runs += end - first >= depth;
+        longer += end - first > depth;
     }
-    return fmax(MIN_RUN_TOKENS, 1 + log(1000 * runs) / log((runs + 2) / (longer + 1)));
+    return fmax(MIN_RUN_TOKENS, 1 + log(1000 * (runs + 1)) / log((runs + 2) / (longer + 1)));
 }
 
 static void mark_runs(const survey *s)
@@ -108,7 +111,8 @@ static void mark_copies(const survey *s, int pattern, int tokens)
 static void mark_idle_passes(const survey *s)
 {
     const ub_trace *trace = s->trace;
-    for (int first = 0, end, tokens = 0, equal = 0, patterns = 0; first < trace->tokens; first = end) {
+    for (int first = 0, end, tokens = 0, equal = 0, patterns = 0; first < trace->tokens;
+         first = end) {
         end = end_of_pass(trace, first);
         bool repeats = end - first == tokens && same_tokens(trace, first - tokens, first, tokens);
         tokens = end - first;
@@ -169,13 +173,15 @@ static void note_dropped(const survey *s, reason why, ub_notes *notes)
         if (s->marks[token] != why)
             continue;
         first = tokens++ ? first : token;
-        passes += step && (token == 0 || s->marks[token - 1] != why || step[token - 1] != step[token]);
+        passes +=
+            step && (token == 0 || s->marks[token - 1] != why || step[token - 1] != step[token]);
     }
     if (tokens && step)
-        ub_note(notes, "Dropped %d token%s in %d pass%s, from step %d on, %s" UB_KEEP_REPEATS, tokens,
-                ub_plural(tokens), passes, passes == 1 ? "" : "es", step[first], as[why]);
+        ub_note(notes, "Dropped %d token%s in %d pass%s, from step %d on, %s" UB_KEEP_REPEATS,
+                tokens, ub_plural(tokens), passes, passes == 1 ? "" : "es", step[first], as[why]);
     else if (tokens)
-        ub_note(notes, "Dropped %d tokens, from token %d on, %s" UB_KEEP_REPEATS, tokens, first, as[why]);
+        ub_note(notes, "Dropped %d tokens, from token %d on, %s" UB_KEEP_REPEATS, tokens, first,
+                as[why]);
 }
 
 static bool keeps_routing(const survey *s)
@@ -204,7 +210,8 @@ bool ub_survey_passes(ub_trace *trace, ub_notes *notes, ub_error *error)
         mark_cycle(&s, true);
     }
     if (!keeps_routing(&s)) {
-        ub_note(notes, "The whole trace repeats itself, as warm-up and idle passes do; it is kept.");
+        ub_note(notes,
+                "The whole trace repeats itself, as warm-up and idle passes do; it is kept.");
     } else if (s.marks[0] != KEPT || memcmp(s.marks, s.marks + 1, (size_t)trace->tokens - 1) != 0) {
         for (reason why = ONE_ROUTE; why < REASONS; why++)
             note_dropped(&s, why, notes);

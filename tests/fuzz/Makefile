@@ -1,0 +1,28 @@
+# The readers alone, built for libFuzzer. scripts/fuzz runs this from the repository's root.
+LEVEL ?= 1
+OBJECTS_DIR = build/fuzz/O$(LEVEL)
+
+TRACE_FILES = append archive archive_read archive_write array* axes* folder input* jsonl* labels layers \
+  listing model* np[yz]* own_format parts safetensors shape stream stream_gzip stream_utf16 \
+  survey* trace text/* $(addprefix placement/,document map map_array map_match map_text yaml)
+SOURCES = tests/fuzz/readers.c $(addprefix support/,error.c notes.c replace.c) \
+  $(filter-out %_absent.c,$(wildcard $(TRACE_FILES:%=traces/%.c))) \
+  $(addprefix simmodel/,system.c system_keys.c system_parse.c system_set.c) \
+  $(addprefix experiments/calibrate/,measurements.c table.c) experiments/protocols.c
+OBJECTS = $(SOURCES:%.c=$(OBJECTS_DIR)/%.o)
+
+SANITIZERS = address,undefined,float-cast-overflow
+FLAGS = -std=c11 -D_GNU_SOURCE -I. -Iinclude -O$(LEVEL) -gline-tables-only -gdwarf-4 \
+  -ffunction-sections -fsanitize=fuzzer-no-link,$(SANITIZERS) -fno-sanitize-recover=all
+
+# Always linked, since the last run may have had the other LEVEL.
+.PHONY: build/fuzz/readers
+build/fuzz/readers: $(OBJECTS)
+	clang-14 -fsanitize=fuzzer,$(SANITIZERS) -Wl,--gc-sections,-z,start-stop-gc $^ -o $@ \
+	  -ljansson -lcsv -lyajl -lyaml -lzip -lz -lm
+
+$(OBJECTS_DIR)/%.o: %.c tests/fuzz/Makefile
+	mkdir -p $(@D)
+	clang-14 $(FLAGS) -MMD -MP -c $< -o $@
+
+-include $(OBJECTS:.o=.d)
