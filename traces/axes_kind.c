@@ -4,8 +4,8 @@
 #include "traces/axes.h"
 
 enum {
-    USUAL_TOPK = 16,      /* no public model takes more */
-    USUAL_EXPERTS = 4096, /* nor has as many */
+    USUAL_TOPK = 16,     /* no public model takes more */
+    USUAL_EXPERTS = 512, /* and few have more */
     MIN_COUNTED_EXPERTS = 4,
     SURE_COMPARISONS = 7, /* fewer rows of ids may have equal sums by chance */
     SAMPLED_ROWS = 4096,

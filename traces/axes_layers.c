@@ -11,10 +11,11 @@ enum {
     MAX_DENSE_LAYERS = 4,
     SAMPLED_PAIRS = 8192,
     SURE_DEVIATIONS = 6,
+    DOUBTING_DEVIATIONS = 4,
 };
 
 typedef struct {
-    double share, variance; /* of a route's ids that a route far along the axis names too */
+    double share, variance; /* of a route's ids that another route along the axis names too */
     bool known;
 } likeness;
 
@@ -35,7 +36,7 @@ static double shared_ids(const ub_array *array, uint64_t a, uint64_t b, uint64_t
     return a_most > 0 && b_most > 0 ? shared / named : -1;
 }
 
-static likeness likeness_along(const ub_array *array, int axis)
+static likeness likeness_along(const ub_array *array, int axis, bool neighbours)
 {
     uint64_t topk = array->shape[array->axes - 1], routes = array->count / topk;
     uint64_t length = array->shape[axis], stride = 1;
@@ -44,7 +45,8 @@ static likeness likeness_along(const ub_array *array, int axis)
     double pairs = 0, sum = 0, squares = 0;
     for (uint64_t route = 0; length > 1 && route < routes; route += routes / SAMPLED_PAIRS | 1) {
         uint64_t here = route / stride % length;
-        uint64_t there = (here + 1 + (route * 0x9e3779b1 >> 8) % (length - 1)) % length;
+        uint64_t skipped = neighbours ? 0 : (route * 0x9e3779b1 >> 8) % (length - 1);
+        uint64_t there = (here + 1 + skipped) % length;
         uint64_t other = route - here * stride + there * stride;
         double share = shared_ids(array, route * topk, other * topk, topk);
         pairs += share >= 0;
@@ -59,19 +61,20 @@ static likeness likeness_along(const ub_array *array, int axis)
 
 /* Each layer has its own popular experts, so routes agree along every axis but that of the layers.
  * Routes that are simply copies come from no router, and say nothing. */
-static int by_content(const ub_array *array)
+static int by_content(const ub_array *array, bool neighbours)
 {
     likeness along[UB_ARRAY_MAX_AXES] = {{0}};
     int least = NO_AXIS, others = 0;
     for (int axis = 0; axis < array->axes - 1; axis++) {
-        along[axis] = likeness_along(array, axis);
+        along[axis] = likeness_along(array, axis, neighbours);
         if (along[axis].known && (least == NO_AXIS || along[axis].share < along[least].share))
             least = axis;
     }
     for (int axis = 0; least != NO_AXIS && axis < array->axes - 1; axis++) {
         if (axis == least || !along[axis].known)
             continue;
-        double margin = SURE_DEVIATIONS * sqrt(along[axis].variance + along[least].variance);
+        double margin = (neighbours ? DOUBTING_DEVIATIONS : SURE_DEVIATIONS) *
+                        sqrt(along[axis].variance + along[least].variance);
         if (along[axis].share - along[least].share <= margin || along[axis].share > 0.95)
             return NO_AXIS;
         others++;
@@ -110,15 +113,18 @@ static int by_shape(const ub_array *array)
         axis = axis != NO_AXIS ? axis : by_length(array, 1, USUAL_LAYERS, false);
         return axis != NO_AXIS ? axis : by_length(array, 1, UB_WORKLOAD_MAX_LAYERS, false);
     }
-    bool few_tokens = array->axes == 3 && first > 1 && first < usual && usual >= TOY_LENGTH;
-    return few_tokens ? NO_AXIS : USUAL_AXIS;
+    if (array->axes > 3 || first == 1 || usual < TOY_LENGTH)
+        return USUAL_AXIS;
+    /* A well-balanced model has no popular experts, but its neighbouring tokens still choose alike.
+     * Made-up patterns can look the same, so this only casts doubt. */
+    return first < usual || by_content(array, true) == 0 ? NO_AXIS : USUAL_AXIS;
 }
 
 bool ub_axes_infer_layers(ub_axes *axes, const ub_array *array, const ub_trace_hints *hints,
                           ub_error *error)
 {
     *axes = (ub_axes){.count = array->axes, .basis = "by which routes resemble each other"};
-    int layer_axis = by_content(array);
+    int layer_axis = by_content(array, false);
     if (layer_axis == NO_AXIS) {
         layer_axis = ub_axes_match_model(array, hints->layers);
         axes->basis = "by the number of layers";
@@ -136,7 +142,7 @@ bool ub_axes_infer_layers(ub_axes *axes, const ub_array *array, const ub_trace_h
                                              : "step,layer,token,topk");
     for (int axis = 0; axis < array->axes; axis++)
         axes->roles[axis] = axis == layer_axis ? UB_AXIS_LAYER : UB_AXIS_TOKEN;
-    if (array->axes == 4 && layer_axis > 0)
+    if (array->axes == 4 && layer_axis > 0 && array->shape[0] > 1)
         axes->roles[0] = UB_AXIS_STEP;
     axes->roles[array->axes - 1] = UB_AXIS_TOPK;
     return true;
