@@ -77,7 +77,7 @@ static bool answer(request *asked, ub_error *error)
     if (!ub_reproduction_open(result, asked->names, asked->system, error) ||
         (asked->out && !prepare_plots(asked, error)))
         return false;
-    ub_progress progress = ub_progress_start((int)result->study.cases.count, "cases");
+    ub_progress progress = ub_progress_start(ub_study_size(&result->study), "cases");
     ub_progress_draw(&progress);
     bool ok =
         ub_reproduction_run(result, &(ub_predictor){asked->jobs, show_progress, &progress}, error);

@@ -52,7 +52,7 @@ bool ub_figures_print_json(FILE *out, const ub_reproduction *result)
     json_t *report =
         json_pack("{si ss sb ss si so}", "schema", JSON_SCHEMA, "system", result->system.name,
                   "calibrated", result->system.calibrated, "gain", "baseline / other - 1", "cases",
-                  (int)result->study.cases.count, "figures", figures);
+                  ub_study_size(&result->study), "figures", figures);
     if (!report)
         return false;
     json_dumpf(report, out, JSON_INDENT(2) | JSON_REAL_PRECISION(8));

@@ -106,6 +106,7 @@ typedef struct {
     const ub_plan *plan;
     path fabric;
     double slowest_factor;
+    double hottest_share; /* of a slot */
 } setting;
 
 static double copying_ns(const setting *in, double rows, double bytes, double lanes)
@@ -146,12 +147,15 @@ static void estimate_exchange(const setting *in, double busiest_picks, ub_layer 
     double bytes = plan->dispatch.wire.bytes;
     double send_ns = fmax(copying_ns(in, rows, bytes, lanes),
                           moving_ns(in, rows, most_rows, bytes, 1 << plan->bundle_shift));
+    double hottest_rows = tokens * in->hottest_share; /* which one lane may have to send */
+    if (plan->switches.schedule == UB_SCHEDULE_EXPERT)
+        send_ns = fmax(send_ns, copying_ns(in, hottest_rows + 2 * sqrt(hottest_rows), bytes, 1));
     double receive_ns = stays ? 0 : copying_ns(in, busiest_picks, bytes, lanes);
     layer->dispatch_us =
         (synchronising_ns(in, in->costs->dispatch_ns) + send_ns + receive_ns) / 1e3;
 
     bytes = plan->combine.wire.bytes;
-    double sum_ns = copying_ns(in, tokens, bytes, lanes);
+    double sum_ns = copying_ns(in, tokens, bytes * (each + 1) / 2, lanes);
     double offer_ns = stays ? 0 : copying_ns(in, busiest_picks, bytes, lanes);
     double return_ns = plan->switches.combine == UB_COMBINE_PULL
                            ? offer_ns + fmax(sum_ns, moving_ns(in, rows, most_rows, bytes, 1))
@@ -163,7 +167,9 @@ ub_layer ub_layer_estimate(const ub_deployment *what, const ub_exchange *exchang
 {
     const ub_system *system = &what->site->system;
     setting in = {&system->costs, &exchange->plan, path_of(system, exchange, what->ranks),
-                  exchange->slowest_factor};
+                  exchange->slowest_factor, 0};
+    for (int slot = 0; slot < what->ranks * what->slots_per_rank; slot++)
+        in.hottest_share = fmax(in.hottest_share, exchange->seating->slot_share[slot]);
     ub_layer layer = {0};
     estimate_exchange(&in, estimate_experts(what, exchange, &layer), &layer);
     return layer;

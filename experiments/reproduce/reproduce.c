@@ -11,6 +11,7 @@ const ub_figure_entry ub_figure_entries[] = {
     {"fig8", "Fig. 8: gain at 64 ranks", ub_make_fig8},
     {"fig9", "Fig. 9: schedules under hot experts", ub_make_fig9},
     {"fig10", "Fig. 10: Data-as-Flag against stop-and-wait", ub_make_fig10},
+    {"fig11", "Fig. 11: time per output token", ub_make_fig11},
     {"fig13", "Fig. 13: gain by top-k", ub_make_fig13},
     {"fig14", "Fig. 14: time by the number of count lanes", ub_make_fig14},
     {"split", "The automatic lane split, judged by Fig. 14", ub_make_split},

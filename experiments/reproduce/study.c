@@ -74,17 +74,86 @@ ub_simulated ub_dispatch_us(ub_study *study, ub_case what)
     return (ub_simulated){answer.operations[UB_DISPATCH].mean, answer.trust[UB_DISPATCH]};
 }
 
+static bool open_site(ub_study *study)
+{
+    ub_site *site = &study->decoding.site;
+    ub_engines engines;
+    int own;
+    site->choice = *study->choice;
+    site->system = *study->system;
+    return ub_engines_load(&engines, NULL, &own, study->error) &&
+           ub_site_choose_engine(site, &engines, own, "cloudmatrix-infer", NULL, study->error) &&
+           ub_check_precision(&site->system, UB_DTYPE_INT8, study->error);
+}
+
+/* NULL on error. */
+static ub_service *service_of(ub_study *study, const char *model)
+{
+    ub_decoding *decoding = &study->decoding;
+    for (int i = 0; i < decoding->service_count; i++)
+        if (strcmp(decoding->models[i], model) == 0)
+            return decoding->services + i;
+    if (decoding->service_count == UB_MOST_SERVICES)
+        abort(); /* the figures are the program's own */
+    if (decoding->service_count == 0 && !open_site(study))
+        return NULL;
+    ub_service *service = decoding->services + decoding->service_count;
+    ub_notes notes = {0};
+    decoding->models[decoding->service_count++] = model;
+    bool ok = ub_service_open(service, &(ub_workload_options){.model = model, .seed = 1}, &notes,
+                              study->error);
+    ub_notes_free(&notes);
+    return ok ? service : NULL;
+}
+
+ub_forecast ub_ask_step(ub_study *study, const char *model, ub_deployment what)
+{
+    ub_forecaster *forecaster = &study->decoding.forecaster;
+    ub_forecast forecast = {0};
+    what.service = study->has_failed ? NULL : service_of(study, model);
+    what.site = &study->decoding.site;
+    what.weights = UB_DTYPE_INT8;
+    what.kv = ub_usual_kv(&what.site->engine, what.weights);
+    what.slots_per_rank = what.service ? ub_slots_for(what.service, what.ranks, 0) : 0;
+    study->has_failed = !what.service ||
+                        !ub_system_check_ranks(study->system, what.ranks, study->error) ||
+                        !ub_forecaster_ask(forecaster, &what, study->error) ||
+                        !ub_forecast_of(forecaster, &what, &forecast, study->error);
+    return forecast;
+}
+
+typedef struct {
+    const ub_study *study;
+    const ub_predictor *predictor;
+} relay;
+
+/* The steps count on from the calls. */
+static void tell_of_steps(void *context, int done, int count)
+{
+    const relay *to = context;
+    int before = (int)to->study->cases.count;
+    if (to->predictor->tell)
+        to->predictor->tell(to->predictor->context, before + done, before + count);
+}
+
 bool ub_study_run(ub_study *study, const ub_predictor *predictor)
 {
     study->predictions = calloc((size_t)study->cases.count + 1, sizeof *study->predictions);
     if (!study->predictions)
         return ub_failed(study->error, "out of memory");
     return ub_predict(predictor, study->cases.items, (int)study->cases.count, study->predictions,
-                      study->error);
+                      study->error) &&
+           ub_forecaster_run(
+               &study->decoding.forecaster,
+               &(ub_predictor){predictor->jobs, tell_of_steps, &(relay){study, predictor}},
+               study->error);
 }
 
 void ub_study_close(ub_study *study)
 {
+    for (int i = 0; i < study->decoding.service_count; i++)
+        ub_service_close(study->decoding.services + i);
+    ub_forecaster_close(&study->decoding.forecaster);
     free(study->cases.items);
     free(study->predictions);
 }

@@ -8,14 +8,27 @@
 #define UB_EXPERIMENTS_REPRODUCE_STUDY_H
 
 #include "experiments/calibrate/measurements.h"
+#include "experiments/plan/forecast.h"
 #include "experiments/reproduce/figure.h"
 
 #define UB_COUNT_OF(array) ((int)(sizeof(array) / sizeof *(array)))
+
+enum { UB_MOST_SERVICES = 4 };
+
+/* What the cases of whole decode steps point to. */
+typedef struct {
+    ub_site site;
+    int service_count;
+    const char *models[UB_MOST_SERVICES];
+    ub_service services[UB_MOST_SERVICES];
+    ub_forecaster forecaster;
+} ub_decoding;
 
 typedef struct {
     const ub_system_choice *choice; /* that stands for the paper's machine */
     const ub_system *system;
     UB_LIST(ub_case) cases;
+    ub_decoding decoding;
     ub_prediction *predictions; /* NULL until the cases have run */
     bool has_failed;            /* `error` then holds the first failure */
     ub_error *error;
@@ -30,6 +43,15 @@ int ub_steps_for(int ranks, int tokens, int in_all);
 
 ub_prediction ub_ask(ub_study *study, ub_case what);
 ub_simulated ub_dispatch_us(ub_study *study, ub_case what);
+
+/* The same for a decode step of a built-in model, on the paper's machine and its engine. It fills
+ * in the deployment's service, site, slots and types. */
+ub_forecast ub_ask_step(ub_study *study, const char *model, ub_deployment what);
+
+static inline int ub_study_size(const ub_study *study)
+{
+    return (int)(study->cases.count + study->decoding.forecaster.runs.count);
+}
 
 bool ub_study_run(ub_study *study, const ub_predictor *predictor);
 void ub_study_close(ub_study *study);
