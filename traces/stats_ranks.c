@@ -114,7 +114,8 @@ bool ub_stats_measure_ranks(ub_stats *stats)
     tally tallies[UB_STATS_SIZES] = {{0}};
     bool ok = true;
     choose_sizes(stats);
-    for (int size = 0; ok && size < stats->size_count; size++) {
+    int sizes = stats->size_count;
+    for (int size = 0; ok && size < sizes; size++) {
         ok = open_tally(tallies + size, stats->shape.experts, stats->sizes[size].ranks);
         if (ok && stats->trace.ids)
             count_recorded(stats, tallies + size);
@@ -128,7 +129,7 @@ bool ub_stats_measure_ranks(ub_stats *stats)
     } else if (stats->trace.counts) {
         ub_note(&stats->notes, "Ranks per token need top-k; --model or --topk gives it.");
     }
-    for (int size = 0; size < stats->size_count; size++) {
+    for (int size = 0; size < sizes; size++) {
         if (ok)
             sum_up(stats, size, tallies + size);
         free(tallies[size].rank_of);
