@@ -28,7 +28,7 @@ add_library(ub_hostile STATIC
 target_link_libraries(ub_hostile PUBLIC ub_engine ub_fiber)
 
 if(TARGET ub_network)
-  add_library(ub_sim STATIC sim/kernel.c sim/sim.c sim/world.c)
+  add_library(ub_sim STATIC sim/kernel.c sim/record.c sim/sim.c sim/world.c)
   target_link_libraries(ub_sim PUBLIC ub_engine ub_fiber ub_network)
 endif()
 

@@ -2,6 +2,7 @@
 #ifndef UB_BACKENDS_GROUP_H
 #define UB_BACKENDS_GROUP_H
 
+#include "backends/recording.h"
 #include "core/call.h"
 #include "support/memory.h"
 #include "ubep/ubep.h"
@@ -63,6 +64,7 @@ struct ubep_group {
     uint64_t placement_hash;
     bool broken;
     ub_timing timing;                 /* of the last launch */
+    const ub_recording *recording;    /* for the next launch, on sim and host; or NULL */
     _Atomic uint64_t *peer_wait_ns;   /* [ranks] */
     uint8_t *missing;                 /* [ranks] */
     int32_t *placement, *spare_slots; /* [ranks][slots_per_rank]; the second is scratch */

@@ -1,26 +1,14 @@
 /* `ubep replay` and `ubep bench`, which take the same flags. */
-#include <errno.h>
+#include <stdio.h>
 #include <string.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
 #include "cli/commands.h"
 #include "cli/gpu_flags.h"
+#include "cli/replay_run.h"
 #include "cli/trace_flags.h"
-#include "experiments/controls.h"
-#include "report/csv_resume.h"
-#include "report/report.h"
 
 enum { MOST = 1 << 24, MOST_LANES = 1024, MOST_JOBS = 1024, MOST_SECONDS = 86400 };
 enum { BENCH_ROUNDS = 96 };
-
-typedef struct {
-    ub_replay_options replay;
-    ub_repeats settings, faults[UB_FAULT_FLAGS];
-    const char *count_lanes, *csv;
-    bool json, resume, help;
-    bool controls;
-} arguments;
 
 static bool parse_count_lanes(const char *text, int *count_lanes, ub_error *error)
 {
@@ -32,14 +20,15 @@ static bool parse_count_lanes(const char *text, int *count_lanes, ub_error *erro
     return true;
 }
 
-static bool parse(arguments *given, bool is_benchmark, int argc, char **argv, ub_error *error)
+static bool parse(ub_replay_arguments *given, bool is_benchmark, int argc, char **argv,
+                  ub_error *error)
 {
-    *given = (arguments){.replay = {.machine = {.network = UB_UNSET, .payload = UB_UNSET},
-                                    .workload.seed = 1,
-                                    .dtype = UB_UNSET,
-                                    .switches = UB_NO_SWITCHES,
-                                    .jobs = 1,
-                                    .is_benchmark = is_benchmark}};
+    *given = (ub_replay_arguments){.replay = {.machine = {.network = UB_UNSET, .payload = UB_UNSET},
+                                              .workload.seed = 1,
+                                              .dtype = UB_UNSET,
+                                              .switches = UB_NO_SWITCHES,
+                                              .jobs = 1,
+                                              .is_benchmark = is_benchmark}};
     ub_replay_options *options = &given->replay;
     ub_machine_options *machine = &options->machine;
     ub_workload_options *work = &options->workload;
@@ -138,6 +127,9 @@ static bool parse(arguments *given, bool is_benchmark, int argc, char **argv, ub
         {"json", NULL, "one JSON object in place of the table", .present = &given->json},
         {"csv", "FILE", "also write a row for each call (bench: for each median)", .text = &given->csv},
         {"resume", NULL, "sim: keep the rows that --csv has, and run only the rest", .present = &given->resume},
+        {"explain", NULL, "replay: the critical path of each protocol's slowest call", .present = &given->explain},
+        {"timeline", "FILE", "replay: also write those calls as a trace for Perfetto", .text = &given->timeline},
+        {"html", "FILE", "replay: also write one page with all of it, drawn", .text = &given->html},
         {"help", NULL, "this text", .present = &given->help},
     };
     // clang-format on
@@ -163,6 +155,9 @@ static bool parse(arguments *given, bool is_benchmark, int argc, char **argv, ub
         work->steps = BENCH_ROUNDS;
     if (given->resume && !given->csv)
         return ub_bad_input(error, "--resume needs --csv FILE, the output to go on from");
+    given->explain |= given->timeline || given->html;
+    given->argc = argc;
+    given->argv = argv;
     options->marks_inputs = given->csv != NULL;
     machine->settings = given->settings.items;
     machine->setting_count = given->settings.count;
@@ -174,114 +169,9 @@ static bool parse(arguments *given, bool is_benchmark, int argc, char **argv, ub
            parse_count_lanes(given->count_lanes, &switches->count_lanes, error);
 }
 
-typedef struct {
-    const arguments *given;
-    ub_replay *replay;
-    FILE *csv;
-    ub_progress progress;
-} output;
-
-static bool open_csv(output *out, ub_error *error)
-{
-    const char *path = out->given->csv;
-    const ub_replay_options *options = &out->given->replay;
-    const char *inputs[] = {options->workload.trace, options->workload.model,
-                            options->workload.placement, options->machine.system};
-    struct stat target, input;
-    for (size_t i = 0; i < sizeof inputs / sizeof *inputs; i++)
-        if (inputs[i] && stat(path, &target) == 0 && stat(inputs[i], &input) == 0 &&
-            input.st_dev == target.st_dev && input.st_ino == target.st_ino)
-            return ub_bad_input(error, "--csv would overwrite the input %s", inputs[i]);
-    off_t kept_bytes = 0;
-    if (out->given->resume && !ub_csv_resume(out->replay, path, &kept_bytes, error))
-        return false;
-    out->csv = fopen(path, kept_bytes ? "ae" : "we");
-    if (!out->csv || (kept_bytes && ftruncate(fileno(out->csv), kept_bytes) != 0))
-        return ub_bad_input(error, "cannot write %s: %s", path, strerror(errno));
-    if (out->replay->saved_count)
-        fprintf(stderr, "Resuming: %d of %d calls are done.\n", out->replay->saved_count,
-                out->progress.total);
-    if (!options->is_benchmark && !kept_bytes)
-        ub_csv_begin(out->csv, out->replay);
-    return true;
-}
-
-static bool show_call(void *context, const ub_protocol_result *protocol,
-                      const ub_round_result *round, ub_error *error)
-{
-    output *out = context;
-    ub_progress_clear(&out->progress);
-    bool streams = !out->given->replay.is_benchmark; /* a benchmark's protocols finish together */
-    if (out->csv && streams && out->progress.done >= out->replay->saved_count) {
-        ub_csv_row(out->csv, out->replay, protocol, round);
-        if (fflush(out->csv) != 0)
-            return ub_failed(error, "cannot write %s: %s", out->given->csv, strerror(errno));
-    }
-    if (protocol->verified && streams && !out->given->json) {
-        ub_table_row(stdout, out->replay, protocol);
-        fflush(stdout);
-    }
-    out->progress.done++;
-    ub_progress_draw(&out->progress);
-    return true;
-}
-
-static bool count_call(void *context, const ub_protocol_result *protocol,
-                       const ub_round_result *round, ub_error *error)
-{
-    (void)protocol, (void)round, (void)error;
-    ub_progress *progress = context;
-    ub_progress_clear(progress);
-    progress->done++;
-    ub_progress_draw(progress);
-    return true;
-}
-
-static bool run_controls(ub_replay *replay, ub_error *error)
-{
-    ub_progress progress = ub_progress_start(
-        (UB_CONTROL_KINDS - 1) * replay->protocol_count * replay->calls, "calls of the controls");
-    bool ok = ub_controls_run(replay, count_call, &progress, error);
-    ub_progress_clear(&progress);
-    return ok;
-}
-
-static bool run(const arguments *given, ub_replay *replay, ub_error *error)
-{
-    if (given->resume && !ub_replay_is_sweep(replay))
-        return ub_bad_input(error, "--resume is for simulated replays with no --dead-rank");
-    if (given->controls && !ub_controls_check(replay, error))
-        return false;
-    if (!ub_replay_reports(replay))
-        return ub_replay_run(replay, NULL, NULL, error);
-    output out = {given, replay, NULL,
-                  ub_progress_start(replay->protocol_count * replay->calls, "calls")};
-    if (given->csv && !open_csv(&out, error))
-        return false;
-    ub_print_notes(stderr, &replay->notes);
-    bool is_benchmark = given->replay.is_benchmark;
-    if (!given->json)
-        (is_benchmark ? ub_print_setting : ub_table_begin)(stdout, replay);
-    fflush(stdout);
-    ub_progress_draw(&out.progress);
-    bool ok = ub_replay_run(replay, show_call, &out, error);
-    ub_progress_clear(&out.progress);
-    ok = ok && (!given->controls || run_controls(replay, error));
-
-    if (out.csv && is_benchmark && ok)
-        ub_bench_csv(out.csv, replay);
-    if (out.csv && fclose(out.csv) != 0 && ok)
-        ok = ub_failed(error, "cannot write %s: %s", given->csv, strerror(errno));
-    if (given->json && !ub_json_print(stdout, replay, ok ? NULL : error->text))
-        return ub_failed(error, "out of memory");
-    if (!given->json && ok)
-        (is_benchmark ? ub_bench_table : ub_table_end)(stdout, replay);
-    return ok;
-}
-
 static bool command(bool is_benchmark, int argc, char **argv, ub_error *error)
 {
-    arguments given;
+    ub_replay_arguments given;
     if (!parse(&given, is_benchmark, argc, argv, error))
         return false;
     if (given.help)
@@ -295,7 +185,8 @@ static bool command(bool is_benchmark, int argc, char **argv, ub_error *error)
     if (ub_cluster_seat().ranks > 1 && trace && strcmp(trace, "-") == 0)
         return ub_bad_input(error, "under mpirun every process reads the trace; give a file");
     ub_replay replay;
-    bool ok = ub_replay_open(&replay, &given.replay, error) && run(&given, &replay, error);
+    bool ok = ub_replay_open(&replay, &given.replay, error) &&
+              ub_replay_and_report(&given, &replay, error);
     ub_replay_close(&replay);
     return ok;
 }

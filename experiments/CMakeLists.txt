@@ -47,6 +47,8 @@ if(UBEP_HAVE_JANSSON)
     $<TARGET_NAME_IF_EXISTS:ub_cuda_team> ub_verify ub_traces ub_system ${CMAKE_DL_LIBS})
   target_sources(ub_experiments PRIVATE place.c place_score.c)
   target_sources(ub_experiments PRIVATE controls.c)
+  target_sources(ub_experiments PRIVATE explain/capture.c explain/culprits.c explain/explain.c
+    explain/links.c explain/path.c explain/slices.c)
   if(UBEP_HAVE_CALIBRATION)
     add_subdirectory(calibrate)
     add_subdirectory(plan)

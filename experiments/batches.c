@@ -63,12 +63,18 @@ double ub_batches_reserved_bytes(const ub_batches *batches)
                : windows + own;
 }
 
+typedef struct {
+    const ub_sheet *sheet;
+    const ub_recording *recordings;
+} library_run;
+
 static bool play_with_library(ub_player *player, void *context, ub_error *error)
 {
-    const ub_sheet *sheet = context;
+    const library_run *run = context;
     ub_exercise exercise;
-    bool ok = ub_exercise_open(&exercise, player, error) &&
-              ub_sheet_play(sheet, player, &exercise, NULL, error);
+    bool ok = ub_exercise_open(&exercise, player, error);
+    exercise.recordings = run->recordings;
+    ok = ok && ub_sheet_play(run->sheet, player, &exercise, NULL, error);
     ub_exercise_close(&exercise);
     return ok;
 }
@@ -198,7 +204,8 @@ static bool play(const ub_batches *batches, ub_sheet *sheet, int descriptor, ub_
         return ub_run_mpi(sheet, descriptor, error);
     if (batches->mover == UB_BY_FLOOR)
         return ub_host_run(&design.config, false, ub_play_floor, sheet, error);
-    return batches->machine->ops->run(batches->machine, &design, play_with_library, sheet, error);
+    return batches->machine->ops->run(batches->machine, &design, play_with_library,
+                                      &(library_run){sheet, batches->recordings}, error);
 }
 
 static bool read_sheet(const ub_batches *batches, const ub_sheet *sheet, ub_round_result *results,
@@ -229,6 +236,8 @@ bool ub_batches_run(const ub_batches *batches, ub_round_result *results, ub_erro
                   ? fill_sheet(batches, sheet, error) && play(batches, sheet, descriptor, error) &&
                         (has_dead_rank(batches) || read_sheet(batches, sheet, results, error))
                   : ub_failed(error, "cannot make room for the routing: %s", strerror(errno));
+    if (ok && batches->reader)
+        batches->reader(batches->reader_context, sheet);
     if (sheet != MAP_FAILED)
         munmap(sheet, bytes);
     if (descriptor >= 0)

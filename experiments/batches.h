@@ -31,6 +31,11 @@ typedef struct {
     uint64_t seed;
     const ub_faults *faults; /* or NULL. Their slowdowns are in the machine already */
     ub_timeouts *timeouts;   /* if a rank is dead, this is filled in place of any results */
+    /* These may be NULL. The tapes, of dispatch and of combine, keep the last step; the reader sees
+     * the sheet once all has run. */
+    const ub_recording *recordings;
+    void (*reader)(void *context, const ub_sheet *sheet);
+    void *reader_context;
 } ub_batches;
 
 /* About the most memory that ub_batches_run will touch. */

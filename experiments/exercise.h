@@ -15,7 +15,8 @@ typedef struct {
     ubep_results results;
     ubep_sums sums;
     ub_inputs inputs;
-    uint16_t *own_results; /* unless they go in the window */
+    uint16_t *own_results;          /* unless they go in the window */
+    const ub_recording *recordings; /* of dispatch and of combine, or NULL */
     ub_mapping memory;
     uint64_t input_bytes; /* with which it starts */
     ub_player *player;    /* and the next: only if the rank is on a GPU */

@@ -55,6 +55,19 @@ static task_plan plan_turn(const ub_replay *replay, int protocol, int turn)
     };
 }
 
+ub_batches ub_replay_one_call(const ub_replay *replay, int protocol, int layer, int step)
+{
+    ub_batches batches = plan_turn(replay, protocol, 0).batches;
+    batches.layer = layer;
+    batches.first_step = step;
+    batches.steps = 1;
+    if (replay->has_faults) {
+        batches.machine = &replay->faulty;
+        batches.faults = &replay->faults;
+    }
+    return batches;
+}
+
 /* A replay finishes one protocol at a time. In a benchmark they take turns, so that the machine's
  * moods fall on all alike. */
 static task_plan plan_task(const ub_replay *replay, int task)

@@ -56,6 +56,7 @@ typedef struct {
     int saved_count;
     int protocol_count;
     ub_protocol_result protocols[UB_MAX_PROTOCOLS];
+    const struct ub_explanation *explanation; /* once there is one; the caller's */
 } ub_replay;
 
 /* Told of each call once it is checked, always in the same order. `protocol->verified` is set, and
@@ -67,6 +68,9 @@ typedef bool ub_replay_observer(void *context, const ub_protocol_result *protoco
 bool ub_replay_open(ub_replay *replay, const ub_replay_options *options, ub_error *error);
 bool ub_replay_run(ub_replay *replay, ub_replay_observer *observer, void *context, ub_error *error);
 void ub_replay_close(ub_replay *replay);
+
+/* One of its calls, with the faults, to be run again. */
+ub_batches ub_replay_one_call(const ub_replay *replay, int protocol, int layer, int step);
 
 /* A step of ub_replay_open. It and the next two are in protocols.c. */
 bool ub_replay_add_protocols(ub_replay *replay, ub_error *error);

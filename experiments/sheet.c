@@ -118,6 +118,8 @@ static void begin(play *self, int step, bool in_earnest)
 static bool call(const play *self, int operation, ub_error *error)
 {
     int send = operation == UB_DISPATCH ? UB_DISPATCH_SEND : UB_COMBINE_SEND;
+    if (self->exercise->recordings) /* rehearsals too, which so touch the tapes' pages first */
+        self->player->group->recording = self->exercise->recordings + operation;
     if (!self->baseline)
         return ub_exercise_call(self->exercise, send, send + 1, error);
     self->baseline->run[operation](self->baseline, self->exercise);

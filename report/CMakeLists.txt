@@ -5,7 +5,8 @@ if(UBEP_HAVE_JANSSON)
   add_library(ub_report STATIC
     $<TARGET_OBJECTS:ub_plain_report> csv_resume.c json.c progress.c table.c verify.c)
   target_link_libraries(ub_report PUBLIC ub_experiments PRIVATE PkgConfig::JANSSON m)
-  target_sources(ub_report PRIVATE html.c)
+  target_sources(ub_report PRIVATE explain_json.c explain_text.c explain_words.c html.c page.c
+    page_charts.c svg.c timeline.c)
   target_sources(ub_report PRIVATE controls.c trace_stats.c trace_stats_data.c)
   target_sources(ub_report PRIVATE doctor.c)
   target_sources(ub_report PRIVATE place_json.c place_table.c)
@@ -14,7 +15,7 @@ endif()
 if(UBEP_HAVE_CALIBRATION)
   target_sources(ub_report PRIVATE calibration.c)
   target_link_libraries(ub_report PUBLIC ub_calibrate)
-  target_sources(ub_report PRIVATE figure_json.c figure_svg.c figure_table.c svg.c)
+  target_sources(ub_report PRIVATE figure_json.c figure_svg.c figure_table.c)
   target_link_libraries(ub_report PUBLIC ub_reproduce)
   target_sources(ub_report PRIVATE plan_answer.c plan_data.c plan_html.c plan_models.c plan_tables.c
     plan_front.c plan_text.c plan_tpot.c plan_trust.c)

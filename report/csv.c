@@ -2,17 +2,20 @@
 
 #include "experiments/trust.h"
 #include "report/report.h"
+#include "report/utf8.h"
 
 enum { CSV_SCHEMA = 1 };
 
 /* Quoted, and with an apostrophe before whatever a spreadsheet would take for a formula. */
 void ub_csv_cell(FILE *out, const char *text)
 {
-    fputs(*text && strchr("=+-@\t\r", *text) ? ",\"'" : ",\"", out);
-    for (; *text; text++) {
+    fputs(*text && strchr("=+-@\t\r\n", *text) ? ",\"'" : ",\"", out);
+    while (*text) {
+        int length = ub_utf8_length(text); /* one stray byte would stop a reader of UTF-8 */
         if (*text == '"')
             fputc('"', out);
-        fputc(*text, out);
+        fwrite(length ? text : "?", 1, length ? (size_t)length : 1, out);
+        text += length ? length : 1;
     }
     fputc('"', out);
 }

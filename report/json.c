@@ -4,6 +4,7 @@
 
 #include "experiments/controls.h"
 #include "experiments/trust.h"
+#include "report/explain_json.h"
 #include "report/json_text.h"
 #include "report/report.h"
 
@@ -149,6 +150,9 @@ static json_t *result_json(const ub_replay *replay, const ub_protocol_result *pr
         json_object_set_new(result, "controls", controls_json(replay, protocol));
     if (protocol->mover == UB_BY_FLOOR && replay->machine.backend == UB_BACKEND_CUDA)
         json_object_set_new(result, "copy_gb_per_s", number(ub_copy_gb_per_s(replay, protocol)));
+    if (replay->explanation)
+        json_object_set_new(result, "explanation",
+                            ub_explanation_json(replay, (int)(protocol - replay->protocols)));
     if (is_ours && ub_has_phases(replay))
         json_object_set_new(result, "phase_us",
                             json_pack("{so so}", "dispatch", phases_json(dispatch), "combine",
@@ -205,9 +209,9 @@ static json_t *fault_list(const ub_replay *replay, int flag)
             else if (span->tier == UB_NO_TIER)
                 item = json_pack("{si sf}", "rank", index, unit, span->value);
             else
-                item =
-                    json_pack("{ss si sf}", "tier", replay->machine.system.tiers[span->tier].name,
-                              "link", index, unit, span->value);
+                item = json_pack("{so si sf}", "tier",
+                                 ub_json_text(replay->machine.system.tiers[span->tier].name),
+                                 "link", index, unit, span->value);
             json_array_append_new(list, item);
         }
     return list;

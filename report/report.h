@@ -31,6 +31,7 @@ void ub_print_trust(FILE *out, const ub_replay *replay);
 void ub_table_begin(FILE *out, const ub_replay *replay);
 void ub_table_row(FILE *out, const ub_replay *replay, const ub_protocol_result *protocol);
 void ub_table_end(FILE *out, const ub_replay *replay);
+void ub_print_switches(FILE *out, const ub_replay *replay);
 
 void ub_print_controls(FILE *out, const ub_replay *replay);
 

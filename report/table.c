@@ -57,7 +57,7 @@ static void print_phases(FILE *out, const ub_replay *replay)
         }
 }
 
-static void print_switches(FILE *out, const ub_replay *replay)
+void ub_print_switches(FILE *out, const ub_replay *replay)
 {
     static const char line[] = "%-9s %-9s %-13s %-12s %-6s %-7s %-8s %-7s %s\n";
     fputc('\n', out);
@@ -78,7 +78,7 @@ static void print_switches(FILE *out, const ub_replay *replay)
 void ub_table_end(FILE *out, const ub_replay *replay)
 {
     if (ub_has_dead_rank(replay)) {
-        print_switches(out, replay);
+        ub_print_switches(out, replay);
         return;
     }
     if (replay->protocol_count > 1)
@@ -88,7 +88,7 @@ void ub_table_end(FILE *out, const ub_replay *replay)
         ub_print_p99_changes(out, replay);
     if (ub_has_phases(replay))
         print_phases(out, replay);
-    print_switches(out, replay);
+    ub_print_switches(out, replay);
     if (replay->has_controls)
         ub_print_controls(out, replay);
 }

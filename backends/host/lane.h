@@ -8,6 +8,7 @@
 #include "backends/cpu/vector.h"
 #include "backends/host/order.h"
 #include "backends/host/wait.h"
+#include "backends/recording.h"
 
 #define UB_LANE static inline
 #include "core/lane.h"
@@ -28,6 +29,7 @@ struct ub_lane {
 
     ub_phase phase;
     int64_t phase_since_ns, phase_ns[UB_PHASES];
+    ub_tape *tape; /* NULL unless the call is recorded */
 };
 
 #include "backends/cpu/one_thread.h"
@@ -37,12 +39,24 @@ UB_LANE char *host_address(const ub_lane *lane, int peer, uint64_t at)
     return lane->windows + (uint64_t)peer * lane->window_stride + at;
 }
 
-/* Books the time since the last mark to `phase`. */
-UB_LANE void host_book(ub_lane *lane, ub_phase phase)
+/* Books the time since the last mark to `phase`, in which it waited for `peer`, unless that is -1.
+ */
+UB_LANE void host_book_wait(ub_lane *lane, ub_phase phase, int peer)
 {
     int64_t now_ns = ub_now_ns();
     lane->phase_ns[phase] += now_ns - lane->phase_since_ns;
     lane->phase_since_ns = now_ns;
+    if (lane->tape)
+        ub_tape_add(lane->tape,
+                    (ub_stretch){(int64_t)(ub_clock_ps(now_ns) - lane->tape->start_ps),
+                                 {.from = (int16_t)peer, .to = (int16_t)lane->rank->index},
+                                 (uint8_t)phase,
+                                 peer < 0 ? UB_CAUSE_NONE : UB_CAUSE_PEER});
+}
+
+UB_LANE void host_book(ub_lane *lane, ub_phase phase)
+{
+    host_book_wait(lane, phase, -1);
 }
 
 UB_LANE ub_table lane_table(ub_lane *lane)
@@ -81,7 +95,7 @@ UB_LANE bool lane_barrier(ub_lane *lane)
     lane_acquire(lane);
     bool passed = ub_pass_gate(lane->gate, lane->rank->plan.shape.lanes, lane->patience);
     lane_release(lane);
-    host_book(lane, UB_PHASE_BARRIER);
+    host_book_wait(lane, UB_PHASE_BARRIER, lane->rank->index);
     return passed;
 }
 
@@ -97,7 +111,7 @@ UB_LANE bool lane_wait(ub_lane *lane, int peer, uint64_t at, uint32_t bytes)
         host_book(lane, lane->phase);
     int64_t from_ns = lane->phase_since_ns;
     bool goes_on = ub_pause(lane->patience, &lane->waiting_since_ns);
-    host_book(lane, UB_PHASE_WAIT);
+    host_book_wait(lane, UB_PHASE_WAIT, peer);
     atomic_fetch_add_explicit(lane->peer_wait_ns + peer, (uint64_t)(lane->phase_since_ns - from_ns),
                               memory_order_relaxed);
     return goes_on;

@@ -6,6 +6,7 @@
 #include <stdatomic.h>
 #include <string.h>
 
+#include "backends/sim/record.h"
 #include "backends/sim/world.h"
 
 #define UB_LANE static inline
@@ -17,6 +18,8 @@ UB_LANE void sim_spend(ub_lane *lane, ub_phase phase, int64_t ps)
 {
     lane->phase_ps[phase] += ps;
     lane->task.now_ps += ps;
+    if (lane->tape)
+        sim_record(lane, phase);
 }
 
 UB_LANE void sim_sleep(ub_lane *lane, sim_state why, ub_phase phase)
@@ -62,6 +65,8 @@ UB_LANE void sim_settle(ub_lane *lane)
     int64_t own_ps = sim_ps((double)lane->owed_lane_bytes / (2 * lane->home->costs.lane_gb_per_s));
     *free_ps = sim_later(*free_ps, now_ps) +
                sim_ps((double)lane->owed_memory_bytes / lane->home->costs.memory_gb_per_s);
+    if (lane->tape && *free_ps - now_ps > own_ps - lane->head_start_ps)
+        lane->cause_kind = UB_CAUSE_MEMORY;
     sim_spend(lane, lane->phase, sim_later(own_ps - lane->head_start_ps, *free_ps - now_ps));
     lane->head_start_ps = 0;
     lane->owed_lane_bytes = lane->owed_memory_bytes = 0;
@@ -154,6 +159,8 @@ UB_LANE bool lane_barrier(ub_lane *lane)
         return !home->gave_up;
     }
     home->gathered = 0;
+    if (lane->tape)
+        sim_record_barrier(home);
     for (int i = 0; i < world->lanes_per_rank; i++)
         sim_wake_lane(home->lanes + i, home->gathered_ps + home->barrier_ps);
     sim_sleep(lane, SIM_RUNS, UB_PHASE_BARRIER);

@@ -260,6 +260,7 @@ bool ub_sim_run(const ub_sim_options *options, const ub_design *design, ub_progr
         ub_unmap(run.memory + i);
     ub_event_queue_free(&world->events);
     free(world->transfers);
+    free(world->starts.items);
     ub_network_destroy(world->network);
     return ok;
 }

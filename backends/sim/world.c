@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "backends/sim/record.h"
+
 /* An event's subject: a lane, a rank or a ticket, above two bits that say which. */
 enum { LANE, PROGRAM, LANDING, ALARM, KINDS };
 
@@ -105,6 +107,8 @@ char *sim_transfer_start(struct ub_lane *lane, int from, int to, uint64_t at, ub
         data = transfer->data.spilled = malloc(size.bytes);
 
     uint32_t ticket = (uint32_t)(transfer - world->transfers);
+    if (lane->tape)
+        sim_record_start(lane, ticket, from, to, size.nominal);
     lane->task.rows_in_flight += is_row;
     lane->task.words_in_flight += !is_row;
     if (from == to)
@@ -115,7 +119,14 @@ char *sim_transfer_start(struct ub_lane *lane, int from, int to, uint64_t at, ub
     return data;
 }
 
-static void free_place(sim_rank *home)
+static void wake_for_landing(sim_world *world, struct ub_lane *lane, uint32_t ticket)
+{
+    if (lane->tape)
+        sim_record_landing(lane, ticket);
+    sim_wake_lane(lane, world->now_ps);
+}
+
+static void free_place(sim_rank *home, uint32_t ticket)
 {
     struct ub_lane *next = home->first_in_queue;
     if (home->costs.rank_in_flight == UB_UNLIMITED)
@@ -123,7 +134,7 @@ static void free_place(sim_rank *home)
     home->rows_in_flight--; /* it counts those in the queue too */
     if (next) {
         home->first_in_queue = next->next_in_queue;
-        sim_wake_lane(next, home->world->now_ps);
+        wake_for_landing(home->world, next, ticket);
     }
 }
 
@@ -140,7 +151,7 @@ static void land(sim_world *world, uint32_t ticket)
     for (int i = 0; i < target->watch_count; i++) {
         sim_watch *watch = target->watches + i;
         if ((watch->from < transfer->at + transfer->bytes) & (transfer->at < watch->to)) {
-            sim_wake_lane(watch->lane, world->now_ps);
+            wake_for_landing(world, watch->lane, ticket);
             *watch = target->watches[--target->watch_count];
             i--;
         }
@@ -150,9 +161,9 @@ static void land(sim_world *world, uint32_t ticket)
     owner->rows_in_flight -= transfer->is_row;
     owner->words_in_flight -= !transfer->is_row;
     if (transfer->is_row)
-        free_place(((struct ub_lane *)owner)->home);
+        free_place(((struct ub_lane *)owner)->home, ticket);
     if (owner->state == SIM_DRAINS)
-        sim_wake_lane((struct ub_lane *)owner, world->now_ps);
+        wake_for_landing(world, (struct ub_lane *)owner, ticket);
     transfer->data.next_free = world->first_free;
     world->first_free = ticket + 1;
 }

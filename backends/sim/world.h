@@ -10,6 +10,7 @@
 #include "backends/sim/sim.h"
 #include "support/event_queue.h"
 #include "support/fiber.h"
+#include "support/list.h"
 
 typedef struct sim_world sim_world;
 typedef struct sim_rank sim_rank;
@@ -44,8 +45,11 @@ struct ub_lane {
     int64_t head_start_ps; /* for which they have run already */
     int64_t looked_from_ps, waits_since_ps;
     struct ub_lane *next_in_queue;
+    ub_tape *tape; /* NULL unless the call is recorded */
     ub_phase phase;
+    ub_cause_kind cause_kind;
     int64_t phase_ps[UB_PHASES];
+    ub_cause cause;
 };
 
 typedef struct {
@@ -108,6 +112,8 @@ struct sim_world {
     struct ub_lane *lanes;
     sim_transfer *transfers;
     uint32_t transfer_count, transfer_capacity, first_free; /* the last is a ticket + 1 */
+
+    UB_LIST(ub_cause) starts; /* of the transfers, by ticket, while recording */
 
     ub_term terms[UB_MAX_TOPK]; /* of the sum being made; too large for a lane's stack */
 
