@@ -28,6 +28,7 @@ __all__ = [
     "Mismatch",
     "NotInstalled",
     "Overflow",
+    "Plan",
     "Recorder",
     "Records",
     "Replay",
@@ -37,14 +38,15 @@ __all__ = [
     "left_out",
     "load_trace",
     "place",
+    "plan",
     "replay",
     "trace_stats",
 ]
 
 if TYPE_CHECKING:
-    from ubep.analysis import load_trace, place, replay, trace_stats
+    from ubep.analysis import load_trace, place, plan, replay, trace_stats
     from ubep.recorder import Recorder
-    from ubep.records import Records, Replay
+    from ubep.records import Plan, Records, Replay
     from ubep.trace import Trace
 else:
     # On first use, so that the `ubep` command starts without NumPy.

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ubep.records import Record, Records, Replay, flatten, parse_json, read_csv
+from ubep.records import Plan, Record, Records, Replay, flatten, parse_json, read_csv
 from ubep.staging import Source, arguments_of
 from ubep.tool import Job, new_job
 from ubep.trace import ARRAYS, Trace
@@ -44,6 +44,26 @@ def trace_stats(trace: Source, **options: Any) -> Records:
         _keep_csv(job, options)
         whole = _ask(job, "trace stats", trace, options)
         return Records(read_csv(options["csv"], job.relabel), whole, job.notes)
+
+
+def plan(model: Any, trace: Source | None = None, **options: Any) -> Plan:
+    """`ubep plan`: a record for each candidate.
+
+    `model` is a built-in name, the path of a config.json, a dict or a transformers config.
+    """
+    with new_job() as job:
+        whole = _ask(job, "plan", trace, options | {"model": model})
+    setting = {"model": whole["model"]["name"]}
+    setting |= {key: whole[key] for key in ("routing", "isl", "osl", "limit_ms")}
+
+    def record_of(candidate: Mapping[str, Any]) -> Record:
+        return setting | flatten(candidate)
+
+    records = Plan(map(record_of, whole["candidates"]), whole, job.notes)
+    records.pareto = [record_of(candidate) for candidate in whole["pareto"]]
+    records.recommendation = whole["recommendation"] and record_of(whole["recommendation"])
+    records.closest = whole["closest"] and record_of(whole["closest"])
+    return records
 
 
 def place(trace: Source, **options: Any) -> Records:

@@ -31,6 +31,16 @@ class Replay(Records):
     """A record for each call: the rows of --csv."""
 
 
+class Plan(Records):
+    """A record for each candidate."""
+
+    recommendation: Record | None
+    """None if nothing meets the limit."""
+    closest: Record | None
+    """What comes closest, in that case."""
+    pareto: list[Record]
+
+
 def flatten(nested: Mapping[str, Any], prefix: str = "") -> Record:
     """Joins nested keys with "_". Lists are left out, as no cell should hold one."""
     flat: Record = {}

@@ -109,6 +109,26 @@ def test_place_scores_the_map_that_it_writes(ids, tmp_path):
     assert busiest["ubep"] < busiest["contiguous"]
 
 
+def test_plan_recommends_the_best_of_its_candidates():
+    asked = {"system": "nvl72", "ranks": [8, 16], "batch": np.array([8, 32]), "finalists": 0}
+    asked |= {"redundant": 0, "price": {"nvl72": 3.6}}
+    records = ubep.plan("qwen3-30b-a3b", tpot_ms=50, **asked)
+    frame = pd.DataFrame(records).set_index(["ranks", "batch"])
+    assert sorted(frame.index) == [(8, 8), (8, 32), (16, 8), (16, 32)]
+    assert records.recommendation["tokens_per_s_per_chip"] == frame.tokens_per_s_per_chip.max()
+    assert np.allclose(frame.cost_per_million_tokens, 1000 / frame.tokens_per_s_per_chip)
+    assert len(records.pareto) == frame.on_front.sum()
+    too_tight = ubep.plan("qwen3-30b-a3b", tpot_ms=0.5, **asked)
+    assert too_tight.recommendation is None and too_tight.closest["tpot_ms"] > 0.5
+
+
+def test_plan_takes_a_trace_in_memory():
+    ids = np.random.default_rng(3).random((256, 32, 8)).argsort()[:, :, :2]
+    options = {"system": "nvl72", "ranks": 4, "batch": 8, "redundant": 0}
+    (record,) = ubep.plan("mixtral-8x7b", ids, **options)
+    assert (record["routing"], record["basis"]) == ("the array", "simulated")
+
+
 def test_a_trace_comes_back_from_the_tool_whole(ids):
     weights = np.random.default_rng(2).random(ids.shape, dtype=np.float32)
     tokens = np.arange(64)
