@@ -18,6 +18,6 @@ if(UBEP_HAVE_CALIBRATION)
   target_sources(ub_report PRIVATE figure_json.c figure_svg.c figure_table.c)
   target_link_libraries(ub_report PUBLIC ub_reproduce)
   target_sources(ub_report PRIVATE plan_answer.c plan_data.c plan_html.c plan_models.c plan_tables.c
-    plan_front.c plan_text.c plan_tpot.c plan_trust.c)
+    plan_front.c plan_system.c plan_text.c plan_tpot.c plan_trust.c)
   target_link_libraries(ub_report PUBLIC ub_sizing)
 endif()

@@ -127,13 +127,12 @@ static void put_if_any(filler in, const char *key, const ub_sizing *sizing,
 
 static void put_contender(filler to, const ub_sizing *sizing, const ub_contender *contender)
 {
-    const ub_serving_engine *engine = &contender->given.site.engine;
-    bool is_measured = ub_worst_error(engine) > 0;
+    bool is_measured = contender->doubt > 0;
     put(to, "system", json_string(contender->given.site.system.name));
     put_candidate(nest(to, "best"), sizing, contender->best);
     put_whole(to, "batch_by_latency", contender->latency_batch, sizing->limit_ms > 0);
     put_whole(to, "batch_by_memory", contender->memory_batch, true);
-    put_real(to, "worst_error", ub_worst_error(engine) / 100, is_measured);
+    put_real(to, "worst_error", contender->doubt / 100, is_measured);
     put_if_any(to, "if_faster", sizing, is_measured ? &contender->if_faster : NULL);
     put_if_any(to, "if_slower", sizing, is_measured ? &contender->if_slower : NULL);
     put(to, "changes", json_array());

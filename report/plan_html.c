@@ -119,7 +119,7 @@ static void steps(ub_page *page)
                                                   "#9ad9c3", "#e69f00", "#d55e00", "#8a94a3",
                                                   "#cc79a7", "#1c2430"};
     const ub_sizing *sizing = page->sizing;
-    ub_html_stack stack = {UB_PARTS, ub_part_names, colours, 0, "ms"};
+    ub_html_stack stack = {UB_PARTS, ub_part_labels, colours, 0, "ms"};
     for (int i = 0; i < sizing->contender_count; i++)
         stack.full = fmax(stack.full, sizing->contenders[i].best->forecast.step.step_ms);
     ub_html_legend(page->out, &stack);

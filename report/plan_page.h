@@ -38,7 +38,8 @@ void ub_write_answer(ub_page *page);
 ub_prose ub_verdict_of(const ub_sizing *sizing); /* one sentence */
 void ub_say_group(ub_prose *prose, const ub_candidate *candidate);
 
-/* In plan_trust.c. */
+/* In plan_system.c and plan_trust.c. */
+void ub_write_contender(ub_page *page, const ub_contender *contender);
 void ub_write_trust(ub_page *page);
 
 /* In plan_tables.c: all sections, in order. */
@@ -53,6 +54,8 @@ static inline const char *ub_basis_name_of(const ub_candidate *candidate)
 {
     return candidate->forecast.is_simulated ? "simulated" : "estimated";
 }
+
+extern const char *const ub_part_labels[UB_PARTS];
 
 /* What stops a larger batch, or which limit it fails; "" if neither. */
 const char *ub_bound_name_of(const ub_candidate *candidate);

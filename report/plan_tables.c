@@ -7,6 +7,17 @@
 
 enum { MOST_LEADERS = 24, FRONT_ROWS = 6 };
 
+const char *const ub_part_labels[UB_PARTS] = {"attention over the KV cache",
+                                              "attention's projections",
+                                              "dense parts and the head",
+                                              "routed experts",
+                                              "waiting for busy experts",
+                                              "dispatch",
+                                              "combine",
+                                              "the engine's overhead",
+                                              "drafting",
+                                              "waiting for a slow rank"};
+
 static UB_PRINTF(2, 3) void cell(ub_grid *grid, const char *format, ...)
 {
     va_list values;
@@ -196,16 +207,6 @@ static void add_figures(ub_grid *grid, const ub_sizing *sizing, const char *name
 
 static void write_parts(ub_page *page)
 {
-    static const char *const labels[UB_PARTS] = {"attention over the KV cache",
-                                                 "attention's projections",
-                                                 "dense parts and the head",
-                                                 "routed experts",
-                                                 "waiting for busy experts",
-                                                 "dispatch",
-                                                 "combine",
-                                                 "the engine's overhead",
-                                                 "drafting",
-                                                 "waiting for a slow rank"};
     const ub_sizing *sizing = page->sizing;
     ub_grid time = {0}, memory = {0};
     page->section(page, "Where a step's time and a rank's memory go");
@@ -213,7 +214,7 @@ static void write_parts(ub_page *page)
         page->steps(page);
     add_systems(&time, sizing, "<ms a step");
     for (size_t part = 0; part < UB_PARTS; part++)
-        add_figures(&time, sizing, labels[part],
+        add_figures(&time, sizing, ub_part_labels[part],
                     offsetof(ub_forecast, step.part_ms) + part * sizeof(double), true);
     add_figures(&time, sizing, "in all", offsetof(ub_forecast, step.step_ms), false);
     add_figures(&time, sizing, "exchange hidden by overlap", offsetof(ub_forecast, step.hidden_ms),

@@ -100,6 +100,7 @@ static bool settle(ub_workload *w, const ub_workload_options *options, ub_notes 
         !ub_placing_plan(&source->placing, w, options, &source->shape, &source->trace, notes,
                          error))
         return false;
+    notes = options->batch_notes ? options->batch_notes : notes;
     if (!plan_batches(w, options, notes, error))
         return false;
     ub_placing_note(&source->placing, w, options, follows_placement(w), notes);

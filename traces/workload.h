@@ -39,6 +39,7 @@ typedef struct {
     int batches;
     int slots; /* over all ranks */
     uint64_t seed;
+    ub_notes *batch_notes; /* if set, it takes those on batches and placement; not a flag */
 } ub_workload_options;
 
 typedef struct ub_workload_source ub_workload_source;

@@ -10,6 +10,7 @@
 
 /* Tokens are read in batches of one rank. A trace's last, partial batch is lost. */
 enum { BATCH_TOKENS = 256, MOST_BATCHES = 512, BATCHES_TO_JUDGE_A_LAYER = 32, FEW_TOKENS = 4096 };
+enum { COUNTED_BATCHES = 128 }; /* a file of counts repeats its steps as often as it must */
 
 static void count_picks(const int32_t *ids, size_t count, uint64_t *load)
 {
@@ -62,7 +63,9 @@ static bool choose_layer(ub_sample *sample, const ub_workload *workload, int bat
 
 static bool fill(ub_sample *sample, const ub_workload *workload, ub_error *error)
 {
-    int batches = workload->steps < MOST_BATCHES ? workload->steps : MOST_BATCHES;
+    int batches = workload->is_from_counts         ? COUNTED_BATCHES
+                  : workload->steps < MOST_BATCHES ? workload->steps
+                                                   : MOST_BATCHES;
     sample->experts = workload->experts;
     sample->topk = workload->topk;
     sample->layer_count = workload->layer_count;
@@ -97,11 +100,16 @@ bool ub_sample_open(ub_sample *sample, const ub_workload_options *options, ub_no
     asked.tokens = BATCH_TOKENS;
     asked.steps = options->trace ? 0 : MOST_BATCHES;
     ub_workload workload;
-    ub_notes of_generator = {0}; /* which the report's heading makes needless */
-    bool ok = ub_workload_open(&workload, &asked, options->trace ? notes : &of_generator, error) &&
-              fill(sample, &workload, error);
+    ub_notes unheard = {0}; /* as these batches are not the ones that are simulated */
+    asked.batch_notes = &unheard;
+    bool ok = ub_workload_open(&workload, &asked, notes, error) && fill(sample, &workload, error);
+    if (ok && workload.is_from_counts)
+        ub_note(notes,
+                "Tokens are drawn to match the file's load counts, of up to %d steps. With few "
+                "steps, the placement is fitted to the very load that judges it.",
+                COUNTED_BATCHES);
     ub_workload_close(&workload);
-    ub_notes_free(&of_generator);
+    ub_notes_free(&unheard);
     if (ok && 2 * sample->tokens < FEW_TOKENS)
         ub_note(notes, "The trace gives only %d tokens, so chance makes its skew look larger.",
                 2 * sample->tokens);

@@ -244,7 +244,10 @@ static bool explain(ub_sizing *self, int system, ub_error *error)
     contender->latency_batch =
         contender->best->bound == UB_BY_LATENCY ? what->batch : by_latency.forecast.what.batch;
     contender->memory_batch = by_memory.forecast.what.batch;
-    double worst = ub_worst_error(&what->site->engine) / 100;
+    contender->doubt = ub_worst_error(&what->site->engine);
+    if (contender->doubt > 0 && !ub_standing_of(what).is_inside)
+        contender->doubt = self->worst_error;
+    double worst = contender->doubt / 100;
     return misjudge(by, what, 1 / (1 + worst) - 1, &contender->if_faster) &&
            misjudge(by, what, worst, &contender->if_slower) &&
            ub_pull_levers(self, contender, false, error);

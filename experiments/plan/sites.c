@@ -154,6 +154,8 @@ bool ub_open_sites(ub_sizing *self, ub_error *error)
         ub_note(&self->notes, "No --system: assumed %s.", default_systems);
     if (!ub_engines_load(&engines, options->engines, &own, error))
         return false;
+    for (int i = 0; i < engines.count; i++)
+        self->worst_error = fmax(self->worst_error, ub_worst_error(engines.items + i));
     for (char *rest = self->system_names; rest;) {
         if (self->contender_count == UB_MOST_SYSTEMS)
             return ub_bad_input(error, "--system names over %d systems", UB_MOST_SYSTEMS);

@@ -75,8 +75,10 @@ typedef struct {
 
     const ub_candidate *best;        /* or, if it fails a limit, the closest */
     int latency_batch, memory_batch; /* the largest that each limit alone allows it */
-    /* The same if all steps were off by the engine's worst error, at the batch that would then
-     * meet the limit. Their batch is 0 if there is none. */
+    /* In per cent: its engine's worst error or, if it is extrapolated, the worst of any engine. */
+    double doubt;
+    /* The same candidate if all steps were off by that, at the batch that would then meet the
+     * limit. Their batch is 0 if there is none. */
     ub_candidate if_faster, if_slower;
     int lever_count;
     ub_lever levers[UB_MOST_LEVERS];
@@ -96,6 +98,7 @@ typedef struct {
     double acceptance;
     double limit_ms, load; /* 0 for none */
     bool has_prices;
+    double worst_error; /* of any engine, in per cent */
     int finalists;      /* to simulate for each system */
     ub_numbers batches; /* none if they are searched */
     char *system_names;

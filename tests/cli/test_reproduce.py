@@ -76,6 +76,19 @@ def test_the_split_is_scored_by_the_published_figure():
     assert f"- {'met' if claim['met'] else 'missed':6} split:" in run("reproduce split").stdout
 
 
+def test_fig11_is_the_paired_cut_in_p99(tmp_path):
+    (figure,) = reproduce("fig11 --system", system_with(tmp_path, lanes=4))["figures"]
+    cuts, times = map(points, figure["panels"])
+    cases = [x for series, x in times if series == "bsp"]
+    for case in cases:
+        cut = 100 * (1 - times["ubep", case]["simulated"] / times["bsp", case]["simulated"])
+        assert cuts["ubep", case]["simulated"] == pytest.approx(cut, abs=1e-4)
+        assert cuts["ubep", case]["outside"]
+    largest = max(cuts["ubep", case]["simulated"] for case in cases)
+    assert len(cases) == 5 and cuts["ubep", "largest"]["published"] == 11.1
+    assert figure["claims"][1]["met"] == (abs(largest - 11.1) <= 3)
+
+
 def test_results_follow_the_system(tmp_path):
     (fig10,) = reproduce("fig10 --system", system_with(tmp_path, barrier_ns=50000))["figures"]
     (split,) = reproduce("split --system", system_with(tmp_path, poll_ns=50000))["figures"]

@@ -1,0 +1,99 @@
+"""`ubep calibrate --tpot`, and the engines that it gives to `ubep plan`."""
+
+import json
+
+import pytest
+from tool import ROOT, needs_sim, run
+
+pytestmark = [
+    needs_sim,
+    pytest.mark.skipif(run("plan --help").returncode, reason="the tool lacks libcsv"),
+]
+
+OVERHEADS = ("layer_us", "token_mb", "matmul_share")
+HEADING = "system,engine,model,weights,ranks,isl,osl,batch,tpot_ms,use\n"
+CASE = "cm384,mine,olmoe-1b-7b,{},4,512,512,{},{},{}\n"
+
+
+def report_of(words, *paths):
+    done = run(words, *paths, "--json")
+    assert done.returncode == 0, done.stderr
+    return json.loads(done.stdout)
+
+
+def test_the_shipped_engines_are_what_the_published_rows_give(tmp_path):
+    report = report_of("calibrate --tpot --out", tmp_path / "engines.json")
+    shipped = json.loads((ROOT / "experiments" / "plan" / "engines.json").read_text())["engines"]
+    fitted = json.loads((tmp_path / "engines.json").read_text())["engines"]
+    assert len(fitted) == len(shipped) == 3
+    for new, old in zip(fitted, shipped, strict=True):
+        for key, value in old.items():
+            slack = 0.03 if key == "matmul_share" else 0.5 if isinstance(value, float) else 0
+            close = pytest.approx(value, rel=0.03, abs=slack) if slack else value
+            assert new[key] == close, f"{key}: run ubep calibrate --tpot --out on engines.json"
+    test = report["errors"]["test"]
+    misses = [abs(row["error"]) for row in report["rows"] if row["use"] == "test"]
+    assert test["rows"] == len(misses) == 7 and test["worst"] == max(misses)
+    assert test["mean"] == pytest.approx(sum(misses) / 7, rel=1e-4)
+    assert test["mean"] <= 0.10 and test["mean"] < report["line_errors"]["test"]["mean"]
+
+
+def test_an_own_engine_is_found_again_from_its_fit_rows_alone(tmp_path):
+    truth = {"name": "mine", "layer_us": 40, "token_mb": 15, "matmul_share": 0.6}
+    true, fitted, table = (tmp_path / name for name in ("true.json", "fitted.json", "mine.csv"))
+    true.write_text(json.dumps({"schema": 1, "engines": [truth]}))
+    cases = [("bf16", 1), ("bf16", 128), ("int8", 2), ("int8", 64)]
+    table.write_text(HEADING + "".join(CASE.format(*case, 1, "test") for case in cases))
+    times = [
+        row["tpot_ms"] for row in report_of("calibrate --judge --engines", true, table)["rows"]
+    ]
+    rows = [CASE.format(*case, time, "fit") for case, time in zip(cases, times, strict=True)]
+    table.write_text(HEADING + "".join(rows) + CASE.format("int8", 32, 1000, "test"))
+
+    report = report_of("calibrate --out", fitted, table)
+    (engine,) = report["engines"]
+    for key in OVERHEADS:  # four rows leave room for the pull towards the usual values
+        assert engine[key] == pytest.approx(truth[key], rel=0.25)
+    assert report["errors"]["fit"]["worst"] < 0.01 and report["errors"]["test"]["mean"] > 0.9
+    line_ms = times[2] + (times[3] - times[2]) * 30 / 62
+    assert report["rows"][-1]["line_ms"] == pytest.approx(line_ms, rel=1e-4)
+
+    words = "plan --model olmoe-1b-7b --system cm384 --ranks 4 --isl 512 --osl 512 --batch 32"
+    planned = report_of(f"{words} --weights int8 --engines", fitted)["recommendation"]
+    assert planned["engine"] == "mine" and planned["expected_error"] > 0.9
+    assert planned["tpot_ms"] == pytest.approx(report["rows"][-1]["tpot_ms"], rel=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("rows", "message"),
+    [
+        ("", "it has no rows"),
+        (CASE.format("fp3", 8, 5, "fit"), "line 2: weights must be one of"),
+        (CASE.format("int8", 0, 5, "fit"), "line 2: batch must be"),
+        (CASE.format("int8", 8, 5, "test"), "engine mine has no row whose use is 'fit'"),
+        (CASE.format("nvfp4", 8, 5, "fit"), "line 2: cm384 has no tflops_4bit"),
+        (
+            CASE.format("int8", 8, 5, "fit") + "nvl72,mine,olmoe-1b-7b,fp8,4,1,1,8,5,fit",
+            "line 3: engine mine has rows for olmoe-1b-7b on cm384 already",
+        ),
+    ],
+)
+def test_bad_rows_are_refused(tmp_path, rows, message):
+    (tmp_path / "mine.csv").write_text(HEADING + rows)
+    done = run("calibrate --tpot", tmp_path / "mine.csv")
+    assert (done.returncode, done.stdout) == (2, "")
+    assert message in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("engine", "message"),
+    [
+        ({"name": "mine"}, 'engine 1: it has no "layer_us"'),
+        ({"name": "mine", "layer_ns": 1}, "unknown key 'layer_ns'"),
+        ({"name": "mine", "layer_us": -1}, "layer_us must be a number from 0"),
+    ],
+)
+def test_a_bad_engine_file_is_refused(tmp_path, engine, message):
+    (tmp_path / "mine.json").write_text(json.dumps({"schema": 1, "engines": [engine]}))
+    done = run("plan --model mixtral --engines", tmp_path / "mine.json")
+    assert done.returncode == 2 and "mine.json" in done.stderr and message in done.stderr

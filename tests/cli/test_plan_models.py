@@ -1,0 +1,140 @@
+"""The models of `ubep plan`: the built-in ones, and those of a config.json."""
+
+import json
+
+import pytest
+from tool import needs_sim, run, shared
+
+pytestmark = [
+    needs_sim,
+    pytest.mark.skipif(run("plan --help").returncode, reason="the tool lacks libcsv"),
+]
+
+WORDS = "plan --json --system nvl72 --ranks 16 --batch 8 --isl 9000 --osl 1000 --finalists 0"
+TOY = {
+    "hidden_size": 64,
+    "num_hidden_layers": 4,
+    "num_attention_heads": 4,
+    "num_key_value_heads": 2,
+    "intermediate_size": 100,
+    "moe_intermediate_size": 10,
+    "num_experts": 16,
+    "num_experts_per_tok": 1,
+    "vocab_size": 1000,
+}
+ATTENTION, MOE, DENSE = 64 * (64 + 32 + 32 + 64), 16 * (3 * 64 * 10 + 64), 3 * 64 * 100
+SIZE = 4 * (ATTENTION + MOE) + 2 * 64000
+
+
+def plan(model):
+    done = run(WORDS, "--model", model)
+    assert done.returncode == 0, done.stderr
+    return json.loads(done.stdout)
+
+
+def written(folder, config):
+    (folder / "config.json").write_text(json.dumps(config))
+    return folder
+
+
+def test_built_in_models_are_within_2_percent_of_their_published_size():
+    published = {
+        "deepseek-v3": 671,
+        "deepseek-r1": 671,
+        "deepseek-v3.2": 671,
+        "glm-4.7": 358,
+        "gpt-oss-120b": 116.8,
+        "granite-3.1-1b-a400m": 1.335,
+        "kimi-k2": 1040,
+        "mixtral-8x7b": 46.7,
+        "olmoe-1b-7b": 6.9,
+        "qwen3-30b-a3b": 30.5,
+        "qwen3-235b-a22b": 235,
+    }
+    models = json.loads(run("plan --models --json").stdout)["models"]
+    counted = {model["name"]: model["parameters"] / 1e9 for model in models}
+    assert counted == pytest.approx(published, rel=0.02)
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["deepseek-v3", "gpt-oss-120b", "kimi-k2", "mixtral-8x7b", "qwen3-235b-a22b", "qwen3-30b-a3b"],
+)
+def test_a_publishers_config_is_its_built_in_model(name):
+    read, built_in = plan(shared(f"models/{name}.json")), plan(name)
+    assert read["model"]["unknown_keys"] is None
+    assert read["candidates"] == built_in["candidates"] != []
+
+
+def test_sparse_attention_reads_less_and_stores_more():
+    dense, sparse = (plan(name)["candidates"][0] for name in ("deepseek-v3", "deepseek-v3.2"))
+    assert sparse["step_ms"]["attention"] < 0.5 * dense["step_ms"]["attention"]
+    assert sparse["memory_gb"]["kv"] / dense["memory_gb"]["kv"] == pytest.approx((576 + 132) / 576)
+
+
+@pytest.mark.parametrize(
+    ("keys", "more"),
+    [
+        ({}, 0),
+        ({"tie_word_embeddings": True}, -64000),
+        ({"head_dim": 32}, 4 * ATTENTION),
+        ({"first_k_dense_replace": 1, "mlp_only_layers": [0, 3]}, 2 * (DENSE - MOE)),
+        ({"decoder_sparse_step": 4}, 3 * (DENSE - MOE)),
+        ({"moe_layer_freq": [0, 1, 1, 1]}, DENSE - MOE),
+        ({"n_shared_experts": 2}, 4 * 3 * 64 * 20),
+        ({"shared_expert_intermediate_size": 7}, 4 * 3 * 64 * 7),
+    ],
+)
+def test_parameters_are_counted(tmp_path, keys, more):
+    nested = {"hidden_size": 1, "vision_config": {"depth": 3}, "text_config": TOY | keys}
+    model = plan(written(tmp_path, nested))["model"]
+    assert (model["parameters"], model["unknown_keys"]) == (SIZE + more, None)
+
+
+@pytest.mark.parametrize(
+    ("keys", "windowed"),
+    [
+        ({}, 4),
+        ({"use_sliding_window": False}, 0),
+        ({"max_window_layers": 3}, 1),
+        ({"layer_types": ["sliding_attention", "full_attention"] * 2}, 2),
+    ],
+)
+def test_a_window_bounds_the_cache(tmp_path, keys, windowed):
+    (one,) = plan(written(tmp_path, TOY | {"sliding_window": 100} | keys))["candidates"]
+    tokens = windowed * 100 + (4 - windowed) * 10000
+    assert one["memory_gb"]["kv"] == pytest.approx(8 * tokens * 2 * 2 * 16 * 2e-9)
+
+
+def test_unknown_keys_are_named(tmp_path):
+    strange = {
+        "attention_chunk_size": 8192,
+        "hidden_act": "relu2",
+        "quantization_config": {"quant_method": "awq"},
+        "switched_off": None,
+        "rope_theta": 1e6,
+    }
+    report = plan(written(tmp_path, TOY | strange))
+    named = "attention_chunk_size, hidden_act, quantization_config"
+    assert report["model"]["unknown_keys"] == named and named in report["notes"][-1]
+    assert "config keys" in report["candidates"][0]["extrapolated_in"]
+
+
+@pytest.mark.parametrize(
+    ("keys", "message"),
+    [
+        ({"vocab_size": None}, 'it has no "vocab_size"'),
+        ({"num_experts": None}, 'it has no "n_routed_experts"'),
+        ({"kv_lora_rank": 8}, 'it has no "qk_nope_head_dim"'),
+        ({"head_dim": "wide"}, '"head_dim" is "wide"'),
+        ({"num_experts_per_tok": 17}, "top-k"),
+        ({"first_k_dense_replace": 4}, "none of its layers"),
+        ({"layer_types": ["full_attention"]}, "should list all 4 layers"),
+        ({"layer_types": ["mamba"] * 4}, '"layer_types" has "mamba"'),
+        ({"linear_num_key_heads": 16}, "not modelled: see linear_num_key_heads"),
+    ],
+)
+def test_what_cannot_be_planned_is_refused(tmp_path, keys, message):
+    done = run(WORDS, "--model", written(tmp_path, TOY | keys))
+    assert (done.returncode, done.stdout) == (2, "")
+    assert "config.json" in done.stderr and message in done.stderr
