@@ -51,7 +51,10 @@ def run(ranks, function):
             while waiting := [pipe for pipe in pipes if pipe not in results]:
                 ready = wait(waiting, LIMIT_S)
                 assert ready, "the ranks hang"
-                failure, results[ready[0]] = ready[0].recv()
+                try:
+                    failure, results[ready[0]] = ready[0].recv()
+                except EOFError:
+                    failure = f"rank {pipes.index(ready[0])} died"
                 assert not failure, failure
         finally:
             for process in processes:

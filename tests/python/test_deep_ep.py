@@ -11,6 +11,7 @@ torch = pytest.importorskip("torch")
 import moe_reference as reference
 import ranks
 import torch.distributed as dist
+
 import ubep
 from ubep.deep_ep import Buffer, Config
 

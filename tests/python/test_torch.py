@@ -16,6 +16,7 @@ torch = pytest.importorskip("torch")
 import moe_reference as reference
 import ranks
 import torch.distributed as dist
+
 import ubep
 from ubep import libubep
 from ubep.torch import Config, Group, Opaque

@@ -7,9 +7,8 @@ class EventHandle:
     """Recorded on the current stream. In a process that has not used CUDA, it marks nothing."""
 
     def __init__(self) -> None:
-        self._event = (
-            torch.cuda.current_stream().record_event() if torch.cuda.is_initialized() else None
-        )
+        uses_cuda = torch.cuda.is_initialized()  # type: ignore[no-untyped-call]
+        self._event = torch.cuda.current_stream().record_event() if uses_cuda else None
 
     def current_stream_wait(self) -> None:
         if self._event is not None:

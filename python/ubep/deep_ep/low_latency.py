@@ -116,11 +116,13 @@ class LowLatency:
             if totals is not None:
                 totals.add_(out.slot_rows)
 
-        hook = channel.dispatches.defer(receive)
-        if not return_recv_hook:
-            hook()
+        hook = None
+        if return_recv_hook:
+            hook = channel.dispatches.defer(group.on_this_stream(receive))
+        else:
+            receive()
         rows = out.rows if out.scales is None else (out.rows, out.scales)
-        return rows, out.slot_rows, handle, finish(async_finish), hook if return_recv_hook else None
+        return rows, out.slot_rows, handle, finish(async_finish), hook
 
     def get_next_low_latency_combine_buffer(self, handle: Handle) -> torch.Tensor:
         """For `zero_copy`. Any tensor would do, as results go from it straight to their peers."""
@@ -178,7 +180,8 @@ class LowLatency:
         hook = None
         if return_recv_hook:
             group.combine_send(x)
-            hook = channel.combines.defer(lambda: group.combine_receive(topk_weights, out=out))
+            receive = group.on_this_stream(lambda: group.combine_receive(topk_weights, out=out))
+            hook = channel.combines.defer(receive)
         else:
             channel.combines.run_all()
             group.combine(x, topk_weights, out=out)

@@ -77,7 +77,7 @@ class Prefill:
         # The first and last columns take -1 and the ids out of range, which dispatch reports.
         picked = torch.zeros((tokens, num_experts + 2), dtype=torch.bool, device=topk_idx.device)
         picked = picked.scatter_(1, topk_idx.long().clamp(-1, num_experts) + 1, True)[:, 1:-1]
-        in_rank = picked.unflatten(1, (self.group_size, slots)).any(2)
+        in_rank = picked.view(tokens, self.group_size, slots).any(2)
         per_rank, per_expert = in_rank.sum(0, dtype=torch.int32), picked.sum(0, dtype=torch.int32)
         return per_rank, None, per_expert, in_rank, finish(async_finish)
 

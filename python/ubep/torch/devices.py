@@ -2,7 +2,7 @@
 
 import contextlib
 import ctypes
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import torch
 
@@ -22,6 +22,9 @@ class Host:
 
     def follow_stream(self, member: libubep.Member) -> None:
         pass
+
+    def on_this_stream(self, work: Callable[[], object]) -> Callable[[], object]:
+        return work
 
     def is_capturing(self) -> bool:
         return False
@@ -77,6 +80,15 @@ class Gpu(Host):
             stream.wait_stream(last)
         member.call(libubep.library.ubep_set_stream, ctypes.c_void_p(stream.cuda_stream))
         self._stream = stream
+
+    def on_this_stream(self, work: Callable[[], object]) -> Callable[[], object]:
+        stream = torch.cuda.current_stream(self._index)
+
+        def run() -> object:
+            with torch.cuda.stream(stream):
+                return work()
+
+        return run
 
     def _captures(self, stream: torch.cuda.Stream) -> bool:
         if not stream.cuda_stream:  # the legacy stream, which cannot be captured

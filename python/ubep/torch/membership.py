@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+from collections.abc import Callable
 from dataclasses import dataclass
 from types import TracebackType
 from typing import TypeVar
@@ -95,6 +96,10 @@ class Membership:
         """Raises what a GPU has run into so far. It reads one word, and does not wait."""
         self._open().call(library.ubep_poll)
 
+    def on_this_stream(self, work: Callable[[], object]) -> Callable[[], object]:
+        """Binds `work` to the stream that is current now, for a receive that others will call."""
+        return self._place.on_this_stream(work)
+
     @property
     def placement(self) -> list[list[int]]:
         """The expert in each slot of each rank, or -1. Spare slots hold live replicas."""
@@ -111,9 +116,8 @@ class Membership:
     def counters(self) -> Counters:
         rows = (ctypes.c_uint64 * (self.config.experts + self.config.shared_expert))()
         waits, missing = (ctypes.c_uint64 * self.ranks)(), (ctypes.c_uint8 * self.ranks)()
-        out = libubep.Counters(
-            ctypes.sizeof(libubep.Counters), *map(ctypes.addressof, (rows, waits, missing))
-        )
+        pointers = ctypes.addressof(rows), ctypes.addressof(waits), ctypes.addressof(missing)
+        out = libubep.Counters(ctypes.sizeof(libubep.Counters), *pointers)
         self._open().call(library.ubep_read_counters, ctypes.byref(out))
         return Counters(rows[:], waits[:], [rank for rank, gone in enumerate(missing[:]) if gone])
 
