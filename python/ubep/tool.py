@@ -118,5 +118,8 @@ def _error_of(code: int, said: list[str]) -> Error:
 
 @contextmanager
 def new_job() -> Iterator[Job]:
-    with tempfile.TemporaryDirectory(prefix="ubep-") as folder:
-        yield Job(Path(folder))
+    try:
+        with tempfile.TemporaryDirectory(prefix="ubep-") as folder:
+            yield Job(Path(folder))
+    except OSError as error:
+        raise Error(f"cannot run the tool on temporary files (see TMPDIR): {error}") from error

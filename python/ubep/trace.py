@@ -1,5 +1,6 @@
 """Routing in memory, and as the project's own file (docs/trace-files.md)."""
 
+import os
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -13,18 +14,23 @@ FORMAT_VERSION = 1
 ARRAYS = ("ids", "weights", "step", "source_rank", "counts")
 
 
+def _on_cpu(tensor: Any) -> Any:
+    tensor = tensor.detach().cpu()
+    # NumPy has no bfloat16.
+    return tensor.float() if tensor.is_floating_point() and tensor.element_size() < 4 else tensor
+
+
 def as_array(value: Any, name: str) -> NDArray[Any]:
     """Numbers from an array, nested lists or a tensor on any device."""
-    if hasattr(value, "detach"):
-        value = value.detach().cpu()
-        # NumPy has no bfloat16.
-        value = value.float() if value.is_floating_point() and value.element_size() < 4 else value
     try:
-        array = np.asarray(value)
-    except (TypeError, ValueError) as error:
+        array = np.asarray(_on_cpu(value) if hasattr(value, "detach") else value)
+    except (TypeError, ValueError, RuntimeError) as error:
         raise BadInput(f"{name} is not a rectangular array of numbers: {error}") from None
     if array.dtype.kind not in "biuf":
         raise BadInput(f"{name} holds {array.dtype}, not numbers")
+    # A view with strides of 0 can have any size, and writing it out would fill the disk.
+    if array.nbytes > os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"):
+        raise BadInput(f"{name} has shape {array.shape}, more than fits in memory; use a part")
     return array
 
 

@@ -145,6 +145,7 @@ def test_a_trace_comes_back_from_the_tool_whole(ids):
         (np.full((8, 2, 2), -7), {}, "^the array: .*-7"),
         (np.full((8, 2, 2), 0.5), {}, "^the array: "),
         ([[1, 2], [3]], {}, "not a rectangular array"),
+        (np.broadcast_to(0, (10**8, 1000, 1000)), {}, "more than fits in memory"),
         ({"ids": 1}, {}, "not numbers"),
         ("--missing.npy", {}, "^--missing.npy: "),
         (None, {"ranks": 0}, "--ranks takes a whole number"),

@@ -130,6 +130,7 @@ def test_wrong_dumps_are_named_and_nothing_is_lost(run):
     torch.save({"logical_count": torch.ones(2, 3, 4)}, "floats.pt")
     torch.save(["text"], "list.pt")
     torch.save(torch.ones(1), "old.pt", _use_new_zipfile_serialization=False)
+    torch.save(torch.ones(2, 2, device="meta"), "meta.pt")
     Path("cut.pt").write_bytes(Path("good.pt").read_bytes()[:600])
     Path("out.npz").write_text("earlier")
     for names, message in [
@@ -143,6 +144,7 @@ def test_wrong_dumps_are_named_and_nothing_is_lost(run):
         ("list.pt", "holds a list"),
         ("cut.pt", "cut.pt: PyTorch cannot read it"),
         ("old.pt", "PyTorch 1.6 or later"),
+        ("meta.pt", "no data"),
         ("none.pt", "no such file"),
     ]:
         code, said = run(*names.split(), "-o", "out.npz")
