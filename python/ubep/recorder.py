@@ -50,6 +50,13 @@ def _find_stack(model: "Module", sites: list[str]) -> "Module":
     return stack
 
 
+def _cannot_record(site: "Module") -> BadInput:
+    return BadInput(
+        f"{type(site).__name__} is not called with the chosen ids and their weights, so this "
+        "architecture cannot be recorded; save its ids yourself, as a ubep.Trace"
+    )
+
+
 def _real_tokens(mask: Any, tokens: int) -> NDArray[np.bool_]:
     """A mask of [batch][past + new] says which are padding. One of any other form does not."""
     if getattr(mask, "ndim", 0) != 2 or tokens % len(mask) or tokens > mask.numel():
@@ -104,10 +111,7 @@ class Recorder:
         ids = [tensor for tensor in tensors if not tensor.is_floating_point()]
         weights = [tensor for tensor in tensors if tensor.is_floating_point()]
         if len(ids) != 1 or len(weights) != 1 or ids[0].shape != weights[0].shape:
-            raise BadInput(
-                f"{type(site).__name__} is not called with the chosen ids and their weights, so "
-                "this architecture cannot be recorded; save its ids yourself, as a ubep.Trace"
-            )
+            raise _cannot_record(site)
         self._add_layer(ids[0], weights[0])
 
     def _after_llama4_router(self, router: Any, _args: Any, output: Any) -> None:
@@ -133,7 +137,7 @@ class Recorder:
     def _end_step(self, _stack: "Module", args: Any, kwargs: Any, _output: Any) -> None:
         layers, self._layers = self._layers, None
         if not layers:
-            return
+            raise _cannot_record(next(iter(self._sites.values())))
         shapes = sorted({layer.ids.shape for layer in layers})
         if len(shapes) > 1:
             raise BadInput(f"a trace has one [tokens][top-k], but these layers have {shapes}")

@@ -133,6 +133,9 @@ def test_a_recording_replays_with_the_models_own_config():
 def test_what_cannot_be_recorded_is_refused():
     with pytest.raises(ubep.BadInput, match="LlamaForCausalLM .* mixture of experts"):
         ubep.Recorder(make("llama"))
+    jetmoe = transformers.AutoConfig.for_model("jetmoe", **COMMON | LOCAL, kv_channels=8)
+    with pytest.raises(ubep.BadInput, match="architecture cannot be recorded"):
+        record(transformers.AutoModel.from_config(jetmoe), PROMPT)
     with pytest.raises(ubep.BadInput, match="nothing was recorded"):
         ubep.Recorder(make("mixtral")).trace()
 
