@@ -37,11 +37,14 @@ static inline const ub_story *ub_story_of(const ub_replay *replay, int protocol,
     return replay->explanation->accounts[protocol].stories + operation;
 }
 
-/* A leg too short to be worth a line. */
+/* A leg of a long path that is too short to be worth a line. */
 static inline bool ub_is_slight(const ub_story *story, const ub_leg *leg)
 {
-    return leg->to_us - leg->from_us < 0.01 * story->time_us;
+    return story->legs.count > 6 && leg->to_us - leg->from_us < 0.01 * story->time_us;
 }
+
+/* NULL if no bytes crossed any. */
+const ub_link_use *ub_most_used_link(const ub_story *story);
 
 /* The mean time of a phase in dispatch and combine together, less that under the fastest. */
 double ub_phase_excess_us(const ub_replay *replay, int protocol, int phase);

@@ -97,7 +97,17 @@ static void say_link(ub_words *words, const ub_replay *replay, const ub_story *s
         say_load(words, &culprit->load);
 }
 
-static void say_latency(ub_words *words, const ub_culprit *culprit)
+const ub_link_use *ub_most_used_link(const ub_story *story)
+{
+    const ub_link_use *most = NULL;
+    for (uint32_t i = 0; i < story->links.count; i++)
+        if (story->links.items[i].busy_us > (most ? most->busy_us : 0))
+            most = story->links.items + i;
+    return most;
+}
+
+static void say_latency(ub_words *words, const ub_replay *replay, const ub_story *story,
+                        const ub_culprit *culprit)
 {
     if (culprit->transfers == 1) {
         say(words, "in the latency of one transfer of rank %d.", culprit->index);
@@ -107,6 +117,12 @@ static void say_latency(ub_words *words, const ub_culprit *culprit)
         culprit->transfers, culprit->index);
     say(words, culprit->lanes == 1 ? ", all on one lane." : ".");
     say_load(words, &culprit->load);
+    const ub_link_use *link = ub_most_used_link(story);
+    if (link && link->busy_us > story->time_us - culprit->us / 2)
+        say(words,
+            " But link %s is busy for %.0f%% of the call, which limits what less latency could "
+            "save.",
+            ub_link_name(replay, link).text, 100 * link->busy_us / story->time_us);
 }
 
 ub_words ub_say_culprit(const ub_replay *replay, const ub_story *story, const ub_culprit *culprit)
@@ -118,7 +134,7 @@ ub_words ub_say_culprit(const ub_replay *replay, const ub_story *story, const ub
     } else if (culprit->kind == UB_BLAME_LATE) {
         say(&words, "before rank %d enters the call: it is late.", culprit->index);
     } else if (culprit->kind == UB_BLAME_LATENCY) {
-        say_latency(&words, culprit);
+        say_latency(&words, replay, story, culprit);
     } else {
         say(&words, "in rank %d itself; the largest part is %s.", culprit->index,
             ub_part_name(culprit->part));
@@ -129,7 +145,7 @@ ub_words ub_say_culprit(const ub_replay *replay, const ub_story *story, const ub
             culprit->part != UB_PHASE_WAIT)
             say_load(&words, &culprit->load);
         if (culprit->part == UB_PHASE_WAIT && replay->machine.backend == UB_BACKEND_HOST)
-            say(&words, " Its data had been sent: it was off its core, or slow to look.");
+            say(&words, " Its data had been sent: it may have been off its core.");
     }
     return words;
 }
@@ -164,6 +180,31 @@ static void say_switches(ub_words *words, const ub_switches *own, const ub_switc
     say(words, differences ? "." : " Their switches are the same.");
 }
 
+/* The largest first. Time that only moves between barrier and wait is idle either way. */
+static void say_phases(ub_words *words, const ub_replay *replay, int protocol, double least_us)
+{
+    double excess_us[UB_PHASES];
+    for (int phase = 0; phase < UB_PHASES; phase++)
+        excess_us[phase] = ub_phase_excess_us(replay, protocol, phase);
+    double barrier_us = excess_us[UB_PHASE_BARRIER], wait_us = excess_us[UB_PHASE_WAIT];
+    bool is_joined = barrier_us * wait_us < 0 && fmin(fabs(barrier_us), fabs(wait_us)) >= least_us;
+    if (is_joined) {
+        excess_us[UB_PHASE_BARRIER] += wait_us;
+        excess_us[UB_PHASE_WAIT] = 0;
+    }
+    for (const char *before = ":";; before = ",") {
+        int largest = 0;
+        for (int phase = 1; phase < UB_PHASES; phase++)
+            largest = fabs(excess_us[phase]) > fabs(excess_us[largest]) ? phase : largest;
+        if (fabs(excess_us[largest]) < least_us)
+            return;
+        say(words, "%s %.1f %s in %s%s", before, fabs(excess_us[largest]),
+            excess_us[largest] > 0 ? "less" : "more", ub_phase_names[largest],
+            is_joined && largest == UB_PHASE_BARRIER ? " and wait together" : "");
+        excess_us[largest] = 0;
+    }
+}
+
 ub_words ub_say_saving(const ub_replay *replay, int protocol)
 {
     const ub_protocol_result *fastest = replay->protocols + ub_fastest_protocol(replay);
@@ -173,23 +214,7 @@ ub_words ub_say_saving(const ub_replay *replay, int protocol)
     ub_words words = {""};
     say(&words, "%s takes %.1f us (%.0f%%) less than %s", fastest->name, saved_us,
         other_us > 0 ? 100 * saved_us / other_us : 0, other->name);
-    bool is_said[UB_PHASES] = {false};
-    for (int said = 0; said < UB_PHASES; said++) {
-        int largest = 0;
-        double largest_us = 0;
-        for (int phase = 0; phase < UB_PHASES; phase++) {
-            double excess_us = ub_phase_excess_us(replay, protocol, phase);
-            if (!is_said[phase] && fabs(excess_us) > fabs(largest_us)) {
-                largest = phase;
-                largest_us = excess_us;
-            }
-        }
-        if (fabs(largest_us) < fmax(0.05, 0.1 * saved_us))
-            break;
-        is_said[largest] = true;
-        say(&words, "%s %.1f %s in %s", said ? "," : ":", fabs(largest_us),
-            largest_us > 0 ? "less" : "more", ub_phase_names[largest]);
-    }
+    say_phases(&words, replay, protocol, fmax(0.05, 0.1 * saved_us));
     say(&words, ".");
     say_switches(&words, &fastest->design.plan.switches, &other->design.plan.switches);
     return words;

@@ -20,7 +20,7 @@ static bool quote(FILE *out, const char *tag, printer *print, const ub_replay *r
     if (ok && *text) {
         fprintf(out, "<%s>", tag);
         char *rest = text + strspn(text, "\n");
-        for (char *line; (line = strsep(&rest, "\n"));) {
+        for (char *line; (line = strsep(&rest, "\n")) && (rest || *line);) {
             ub_html_text(out, line);
             fputc(is_preformatted ? '\n' : ' ', out);
         }
@@ -115,11 +115,8 @@ static void print_traffic(FILE *out, const ub_replay *replay, int protocol)
 
 static void print_busiest_link(FILE *out, const ub_replay *replay, const ub_story *story)
 {
-    const ub_link_use *busiest = story->links.items;
-    for (uint32_t i = 1; i < story->links.count; i++)
-        if (story->links.items[i].busy_us > busiest->busy_us)
-            busiest = story->links.items + i;
-    if (busiest->bytes)
+    const ub_link_use *busiest = ub_most_used_link(story);
+    if (busiest)
         ub_html_number(out, "%s, %.0f%%", ub_link_name(replay, busiest).text,
                        100 * busiest->busy_us / story->time_us);
     else

@@ -48,7 +48,7 @@ def test_a_hot_expert_is_named(tmp_path):
     np.save(tmp_path / "hot.npy", ids)
     words = f"{SMALL} --axes token,layer,topk --set link_gb_per_s=10 --protocol bsp,ubep --explain"
     report = replay(words, tmp_path / "hot.npy")
-    for story, link in zip(stories(report), ["node.down.5", "node.up.5"] * 2):
+    for story, link in zip(stories(report), ["node.down.5", "node.up.5"] * 2, strict=True):
         cause = story["causes"][0]
         assert cause["link"] == link and cause["bytes_over_mean"] == pytest.approx(4, rel=0.05)
         assert cause["load"] == dict(rank=5, received=4, sent=1, expert=11, expert_share=1)

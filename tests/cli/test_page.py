@@ -16,10 +16,11 @@ pytestmark = needs_sim
 SMALL = "--ranks 4 --lanes 4 --tokens 8 --experts 8 --topk 2 --protocol bsp,ubep"
 SYSTEM = "=1+1</title><img src=x onerror=\"a('é')\">&amp;"
 TRACE = b"@<script>'a' $(b) \"\xc3\xa9\"\n\xff.npy"
-TAGS = set(
+TAG_NAMES = (
     "html meta title style main h1 h2 h3 p section div span table thead tbody tr th td i b ol ul "
-    "li pre svg path line circle text".split()
+    "li pre svg path line circle text"
 )
+TAGS = set(TAG_NAMES.split())
 
 
 class Page(HTMLParser):
