@@ -3,7 +3,7 @@ if(NOT UBEP_HAVE_JANSSON)
 endif()
 
 add_library(ub_traces STATIC
-  balanced.c dealing.c input.c jsonl.c jsonl_field.c layers.c model.c npy.c
+  balanced.c dealing.c input.c layers.c model.c npy.c
   routing.c shape.c survey.c trace.c workload.c)
 target_sources(ub_traces PRIVATE control.c drawing.c imbalance.c matching.c recorded.c sampling.c)
 target_sources(ub_traces PRIVATE chance.c generate.c stats.c stats_ranks.c)
@@ -35,3 +35,12 @@ else()
 endif()
 
 target_sources(ub_traces PRIVATE model_body.c model_keys.c model_sizes.c model_table.c)
+
+add_subdirectory(text)
+if(UBEP_HAVE_YAJL)
+  target_link_libraries(ub_traces PRIVATE PkgConfig::YAJL)
+endif()
+if(UBEP_HAVE_CSV)
+  target_include_directories(ub_traces SYSTEM PRIVATE ${UBEP_CSV_INCLUDE_DIR})
+  target_link_libraries(ub_traces PRIVATE ${UBEP_CSV_LIBRARY})
+endif()

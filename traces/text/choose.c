@@ -1,0 +1,273 @@
+/* Which of a file's columns is the routing, and whether it holds ids or counts. */
+#include <math.h>
+#include <stdio.h>
+
+#include "traces/text/assemble.h"
+
+enum {
+    /* A header or a summary has far fewer rows than the routing. */
+    ROWS_OVER_HEADER = 4,
+    MIN_COLUMNS_FOR_COUNTS = 4,
+};
+
+static bool is_candidate(const ub_column *c)
+{
+    return c->name.role != UB_ROLE_WEIGHTS && !c->real && c->rows &&
+           !(c->scalar && c->name.role == UB_ROLE_COUNTS && !ub_column_has(c, UB_LABEL_INDEX));
+}
+
+static bool is_broken_from_start(const ub_column *c)
+{
+    return c->fault_line && c->faulty_from_start;
+}
+
+/* A broken list under a usual name still beats a sound one under another: it should be reported,
+ * not passed over. */
+static int score(const ub_column *c)
+{
+    if (is_broken_from_start(c) && c->name.strength < UB_USUAL_NAME)
+        return 1;
+    bool beside_picks =
+        c->scalar && ub_column_has(c, UB_LABEL_INDEX) && !ub_column_has(c, UB_LABEL_TOKEN);
+    if (beside_picks && (c->name.role == UB_ROLE_COUNTS || (c->keyed && !c->name.one_expert)) &&
+        c->name.strength < UB_GIVEN_NAME)
+        return 8 * UB_GIVEN_NAME + 7 + (int)c->name.strength - 4 * (c->name.role != UB_ROLE_COUNTS);
+    int named = 8 * (int)c->name.strength +
+                (c->name.strength == UB_GIVEN_NAME && !c->name.one_expert ? 8 : 0);
+    /* A list beside a row's own expert is that expert's counts. */
+    bool row_of_expert = c->spread && ub_column_has(c, UB_LABEL_INDEX) && !c->name.stem;
+    return 2 + (row_of_expert ? 8 * UB_USUAL_NAME : named) + 2 * (!c->scalar || c->depth) +
+           (c->name.role == UB_ROLE_IDS);
+}
+
+static bool refuse_tie(const ub_assembly *a, const ub_column *one, const ub_column *other)
+{
+    if (one->name.stem == other->name.stem)
+        return ub_bad_input(a->error,
+                            "both \"%s\" and \"%s\" have a \"%s\"; keep one, or read them as one "
+                            "trace with --fields ids=%s",
+                            one->parent_text, other->parent_text, one->name.text, one->name.text);
+    return ub_bad_input(
+        a->error, "both \"%s\" and \"%s\" could be the routing; name one with --fields ids=NAME",
+        one->name.text, other->name.text);
+}
+
+static uint32_t first_width(const ub_column *c)
+{
+    for (uint32_t i = 0; i < c->blocks.count; i++)
+        if (c->blocks.items[i].rows)
+            return c->blocks.items[i].width;
+    return 0;
+}
+
+static bool is_alike(const ub_column *one, const ub_column *other)
+{
+    return one->depth == other->depth && first_width(one) == first_width(other);
+}
+
+static bool find_best(ub_assembly *a)
+{
+    ub_column *begin = a->g->columns, *end = begin + a->g->column_count, *rival = NULL;
+    uint64_t most_rows = 0;
+    for (ub_column *c = begin; c < end; c++)
+        if (is_candidate(c) && !is_broken_from_start(c) && c->rows > most_rows)
+            most_rows = c->rows;
+    int best = 0;
+    for (ub_column *c = begin; c < end; c++) {
+        bool named = c->name.strength == UB_GIVEN_NAME ||
+                     (c->name.strength == UB_USUAL_NAME && (c->dropped || c->values > 1));
+        int points =
+            is_candidate(c) && (named || c->rows * ROWS_OVER_HEADER >= most_rows) ? score(c) : 0;
+        if (points > best)
+            a->column = c, best = points, rival = NULL;
+        else if (points > 1 && points == best)
+            rival = c;
+    }
+    for (ub_column *c = begin; a->column && c < end; c++) {
+        if (c == a->column || !is_candidate(c) || !is_alike(c, a->column) || c->scalar)
+            continue;
+        if (c->name.stem == a->column->name.stem)
+            rival = c;
+        else if (c->name.role == a->column->name.role)
+            ub_note(a->notes, "Left out \"%s\", which is shaped like the routing.", c->name.text);
+    }
+    return !rival || refuse_tie(a, a->column, rival);
+}
+
+static bool refuse_placement(const ub_assembly *a, const char *sign)
+{
+    return ub_bad_input(a->error, "this is a placement, not a trace (%s); give it to --placement",
+                        sign);
+}
+
+static bool refuse_nothing(const ub_assembly *a)
+{
+    for (int i = 0; i < a->g->column_count; i++) {
+        const ub_column *c = &a->g->columns[i];
+        char title[80];
+        if (c->fault_line && c->name.role != UB_ROLE_WEIGHTS)
+            return ub_bad_input(a->error, "line %u: %s %s", c->fault_line,
+                                ub_column_title(c, title, sizeof title), c->fault);
+    }
+    return ub_bad_input(a->error,
+                        "found no expert ids and no load counts in it; was recording switched "
+                        "on? If they are there, name them with --fields ids=NAME or counts=NAME");
+}
+
+typedef struct {
+    uint64_t rows, repeating, covering;
+    bool sums_differ, rows_differ;
+    int32_t most;
+} row_survey;
+
+/* Whether the row names every number from 0 to its largest, as a placement does. */
+static bool survey_row(const int32_t *row, uint32_t width, uint32_t *seen, uint32_t mark,
+                       bool *repeats)
+{
+    uint32_t distinct = 0;
+    int32_t most = 0;
+    for (uint32_t k = 0; k < width; k++) {
+        most = row[k] > most ? row[k] : most;
+        if (row[k] < 0 || row[k] >= UB_WORKLOAD_MAX_EXPERTS)
+            continue;
+        *repeats |= seen[row[k]] == mark;
+        distinct += seen[row[k]] != mark;
+        seen[row[k]] = mark;
+    }
+    return distinct == (uint32_t)most + 1 && 3 * distinct >= 2 * width;
+}
+
+static bool survey_rows(const ub_column *c, row_survey *s)
+{
+    enum { MAX_CELLS = 1 << 20 };
+    uint32_t *seen = calloc(UB_WORKLOAD_MAX_EXPERTS, sizeof *seen);
+    double first_sum = 0, first_squares = 0;
+    const int32_t *row = c->cells.items;
+    for (uint32_t b = 0; seen && b < c->blocks.count && row - c->cells.items < MAX_CELLS; b++) {
+        uint32_t width = c->blocks.items[b].width;
+        for (uint32_t r = 0; r < c->blocks.items[b].rows; r++, row += width) {
+            double sum = 0, squares = 0;
+            for (uint32_t k = 0; k < width; k++) {
+                sum += row[k];
+                squares += (double)row[k] * row[k];
+                s->most = row[k] > s->most ? row[k] : s->most;
+            }
+            if (sum == 0 || sum == -(double)width)
+                continue;
+            if (s->rows++ == 0)
+                first_sum = sum, first_squares = squares;
+            bool repeats = false;
+            s->covering += survey_row(row, width, seen, (uint32_t)s->rows, &repeats);
+            s->repeating += repeats;
+            s->sums_differ |= sum != first_sum;
+            s->rows_differ |= squares != first_squares;
+        }
+    }
+    free(seen);
+    return seen != NULL;
+}
+
+/* No more rows than layers: as ids, that would be a trace of one token. */
+static bool has_a_row_per_layer(const ub_column *c)
+{
+    bool seen[UB_WORKLOAD_MAX_LAYERS] = {false};
+    for (uint32_t i = 0; i < c->blocks.count; i++) {
+        const ub_block *block = &c->blocks.items[i];
+        int32_t layer = block->label[UB_LABEL_LAYER];
+        if (layer < 0 || layer >= UB_WORKLOAD_MAX_LAYERS || seen[layer] || block->rows > 1 ||
+            block->label[UB_LABEL_TOKEN] != UB_UNLABELLED)
+            return false;
+        seen[layer] = true;
+    }
+    return c->depth == 1;
+}
+
+static bool tell_counts_from_ids(ub_assembly *a)
+{
+    const ub_column *c = a->column;
+    const ub_trace_hints *hints = a->g->hints;
+    int width = (int)first_width(c);
+    a->of_counts = c->name.role == UB_ROLE_COUNTS || a->by_expert;
+    if (a->of_counts || c->name.strength == UB_GIVEN_NAME || c->scalar ||
+        (c->name.strength == UB_USUAL_NAME && !c->spread && width <= UB_WORKLOAD_MAX_TOPK))
+        return true;
+    row_survey s = {0};
+    if (!survey_rows(c, &s))
+        return ub_text_out_of_memory(a->error);
+    if (width >= 2 * MIN_COLUMNS_FOR_COUNTS && s.rows && s.covering == s.rows &&
+        width != hints->topk)
+        return refuse_placement(a, "every row names every expert");
+    if (width > UB_WORKLOAD_MAX_TOPK && s.most == 1)
+        return ub_bad_input(a->error, "every value is 0 or 1, as in a mask or a placement; a trace "
+                                      "holds expert ids or counts");
+    bool one_sum = !s.sums_differ && s.rows_differ && (s.rows >= 4 || width >= 8);
+    bool sized = width == hints->experts && width != hints->topk;
+    a->of_counts = width > UB_WORKLOAD_MAX_TOPK ||
+                   (width >= MIN_COLUMNS_FOR_COUNTS && width != hints->topk &&
+                    !ub_column_has(c, UB_LABEL_TOKEN) &&
+                    (one_sum || sized || s.most >= UB_WORKLOAD_MAX_EXPERTS ||
+                     has_a_row_per_layer(c) || (2 * s.repeating > s.rows && s.most > 1)));
+    return true;
+}
+
+static bool are_finite(const ub_column *c)
+{
+    for (uint32_t i = 0; i < c->cells.count; i++) {
+        float weight;
+        memcpy(&weight, &c->cells.items[i], sizeof weight);
+        if (!isfinite(weight))
+            return false;
+    }
+    return true;
+}
+
+static bool find_weights(ub_assembly *a)
+{
+    const ub_column *ids = a->column, *unfit = NULL;
+    for (ub_column *c = a->g->columns; c < a->g->columns + a->g->column_count; c++) {
+        if (!c->real)
+            continue;
+        bool fits = !c->dropped && c->cells.count == ids->cells.count && c->rows == ids->rows &&
+                    (c->depth == ids->depth || c->scalar) && are_finite(c) &&
+                    (c->name.role != UB_ROLE_WEIGHTS || !c->fault_line);
+        if (fits && (!a->weights || c->name.strength > a->weights->name.strength))
+            a->weights = c;
+        else if (!fits && c->name.strength >= UB_USUAL_NAME)
+            unfit = c;
+    }
+    if (unfit && unfit->name.strength == UB_GIVEN_NAME)
+        return ub_bad_input(a->error, "\"%s\" does not hold a finite weight for each id",
+                            unfit->name.text);
+    if (unfit && !a->weights)
+        ub_note(a->notes, "Left out \"%s\", which does not hold a finite weight for each id.",
+                unfit->name.text);
+    return true;
+}
+
+static bool has_expert_column(const ub_gather *g)
+{
+    for (int i = 0; i < g->column_count; i++)
+        if (g->columns[i].scalar && g->columns[i].name.one_expert)
+            return true;
+    return false;
+}
+
+bool ub_assemble_choose(ub_assembly *a)
+{
+    bool chosen = find_best(a);
+    ub_column *c = a->column;
+    if (a->g->placement[0] && (!c || c->name.strength < UB_USUAL_NAME || c->scalar))
+        return refuse_placement(a, a->g->placement);
+    if (!chosen)
+        return false;
+    if (!c)
+        return refuse_nothing(a);
+    ub_column_title(c, a->title, sizeof a->title);
+    if (c->fault_line)
+        return ub_bad_input(a->error, "line %u: %s %s", c->fault_line, a->title, c->fault);
+    a->by_expert = c->scalar ? !c->name.one_expert && ub_column_has(c, UB_LABEL_INDEX) &&
+                                   !ub_column_has(c, UB_LABEL_TOKEN) &&
+                                   (c->name.role == UB_ROLE_COUNTS || has_expert_column(a->g))
+                             : c->spread && !c->name.stem && has_expert_column(a->g);
+    return tell_counts_from_ids(a) && (a->of_counts || find_weights(a));
+}

@@ -1,0 +1,113 @@
+#include "traces/text/column.h"
+
+#include <math.h>
+#include <stdarg.h>
+#include <stdio.h>
+
+#include "traces/readers.h"
+
+void ub_column_fault(ub_column *column, uint32_t line, const char *format, ...)
+{
+    if (column->fault_line)
+        return;
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(column->fault, sizeof column->fault, format, arguments);
+    va_end(arguments);
+    column->fault_line = line;
+    column->faulty_from_start = column->rows == 0;
+}
+
+void ub_column_drop(ub_column *column)
+{
+    free(column->cells.items);
+    free(column->large.items);
+    free(column->blocks.items);
+    memset(&column->cells, 0, sizeof column->cells);
+    memset(&column->large, 0, sizeof column->large);
+    memset(&column->blocks, 0, sizeof column->blocks);
+    column->dropped = true;
+}
+
+static int32_t float_cell(double value)
+{
+    float real = fabs(value) < 1e38 ? (float)value : NAN;
+    int32_t cell;
+    memcpy(&cell, &real, sizeof cell);
+    return cell;
+}
+
+/* Fractions under a name that says nothing may be the weights. */
+static void turn_real(ub_column *column)
+{
+    for (uint32_t i = 0; i < column->cells.count; i++)
+        column->cells.items[i] = float_cell(column->cells.items[i]);
+    column->real = true;
+}
+
+bool ub_column_add_any(ub_column *column, double value, uint32_t line)
+{
+    bool unnamed = column->name.role == UB_ROLE_UNKNOWN, share = value >= 0 && value <= 1;
+    if (!column->real && !(value >= -1 && value < 0x1p53 && value == floor(value))) {
+        ub_column_fault(column, line, "holds %.10g, but %s", value,
+                        column->name.role == UB_ROLE_COUNTS ? "a count is a whole number from 0"
+                                                            : UB_ID_RULE);
+        if (unnamed && column->faulty_from_start)
+            turn_real(column);
+        else
+            value = 0;
+    }
+    if (column->real && unnamed && !share)
+        ub_column_drop(column);
+    if (column->dropped)
+        return true;
+    bool large = !column->real && value > INT32_MAX;
+    if (!UB_LIST_RESERVE(column->cells, 1) || (large && !UB_LIST_RESERVE(column->large, 1)))
+        return false;
+    if (large)
+        column->large.items[column->large.count++] = (uint64_t)value;
+    column->cells.items[column->cells.count++] = column->real ? float_cell(value)
+                                                 : large      ? UB_LARGE_CELL
+                                                              : (int32_t)value;
+    return true;
+}
+
+bool ub_column_add_block(ub_column *column, uint32_t rows, uint32_t width, uint32_t line)
+{
+    if (column->dropped)
+        return true;
+    if (!UB_LIST_RESERVE(column->blocks, 1))
+        return false;
+    ub_block *block = &column->blocks.items[column->blocks.count++];
+    *block = (ub_block){.line = line, .rows = rows, .width = width};
+    for (int label = 0; label < UB_LABELS; label++)
+        block->label[label] = UB_UNLABELLED;
+    column->rows += rows;
+    return true;
+}
+
+void ub_column_label(ub_column *column, uint32_t first, ub_label label, int32_t value)
+{
+    for (uint32_t i = first; i < column->blocks.count; i++) {
+        int32_t *own = &column->blocks.items[i].label[label];
+        if (*own == UB_UNLABELLED)
+            *own = value;
+    }
+}
+
+bool ub_column_has(const ub_column *column, ub_label label)
+{
+    for (uint32_t i = 0; i < column->blocks.count; i++)
+        if (column->blocks.items[i].label[label] != UB_UNLABELLED)
+            return true;
+    return false;
+}
+
+const char *ub_column_title(const ub_column *column, char *text, size_t size)
+{
+    if (!column->name.text[0] || (column->spread && !column->name.stem))
+        snprintf(text, size, "the %s", column->spread ? "row" : "list");
+    else
+        snprintf(text, size, "\"%s\"%s", column->name.text, column->spread ? " and its like" : "");
+    return text;
+}

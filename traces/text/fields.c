@@ -1,0 +1,340 @@
+#include "traces/text/fields.h"
+
+#include <ctype.h>
+#include <math.h>
+#include <stdio.h>
+
+/* With this many rows a column is no header or summary. */
+enum { SETTLED_ROWS = 4096 };
+
+static ub_frame *top(ub_gather *g)
+{
+    return &g->frames[g->open];
+}
+
+const ub_name *ub_field_name(const ub_gather *g)
+{
+    const ub_frame *frame = &g->frames[g->open];
+    const ub_name *key = g->key;
+    bool inherits = frame->is_list || (key->role == UB_ROLE_UNKNOWN && key->number_count &&
+                                       (!key->stem || key->numbers != UB_LABEL_NONE));
+    return inherits ? &frame->name : key;
+}
+
+ub_label ub_field_key_label(ub_gather *g, int32_t *number)
+{
+    ub_frame *frame = top(g);
+    ub_label listed = frame->key_label == frame->name.lists ? UB_LABEL_NONE : frame->name.lists;
+    if (frame->is_list) {
+        *number = (int32_t)(frame->items & INT32_MAX);
+        return listed == UB_LABEL_TOKEN ? UB_LABEL_NONE : listed;
+    }
+    *number = g->key->number[0];
+    ub_label label = g->key->numbers;
+    if (g->key->number_count == 1 && !g->key->stem) {
+        label = listed != UB_LABEL_NONE ? listed : UB_LABEL_LAYER;
+        if (label == UB_LABEL_LAYER && frame->key_label == UB_LABEL_LAYER) {
+            frame->has_nested_bare_keys = frame->bare_key && frame->name.lists != UB_LABEL_LAYER;
+            label = frame->bare_key && g->fields.inner_layer ? UB_LABEL_LAYER : UB_LABEL_TOKEN;
+        }
+    }
+    frame->has_layer_keys |= label == UB_LABEL_LAYER;
+    return label;
+}
+
+/* The object whose name tells this field from another of the same name, or NULL. */
+static const ub_name *parent_of(const ub_gather *g, const ub_name *name)
+{
+    const ub_name *parent = &g->frames[g->open].name;
+    bool one_field = name == parent || name->reply || name->strength == UB_GIVEN_NAME;
+    return one_field || parent->phase || !parent->stem ? NULL : parent;
+}
+
+static bool is_outranked(const ub_gather *g, const ub_column *column)
+{
+    return g->leader && g->leader->rows >= SETTLED_ROWS && !column->real &&
+           column->name.strength < g->leader->name.strength && !g->leader->scalar &&
+           column->rows < 2 * g->leader->rows;
+}
+
+static ub_column *new_column(ub_gather *g, const ub_name *name, const ub_name *parent, bool scalar)
+{
+    if (g->column_count >= (name->strength == UB_UNNAMED ? UB_MAX_COLUMNS / 2 : UB_MAX_COLUMNS))
+        return NULL;
+    ub_column *column = &g->columns[g->column_count++];
+    *column = (ub_column){.name = *name,
+                          .parent = parent ? parent->stem : 0,
+                          .scalar = scalar,
+                          .real = name->role == UB_ROLE_WEIGHTS,
+                          .skipped_documents = g->documents - 1,
+                          .first_skipped_line = g->documents > 1 ? g->first_document_line : 0};
+    if (parent)
+        memcpy(column->parent_text, parent->text, sizeof column->parent_text);
+    if (name->role == UB_ROLE_LABEL)
+        column->name.role = UB_ROLE_UNKNOWN, column->name.strength = UB_UNNAMED;
+    return column;
+}
+
+ub_column *ub_field_column(ub_gather *g, const ub_name *name, bool scalar)
+{
+    if (name->role == UB_ROLE_PLACEMENT)
+        memcpy(g->placement, name->text, sizeof g->placement);
+    if (name->role != UB_ROLE_UNKNOWN && name->role != UB_ROLE_IDS && name->role != UB_ROLE_LABEL &&
+        name->role != UB_ROLE_WEIGHTS && name->role != UB_ROLE_COUNTS)
+        return NULL;
+    const ub_name *parent = parent_of(g, name);
+    ub_column *column = g->columns, *end = column + g->column_count;
+    while (column < end && (column->name.stem != name->stem || column->scalar != scalar ||
+                            column->parent != (parent ? parent->stem : 0)))
+        column++;
+    if (column == end && !(column = new_column(g, name, parent, scalar)))
+        return NULL;
+    if (name == g->key && !name->number_count && !name->reply &&
+        column->last_object == top(g)->serial)
+        ub_column_fault(column, g->line, "is there twice");
+    column->last_object = top(g)->serial;
+    column->last_document = g->documents;
+    column->values++;
+    if (!column->dropped && is_outranked(g, column)) {
+        ub_column_drop(column);
+        column->rows = 0;
+    }
+    return column->dropped ? NULL : column;
+}
+
+static void follow_leader(ub_gather *g, ub_column *column)
+{
+    const ub_column *leader = g->leader;
+    if (column == leader || column->real || column->name.role == UB_ROLE_COUNTS)
+        return;
+    bool better_name = leader && column->name.strength > leader->name.strength;
+    if (!leader || column->rows > (better_name ? leader->rows / 4 : 4 * leader->rows)) {
+        g->leader = column;
+        g->leader_keys = 0;
+    }
+}
+
+void ub_field_stored(ub_gather *g, ub_column *column, uint32_t first_block)
+{
+    int32_t number;
+    ub_label label = ub_field_key_label(g, &number);
+    if (label != UB_LABEL_NONE)
+        ub_column_label(column, first_block, label, number);
+    follow_leader(g, column);
+}
+
+int32_t ub_label_of_number(ub_label label, double value)
+{
+    if (value >= 0 && value <= INT32_MAX && value == (int32_t)value)
+        return (int32_t)value;
+    char bytes[sizeof value];
+    memcpy(bytes, &value, sizeof value);
+    return label == UB_LABEL_LAYER || label == UB_LABEL_RANK
+               ? UB_MISLABELLED
+               : (int32_t)(ub_text_hash(bytes, sizeof bytes) >> 1);
+}
+
+static void set_label(ub_gather *g, ub_label label, int32_t value)
+{
+    ub_frame *frame = top(g);
+    int32_t *own = &frame->label[label];
+    if (*own != UB_UNLABELLED && label == UB_LABEL_REQUEST) {
+        *own = (int32_t)(((uint32_t)*own * 2654435761U + (uint32_t)value) & INT32_MAX);
+    } else if (*own == UB_UNLABELLED || (int)g->key->strength > frame->label_strength[label]) {
+        *own = value;
+        frame->label_strength[label] = (int8_t)g->key->strength;
+        memcpy(g->label_names[label], g->key->text, sizeof g->label_names[label]);
+    }
+}
+
+static void meet_stranger(ub_gather *g, double value)
+{
+    ub_stranger *stranger = g->strangers, *end = stranger + g->stranger_count;
+    while (stranger < end && stranger->name.stem != g->key->stem)
+        stranger++;
+    if (stranger == g->strangers + UB_MAX_STRANGERS || value != floor(value))
+        return;
+    if (stranger == end)
+        g->strangers[g->stranger_count++] = (ub_stranger){*g->key, 0, value, value};
+    stranger->count++;
+    stranger->least = value < stranger->least ? value : stranger->least;
+    stranger->most = value > stranger->most ? value : stranger->most;
+}
+
+static bool store_scalar(ub_gather *g, const ub_name *name, double value)
+{
+    ub_column *column = ub_field_column(g, name, true);
+    if (!column)
+        return true;
+    uint32_t first = column->blocks.count;
+    if (!ub_column_add(column, value, g->line) || !ub_column_add_block(column, 1, 1, g->line))
+        return ub_text_out_of_memory(g->error);
+    ub_field_stored(g, column, first);
+    return true;
+}
+
+static bool end_spread(ub_gather *g, ub_spread *spread)
+{
+    const ub_name *name = spread->name.stem ? &spread->name : &top(g)->name;
+    ub_column *column = spread->filled ? ub_field_column(g, name, false) : NULL;
+    if (!column)
+        return true;
+    const double *values = spread->values.items;
+    /* JSON may leave out the experts that nobody chose; other numbering may start anywhere. */
+    bool sparse = !g->table && !spread->name.stem;
+    uint32_t start = 0, end = spread->values.count, first = column->blocks.count;
+    while (!sparse && isnan(values[start]))
+        start++;
+    if (!sparse && (spread->blank || spread->filled != end - start))
+        ub_column_fault(column, g->line,
+                        "has a value that is empty, repeated or not a number; "
+                        "write -1 for no expert, or 0 for no load");
+    for (uint32_t i = start; i < end; i++)
+        if (!ub_column_add(column, isnan(values[i]) ? 0 : values[i], g->line))
+            return ub_text_out_of_memory(g->error);
+    if (!ub_column_add_block(column, 1, end - start, g->line))
+        return ub_text_out_of_memory(g->error);
+    if (spread->name.number_count == 2) {
+        ub_column_label(column, first, UB_LABEL_LAYER, spread->name.number[0]);
+        top(g)->has_layer_keys = true;
+    }
+    if (sparse && column->name.role != UB_ROLE_WEIGHTS && !column->real)
+        column->name.role = UB_ROLE_COUNTS;
+    column->spread = true;
+    column->depth = column->depth ? column->depth : 1;
+    follow_leader(g, column);
+    return true;
+}
+
+bool ub_field_end_spreads(ub_gather *g)
+{
+    ub_frame *frame = top(g);
+    for (int i = 0; i < frame->spread_count; i++)
+        if (!end_spread(g, &frame->spreads[i]))
+            return false;
+    frame->spread_count = 0;
+    return true;
+}
+
+/* `value` is NaN for an empty one. */
+static bool add_to_spread(ub_gather *g, double value)
+{
+    ub_frame *frame = top(g);
+    const ub_name *key = g->key;
+    uint32_t place = (uint32_t)key->number[key->number_count - 1];
+    ub_spread *spread = frame->spreads, *end = spread + frame->spread_count;
+    while (spread < end && spread->name.stem != key->stem)
+        spread++;
+    if (spread == frame->spreads + UB_MAX_SPREADS || place > UB_WORKLOAD_MAX_EXPERTS)
+        return true;
+    bool next_layer =
+        spread < end && key->number_count == 2 && spread->name.number[0] != key->number[0];
+    if (next_layer && !end_spread(g, spread))
+        return false;
+    if (spread == end || next_layer) {
+        frame->spread_count += spread == end;
+        spread->name = *key;
+        spread->values.count = spread->filled = spread->blank = 0;
+    }
+    if (isnan(value)) {
+        spread->blank++;
+        return true;
+    }
+    if (place >= spread->values.count &&
+        !UB_LIST_RESERVE(spread->values, place + 1 - spread->values.count))
+        return ub_text_out_of_memory(g->error);
+    while (spread->values.count <= place)
+        spread->values.items[spread->values.count++] = NAN;
+    spread->values.items[place] = value;
+    spread->filled++;
+    return true;
+}
+
+static bool is_spread(const ub_name *key)
+{
+    return key->number_count && key->role != UB_ROLE_IGNORED && key->role != UB_ROLE_LABEL &&
+           (key->numbers == UB_LABEL_NONE ||
+            (key->numbers == UB_LABEL_LAYER && key->number_count == 2));
+}
+
+bool ub_field_number(ub_gather *g, double value)
+{
+    const ub_name *key = g->key;
+    const ub_frame *frame = top(g);
+    if (is_spread(key))
+        return add_to_spread(g, value);
+    if (key->own_number && frame->name.role == UB_ROLE_IDS && frame->name.lists == UB_LABEL_NONE &&
+        frame[-1].is_list)
+        return store_scalar(g, &frame->name, value);
+    if (key->role == UB_ROLE_LABEL)
+        set_label(g, key->label, ub_label_of_number(key->label, value));
+    else if (key->role == UB_ROLE_EXPERT_TOTAL && value >= 1 && value <= UB_WORKLOAD_MAX_EXPERTS)
+        g->stated_experts = (int)value;
+    else if (key->role == UB_ROLE_LAYER_TOTAL && value >= 1 && value <= UB_WORKLOAD_MAX_LAYERS)
+        g->stated_layers = (int)value;
+    else if (key->role == UB_ROLE_UNKNOWN && key->numbers != UB_LABEL_LAYER)
+        meet_stranger(g, value);
+    else if (key->role != UB_ROLE_IDS || key->one_expert || key->strength > UB_VAGUE_NAME)
+        return store_scalar(g, ub_field_name(g), value);
+    if (key->one_expert)
+        set_label(g, UB_LABEL_INDEX, ub_label_of_number(UB_LABEL_LAYER, value));
+    return true;
+}
+
+bool ub_field_null(ub_gather *g)
+{
+    const ub_name *name = ub_field_name(g);
+    if (g->table && is_spread(g->key))
+        return add_to_spread(g, NAN);
+    top(g)->has_null_ids |= name->role == UB_ROLE_IDS;
+    int32_t layer;
+    if (ub_field_key_label(g, &layer) != UB_LABEL_LAYER || name->role == UB_ROLE_WEIGHTS)
+        return true;
+    /* It says that the layer exists. */
+    ub_column *column = ub_field_column(g, name, false);
+    if (column && !ub_column_add_block(column, 0, 0, g->line))
+        return ub_text_out_of_memory(g->error);
+    if (column)
+        ub_column_label(column, column->blocks.count - 1, UB_LABEL_LAYER, layer);
+    return true;
+}
+
+/* As in "model.layers.3.mlp" and "cuda:1". */
+static int32_t first_number_in(const char *text, size_t length)
+{
+    size_t i = 0;
+    while (i < length && !isdigit((unsigned char)text[i]))
+        i++;
+    int32_t number = i < length ? 0 : UB_MISLABELLED;
+    for (; i < length && isdigit((unsigned char)text[i]) && number < INT32_MAX / 10; i++)
+        number = 10 * number + (text[i] - '0');
+    return number;
+}
+
+bool ub_field_text(ub_gather *g, const char *text, size_t length)
+{
+    const ub_name *key = g->key;
+    if (is_spread(key))
+        return add_to_spread(g, NAN);
+    if (key->role == UB_ROLE_LABEL) {
+        bool counted = key->label == UB_LABEL_LAYER || key->label == UB_LABEL_RANK ||
+                       key->label == UB_LABEL_INDEX;
+        set_label(g, key->label,
+                  counted ? first_number_in(text, length)
+                          : (int32_t)(ub_text_hash(text, length) >> 1));
+        return true;
+    }
+    if (key->one_expert && first_number_in(text, length) >= 0 &&
+        tolower((unsigned char)*text) == 'e')
+        return ub_field_number(g, first_number_in(text, length));
+    if (key->role != UB_ROLE_IDS && key->role != UB_ROLE_COUNTS && key->role != UB_ROLE_WEIGHTS &&
+        key->numbers != UB_LABEL_LAYER)
+        return true;
+    char safe[32];
+    ub_text_quote(safe, sizeof safe, text, length);
+    for (int i = 0; i < g->column_count; i++)
+        if (g->columns[i].name.stem == ub_field_name(g)->stem)
+            ub_column_fault(&g->columns[i], g->line, "is \"%s\", not a number or a whole list",
+                            safe);
+    return true;
+}

@@ -1,0 +1,97 @@
+/* Sorts a stream of JSON values, or of CSV rows told as JSON objects, into columns. An object's
+ * labels go to every route inside it when it closes, so their order does not matter and no text is
+ * kept. Functions that return false have set `error`. */
+#ifndef UB_TRACES_TEXT_GATHER_H
+#define UB_TRACES_TEXT_GATHER_H
+
+#include "traces/text/lists.h"
+#include "traces/trace.h"
+
+enum { UB_MAX_COLUMNS = 32, UB_MAX_SPREADS = 4, UB_MAX_STRANGERS = 16 };
+
+/* The numbered fields of an object, such as e0, e1, ..., by their number. */
+typedef struct {
+    ub_name name;
+    UB_LIST(double) values; /* NaN where there is none */
+    uint32_t filled, blank;
+} ub_spread;
+
+/* An open object, or an open list of objects. */
+typedef struct {
+    bool is_list;
+    ub_name name; /* its key, or the nearest one that is more than a number */
+    uint64_t serial;
+    uint32_t line, items;
+    int32_t label[UB_LABELS];
+    int8_t label_strength[UB_LABELS];
+    ub_label key_label; /* what its key or its place in a list stands for */
+    int32_t key_number;
+    bool bare_key, has_layer_keys, has_nested_bare_keys;
+    uint64_t scalar_keys; /* a bit for each, by hash */
+    bool has_null_ids;
+    int columns_before;
+    uint32_t first_block[UB_MAX_COLUMNS];
+    int spread_count;
+    ub_spread spreads[UB_MAX_SPREADS];
+    UB_LIST(int32_t) row_labels[UB_LABEL_REQUEST]; /* a label for each row, as a list */
+} ub_frame;
+
+/* An integer field of no known meaning, which might be the layer. */
+typedef struct {
+    ub_name name;
+    uint64_t count;
+    double least, most;
+} ub_stranger;
+
+typedef struct {
+    const ub_trace_hints *hints;
+    ub_fields fields;
+    ub_error *error;
+    uint32_t line;
+    bool table, decimal_comma;
+
+    ub_frame frames[UB_TEXT_MAX_NESTING + 1]; /* the first stands for the file */
+    int open;
+    const ub_name *key; /* of the next value in an object */
+    ub_lists lists;
+    ub_label list_label; /* the open list is of labels */
+    uint64_t objects, documents;
+    uint32_t first_document_line, document_line;
+
+    ub_column columns[UB_MAX_COLUMNS];
+    int column_count;
+    ub_column *leader; /* the likeliest routing so far */
+    uint64_t leader_keys;
+    int leader_level;
+    ub_stranger strangers[UB_MAX_STRANGERS];
+    int stranger_count;
+    char label_names[UB_LABELS][48], placement[48];
+    int stated_experts, stated_layers; /* by a header */
+    const char *reply_form;
+    uint64_t skipped_lines;
+    uint32_t first_skipped_line;
+} ub_gather;
+
+/* Returns NULL on failure. */
+ub_gather *ub_gather_new(const ub_trace_hints *hints, ub_error *error);
+void ub_gather_free(ub_gather *g);
+
+/* Set `key` before each value of an object. */
+bool ub_gather_open_object(ub_gather *g);
+bool ub_gather_close_object(ub_gather *g);
+bool ub_gather_open_list(ub_gather *g);
+bool ub_gather_close_list(ub_gather *g);
+bool ub_gather_number(ub_gather *g, double value);
+bool ub_gather_null(ub_gather *g);
+/* A string or a cell, which may spell a number, a list, a label or a server's reply. */
+bool ub_gather_text(ub_gather *g, const char *text, size_t length);
+
+/* A line of text that is passed over. */
+void ub_gather_skip_line(ub_gather *g);
+
+static inline bool ub_gather_is_inside(const ub_gather *g)
+{
+    return g->open > 0 || g->lists.level > 0;
+}
+
+#endif

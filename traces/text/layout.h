@@ -1,0 +1,20 @@
+/* How a table is written, as told from its start. */
+#ifndef UB_TRACES_TEXT_LAYOUT_H
+#define UB_TRACES_TEXT_LAYOUT_H
+
+#include "traces/text/source.h"
+
+typedef struct {
+    char delimiter, line_end;
+    uint32_t header_line; /* 0 if there is none */
+    uint32_t first_line;  /* of the header or the data; what comes before is a title */
+    uint32_t width;
+} ub_layout;
+
+bool ub_layout_find(ub_layout *layout, const ub_source *source, ub_error *error);
+
+/* Names the `layout->width` columns of a table without a header, by how their values run. */
+bool ub_layout_name_columns(const ub_layout *layout, const ub_source *source, ub_gather *g,
+                            ub_name *names, ub_notes *notes);
+
+#endif
