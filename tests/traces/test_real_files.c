@@ -56,10 +56,7 @@ static void traces_have_their_known_imbalance(void **state)
 static void other_forms_are_not_misread(void **state)
 {
     (void)state;
-    static const char *const names[] = {"qwen3-30b-a3b-calls.jsonl", "mixtral-by-layer.json",
-                                        "vllm-ascend-expert-map.json"};
-    for (size_t i = 0; i < sizeof names / sizeof *names; i++)
-        assert_says(trace_refusal(outside("traces", names[i], "")), "not a supported form");
+    assert_says(trace_refusal(outside("traces", "vllm-ascend-expert-map.json", "")), "--placement");
     assert_says(trace_refusal(outside("traces", "deepseek-v3-placement-32.npy", "")),
                 "--placement");
 }

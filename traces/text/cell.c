@@ -27,7 +27,7 @@ static bool number_by_library(const char *text, size_t length, bool decimal_comm
 
 /* strtod is too slow for a file of nothing but numbers. Whole ones stay exact here, and the rest
  * end as floats, which hide the last bits of a double. */
-bool ub_cell_number(const char *text, size_t length, bool decimal_comma, double *value)
+bool ub_spelled_number(const char *text, size_t length, bool decimal_comma, double *value)
 {
     static const double tens[] = {1e0,  1e1,  1e2,  1e3,  1e4,  1e5,  1e6,  1e7,  1e8, 1e9,
                                   1e10, 1e11, 1e12, 1e13, 1e14, 1e15, 1e16, 1e17, 1e18};
@@ -79,7 +79,7 @@ static const char *read_item(const char *text, const char *end, double *value)
     const char *start = text += wrapped;
     while (text < end && !is_separator(*text) && *text != ']' && *text != ')')
         text++;
-    if (!ub_cell_number(start, (size_t)(text - start), false, value))
+    if (!ub_spelled_number(start, (size_t)(text - start), false, value))
         return NULL;
     return !wrapped ? text : text < end && *text == ')' ? text + 1 : NULL;
 }
@@ -115,12 +115,12 @@ static bool walk(ub_gather *g, const char *text, size_t length)
     return bare ? items > 1 && (!g || ub_gather_close_list(g)) : level == 0;
 }
 
-bool ub_cell_is_list(const char *text, size_t length)
+bool ub_spells_list(const char *text, size_t length)
 {
     return walk(NULL, text, length);
 }
 
-bool ub_cell_gather_list(ub_gather *g, const char *text, size_t length)
+bool ub_gather_spelled_list(ub_gather *g, const char *text, size_t length)
 {
     return walk(g, text, length);
 }

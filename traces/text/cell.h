@@ -5,11 +5,11 @@
 #include "traces/text/gather.h"
 
 /* Whether all of `text` is one decimal number. */
-bool ub_cell_number(const char *text, size_t length, bool decimal_comma, double *value);
+bool ub_spelled_number(const char *text, size_t length, bool decimal_comma, double *value);
 
 /* "[1, 2]", "[[1 2] [3 4]]", "(1, 2)", "1 2", "1;2", "tensor([1, 2], device='cuda:0')" and the
  * like. */
-bool ub_cell_is_list(const char *text, size_t length);
-bool ub_cell_gather_list(ub_gather *g, const char *text, size_t length);
+bool ub_spells_list(const char *text, size_t length);
+bool ub_gather_spelled_list(ub_gather *g, const char *text, size_t length);
 
 #endif

@@ -252,6 +252,17 @@ static bool has_expert_column(const ub_gather *g)
     return false;
 }
 
+static void drop_header(ub_column *c)
+{
+    ub_block header = *c->blocks.items;
+    c->cells.count -= header.width;
+    memmove(c->cells.items, c->cells.items + header.width, c->cells.count * sizeof *c->cells.items);
+    memmove(c->blocks.items, c->blocks.items + 1, --c->blocks.count * sizeof *c->blocks.items);
+    c->rows--;
+    if (c->skipped_documents++ == 0 || header.line < c->first_skipped_line)
+        c->first_skipped_line = header.line;
+}
+
 bool ub_assemble_choose(ub_assembly *a)
 {
     bool chosen = find_best(a);
@@ -265,6 +276,10 @@ bool ub_assemble_choose(ub_assembly *a)
     ub_column_title(c, a->title, sizeof a->title);
     if (c->fault_line)
         return ub_bad_input(a->error, "line %u: %s %s", c->fault_line, a->title, c->fault);
+    if (c->dropped)
+        return refuse_nothing(a);
+    if (c->headed && !c->large.count)
+        drop_header(c);
     a->by_expert = c->scalar ? !c->name.one_expert && ub_column_has(c, UB_LABEL_INDEX) &&
                                    !ub_column_has(c, UB_LABEL_TOKEN) &&
                                    (c->name.role == UB_ROLE_COUNTS || has_expert_column(a->g))

@@ -31,6 +31,7 @@ typedef struct {
     bool spread; /* from numbered fields, such as e0, e1, ... */
     bool keyed;  /* under a key per layer */
     bool real;   /* the cells hold floats */
+    bool headed; /* its first block is a header's flat list, such as "layers": [0, 1, 2] */
     bool dropped;
     UB_LIST(int32_t) cells;
     UB_LIST(uint64_t) large;

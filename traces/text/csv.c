@@ -34,7 +34,7 @@ static bool take_header(table *t, const ub_row *row)
 /* A lone quote that was not escaped takes the rows up to the next one into its cell. */
 static bool holds_rows(const table *t, const char *text, uint32_t length)
 {
-    if (!memchr(text, t->layout.line_end, length) || ub_cell_is_list(text, length))
+    if (!memchr(text, t->layout.line_end, length) || ub_spells_list(text, length))
         return false;
     uint32_t numbers = 0, pieces = 0;
     const char stops[] = {t->layout.delimiter, '\n', '\r', '\0'};
@@ -42,7 +42,7 @@ static bool holds_rows(const table *t, const char *text, uint32_t length)
         double value;
         piece = strcspn(text, stops);
         pieces += piece > 0;
-        numbers += ub_cell_number(text, piece, true, &value);
+        numbers += ub_spelled_number(text, piece, true, &value);
     }
     return numbers >= 2 && pieces + 1 >= t->width && 2 * numbers > pieces;
 }

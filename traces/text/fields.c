@@ -266,6 +266,8 @@ bool ub_field_number(ub_gather *g, double value)
     if (key->own_number && frame->name.role == UB_ROLE_IDS && frame->name.lists == UB_LABEL_NONE &&
         frame[-1].is_list)
         return store_scalar(g, &frame->name, value);
+    if (key->one_expert)
+        set_label(g, UB_LABEL_INDEX, ub_label_of_number(UB_LABEL_LAYER, value));
     if (key->role == UB_ROLE_LABEL)
         set_label(g, key->label, ub_label_of_number(key->label, value));
     else if (key->role == UB_ROLE_EXPERT_TOTAL && value >= 1 && value <= UB_WORKLOAD_MAX_EXPERTS)
@@ -276,8 +278,6 @@ bool ub_field_number(ub_gather *g, double value)
         meet_stranger(g, value);
     else if (key->role != UB_ROLE_IDS || key->one_expert || key->strength > UB_VAGUE_NAME)
         return store_scalar(g, ub_field_name(g), value);
-    if (key->one_expert)
-        set_label(g, UB_LABEL_INDEX, ub_label_of_number(UB_LABEL_LAYER, value));
     return true;
 }
 

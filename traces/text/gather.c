@@ -318,12 +318,12 @@ bool ub_gather_text(ub_gather *g, const char *text, size_t length)
         return ub_gather_null(g);
     double value;
     bool plural = key->role == UB_ROLE_IDS && !key->one_expert && !key->number_count;
-    if (ub_cell_number(text, length, g->decimal_comma && !plural, &value))
+    if (ub_spelled_number(text, length, g->decimal_comma && !plural, &value))
         return ub_gather_number(g, value);
     bool single = is_label || (g->table && key->number_count && key->numbers == UB_LABEL_NONE &&
                                !memchr(text, '[', length));
-    if (!single && (g->table || key->role != UB_ROLE_UNKNOWN) && ub_cell_is_list(text, length))
-        return ub_cell_gather_list(g, text, length);
+    if (!single && (g->table || key->role != UB_ROLE_UNKNOWN) && ub_spells_list(text, length))
+        return ub_gather_spelled_list(g, text, length);
     is_field(g);
     return key->reply || (key->role == UB_ROLE_IDS && length > 8 && !memcmp(text, "k05VTVBZ", 8))
                ? ub_field_reply(g, text, length)

@@ -22,8 +22,8 @@ typedef struct {
 static void count_cell(column_summary *c, const char *text, uint32_t length, bool decimal_comma)
 {
     double value;
-    if (!ub_cell_number(text, length, decimal_comma, &value)) {
-        bool list = ub_cell_is_list(text, length);
+    if (!ub_spelled_number(text, length, decimal_comma, &value)) {
+        bool list = ub_spells_list(text, length);
         c->lists += list;
         c->texts += !list;
         c->fractions += list && strstr(text, "0.") &&

@@ -47,8 +47,8 @@ static int on_number(void *context, const char *text, size_t length)
     double value;
     if (g->lists.level && g->lists.depth && !g->lists.column && g->list_label == UB_LABEL_NONE)
         return true;
-    return ub_cell_number(text, length, false, &value) ? ub_gather_number(g, value)
-                                                       : ub_gather_text(g, text, length);
+    return ub_spelled_number(text, length, false, &value) ? ub_gather_number(g, value)
+                                                          : ub_gather_text(g, text, length);
 }
 
 static int on_string(void *context, const unsigned char *text, size_t length)

@@ -28,13 +28,13 @@ static bool summarise(void *context, ub_row *row)
     for (uint32_t i = 0; i < row->width; i++) {
         const char *text = ub_row_text(row, i);
         uint32_t length = ub_row_length(row, i);
-        if (ub_cell_number(text, length, s->delimiter != ',', &value)) {
+        if (ub_spelled_number(text, length, s->delimiter != ',', &value)) {
             summary->numbered &= summary->numbers ? value == last + 1 : value == 0 || value == 1;
             summary->starts_with_number |= i == 0;
             summary->numbers++;
             last = value;
         } else {
-            bool list = ub_cell_is_list(text, length);
+            bool list = ub_spells_list(text, length);
             summary->numbered &= !list && !summary->numbers;
             summary->numbers += list;
         }

@@ -30,6 +30,8 @@ bool ub_lists_begin(ub_lists *lists, ub_column *column, uint32_t line)
         return true;
     lists->first_cell = column->cells.count;
     lists->first_block = column->blocks.count;
+    column->headed |= column->values == 2 && column->blocks.count == 1 && column->depth == 1 &&
+                      depth > 1 && column->blocks.items->label[UB_LABEL_LAYER] == UB_UNLABELLED;
     column->depth = depth > column->depth ? depth : column->depth;
     for (uint32_t i = 0; depth > 2 && i < lists->items[depth - 2]; i++)
         if (!ub_column_add_block(column, 0, 0, line))
