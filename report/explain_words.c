@@ -116,7 +116,12 @@ static void say_latency(ub_words *words, const ub_replay *replay, const ub_story
     say(words, "in the latency of %d transfers that rank %d makes one after another",
         culprit->transfers, culprit->index);
     say(words, culprit->lanes == 1 ? ", all on one lane." : ".");
-    say_load(words, &culprit->load);
+    ub_rank_load load = culprit->load; /* of which only one side makes for more transfers */
+    if (story->pushes_results || load.rank != culprit->index)
+        load.sent = 0;
+    else
+        load.received = 0;
+    say_load(words, &load);
     const ub_link_use *link = ub_most_used_link(story);
     if (link && link->busy_us > story->time_us - culprit->us / 2)
         say(words,

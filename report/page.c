@@ -2,6 +2,7 @@
 #include <math.h>
 #include <string.h>
 
+#include "experiments/trust.h"
 #include "report/html.h"
 #include "report/page_charts.h"
 
@@ -50,6 +51,15 @@ static void print_result(FILE *out, const ub_replay *replay, const ub_protocol_r
     ub_html_number(out, "%s", protocol->verified ? "verified" : "FAILED");
 }
 
+static bool is_outside_range(const ub_replay *replay)
+{
+    for (int i = 0; ub_has_measured_error(&replay->machine) && i < replay->protocol_count; i++)
+        for (int operation = 0; operation < UB_OPERATIONS; operation++)
+            if (!ub_trust_of(replay, replay->protocols + i, operation).is_inside)
+                return true;
+    return false;
+}
+
 static void print_comparison(FILE *out, const ub_replay *replay)
 {
     static const char *const headings[] = {"protocol",     "dispatch mean", "p99",   "floor",
@@ -57,6 +67,10 @@ static void print_comparison(FILE *out, const ub_replay *replay)
                                            "gain",         "check",         NULL};
     ub_html_section(out, "Protocols",
                     "Times in µs. Gain is the first protocol's total / this total − 1.");
+    if (is_outside_range(replay))
+        ub_html_element(out, "p class=aside",
+                        "Calls outside the calibrated range are among these: their error is "
+                        "unknown. The page's end says which.");
     ub_html_table(out, headings);
     for (int i = 0; i < replay->protocol_count; i++)
         print_result(out, replay, replay->protocols + i);

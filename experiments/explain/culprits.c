@@ -84,9 +84,8 @@ static bool describe_latency(ub_culprit *culprit, const ub_story *story, const u
         culprit->lanes += by_lane[step->lane]++ == 0;
         commonest = ++by_peer[step->peer] > by_peer[commonest] ? step->peer : commonest;
     }
-    ub_rank_load own = load_of(capture, culprit->index), peer = load_of(capture, commonest);
-    bool is_peer = 2 * by_peer[commonest] > culprit->transfers && peer.received > own.received;
-    culprit->load = is_peer ? peer : own;
+    bool is_peer = !story->pushes_results && 2 * by_peer[commonest] > culprit->transfers;
+    culprit->load = load_of(capture, is_peer ? commonest : culprit->index);
     free(by_peer);
     return true;
 }

@@ -63,13 +63,16 @@ static void map_traffic(ub_account *account, const ub_capture *capture, int each
         }
 }
 
-static bool tell(ub_account *account, const ub_capture *capture, const ub_machine *machine,
+static bool tell(ub_account *account, const ub_capture *capture, const ub_batches *batches,
                  ub_error *error)
 {
+    const ub_machine *machine = batches->machine;
     for (int operation = 0; operation < UB_OPERATIONS; operation++) {
         ub_take take = ub_take_of(capture, operation);
         ub_story *story = account->stories + operation;
         story->time_us = (double)take.time_ps / 1e6;
+        story->pushes_results =
+            operation == UB_COMBINE && batches->design->plan.switches.combine == UB_COMBINE_PUSH;
         story->slowest_rank = take.slowest_rank;
         double first_us = account->slowest.operations[operation].time_us;
         if (machine->backend == UB_BACKEND_SIM && fabs(story->time_us - first_us) > 5e-7)
@@ -89,8 +92,8 @@ bool ub_explanation_finish(ub_explanation *explanation, const ub_replay *replay,
         ub_batches batches =
             ub_replay_one_call(replay, i, account->slowest.layer, account->slowest.step);
         ub_capture capture;
-        bool ok = ub_capture_run(&capture, batches, error) &&
-                  tell(account, &capture, batches.machine, error);
+        bool ok =
+            ub_capture_run(&capture, batches, error) && tell(account, &capture, &batches, error);
         if (ok)
             map_traffic(account, &capture, explanation->ranks_per_cell);
         ub_capture_close(&capture);

@@ -69,6 +69,7 @@ typedef struct {
 typedef struct {
     double time_us, part_us[UB_PARTS];
     int slowest_rank;
+    bool pushes_results;        /* so a rank makes a transfer for each row that it received */
     UB_LIST(ub_link_use) links; /* none on the host */
     UB_LIST(ub_path_step) path;
     UB_LIST(ub_leg) legs;
