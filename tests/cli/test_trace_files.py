@@ -13,7 +13,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from tool import ROOT, UBEP, command
+from tool import ROOT, UBEP, command, shared
 
 MEMBERS = {"ubep_trace_version", "experts", "topk", "dense"}
 
@@ -201,6 +201,8 @@ def test_ambiguous_axes_take_a_flag_or_a_model(read):
         assert same(read(ids.swapaxes(0, 1), flags)["ids"], ids)
     trace = read(ids.reshape(2, 3, 4, 16, 8).swapaxes(0, 4), "--axes topk,rank,token,layer,step")
     assert same(trace["ids"], ids) and same(trace["source_rank"], np.arange(24) // 4 % 3)
+    paired = np.repeat(routing(12, 32, skew=0), 2, axis=0)
+    assert "--axes" in read.refusal(paired.swapaxes(0, 1))
     assert "name each axis" in read.refusal(ids, "--axes token,topk")
     assert "unknown" in read.refusal(ids, "--axes token,layer,colour")
 
@@ -272,6 +274,22 @@ def test_a_folder_is_read_in_natural_order(read):
     assert "circle?" in read.refusal(circle)
 
 
+def test_requests_that_lack_layers(read):
+    ids = routing(24)
+
+    def request(tokens, layers):
+        steps = [tokens[:10], tokens[10:11], tokens[11:]]
+        return json.dumps(
+            [{"0": None} | {str(n): step[:, n].tolist() for n in layers} for step in steps]
+        ).encode()
+
+    trace = read(
+        {"a/2.json": request(ids[:12], [1, 2, 4]), "a/10.json": request(ids[12:], range(1, 6))}
+    )
+    ids[:, 0] = ids[:12, [3, 5]] = -1
+    assert same(trace["ids"], ids) and same(trace["step"], np.repeat(range(6), [10, 1, 1] * 2))
+
+
 def test_tensorrt_llm_ranks_are_added(read):
     counts = np.array([[count(routing(seed=2 * r + s)) for s in range(2)] for r in range(3)])
     folder = {"meta_info.json": b'{"num_experts": 64, "num_experts_per_token": 8}'}
@@ -341,3 +359,12 @@ def test_version_1_stays_readable_and_a_newer_one_is_refused(read):
     assert trace["source_rank"].tolist() == [0, 1, 0] and trace["step"].tolist() == [0, 0, 1]
     assert trace["experts"] == 8 and trace["dense"].tolist() == [True, False]
     assert "version 2" in read.refusal(npz(**trace | {"ubep_trace_version": 2}))
+
+
+def test_the_real_prefill_is_found_among_idle_passes(read):
+    prefill = np.load(shared("traces/qwen3-30b-a3b.npy"))
+    assert same(read(shared("traces/qwen3-30b-a3b-calls.jsonl"))["ids"], prefill)
+    assert "29 passes" in read.said and "warm-up" in read.said
+    for tokens in 20, 48, 100:
+        assert same(read(prefill[:tokens].swapaxes(0, 1))["ids"], prefill[:tokens])
+        assert same(read(prefill[:tokens])["ids"], prefill[:tokens])

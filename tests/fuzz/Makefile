@@ -2,7 +2,7 @@
 LEVEL ?= 1
 OBJECTS_DIR = build/fuzz/O$(LEVEL)
 
-TRACE_FILES = append archive archive_read archive_write array* axes* folder input* jsonl* labels layers \
+TRACE_FILES = append archive archive_read archive_write array* axes* folder input* labels layers \
   listing model* np[yz]* own_format parts safetensors shape stream stream_gzip stream_utf16 \
   survey* trace text/* $(addprefix placement/,document map map_array map_match map_text yaml)
 SOURCES = tests/fuzz/readers.c $(addprefix support/,error.c notes.c replace.c) \
