@@ -123,15 +123,20 @@ static void note_steps(const ub_recorded *recorded, const ub_workload *w, const 
                 ub_plural(w->tokens), most);
 }
 
-/* Steps of a token or two are those of one request, not of a server. */
-static bool steps_are_too_small(const ub_trace *trace, int ranks, ub_notes *notes)
+/* One step, or steps of a token or two, come from a single request and not from a server. */
+static bool steps_say_little(const ub_trace *trace, int ranks, ub_notes *notes)
 {
-    if (trace->source_rank || 2 * (int64_t)count_steps(trace, ranks) >= count_steps(trace, 1))
+    int steps = count_steps(trace, 1);
+    if (trace->source_rank || (steps > 1 && 2 * (int64_t)count_steps(trace, ranks) >= steps))
         return false;
-    ub_note(notes,
-            "Most of the trace's steps have fewer tokens than the %d ranks, so they are run "
-            "together; --batches recorded keeps them apart.",
-            ranks);
+    if (steps == 1)
+        ub_note(notes, "The trace is a single step, so batches are filled from its tokens; "
+                       "--batches recorded sends it as it is.");
+    else
+        ub_note(notes,
+                "Most of the trace's steps have fewer tokens than the %d ranks, so they are run "
+                "together; --batches recorded keeps them apart.",
+                ranks);
     return true;
 }
 
@@ -147,7 +152,7 @@ bool ub_recorded_plan(ub_recorded *recorded, ub_workload *workload,
         ub_note(notes, "Batches are full, so the trace's own steps and ranks are not used.");
         return true;
     }
-    if (options->batches == UB_BATCHES_AUTO && steps_are_too_small(trace, w->ranks, notes))
+    if (options->batches == UB_BATCHES_AUTO && steps_say_little(trace, w->ranks, notes))
         return true;
 
     int64_t recorded_ranks = count_recorded_ranks(trace);

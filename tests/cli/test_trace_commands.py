@@ -94,6 +94,7 @@ def test_chance_explains_uniform_routing_and_not_a_change(tmp_path, tokens):
         ("qwen3-30b-a3b.npy", 128, 6.60, 8.28),
         ("kimi-linear-48b.jsonl", 256, 19.31, 29.76),
         ("olmoe-1b-7b.jsonl", 64, 5.55, 7.01),
+        ("mixtral-by-layer.json", 8, 1.31, 2.17),
     ],
 )
 def test_the_imbalance_of_real_traces(name, experts, median, worst):

@@ -30,10 +30,19 @@ static void plan(int32_t *step, int32_t *source_rank, float *weights, ub_workloa
 {
     static int layer;
     forget(NULL);
-    trace = (ub_trace){.tokens = TOKENS, .layers = 1, .topk = 1, .ids = own_ids, .step = step,
-                       .source_rank = source_rank, .weights = weights};
-    w = (ub_workload){.topk = 1, .experts = TOKENS, .ranks = options.ranks,
-                      .tokens = options.tokens, .layer_count = 1, .layers = &layer};
+    trace = (ub_trace){.tokens = TOKENS,
+                       .layers = 1,
+                       .topk = 1,
+                       .ids = own_ids,
+                       .step = step,
+                       .source_rank = source_rank,
+                       .weights = weights};
+    w = (ub_workload){.topk = 1,
+                      .experts = TOKENS,
+                      .ranks = options.ranks,
+                      .tokens = options.tokens,
+                      .layer_count = 1,
+                      .layers = &layer};
     assert_true(ub_dealing_plan(&dealing, &w, &options, &trace, &notes, &error));
 }
 
@@ -111,6 +120,9 @@ static void tiny_steps_are_run_together_unless_asked_for(void **state)
     plan(own_ids, NULL, NULL, OPTIONS(.ranks = 2, .tokens = 2));
     assert_true(is_noted("run together") && !w.is_ragged);
     assert_batch(1, "45|67|");
+    plan((int32_t[TOKENS]){0}, NULL, NULL, OPTIONS(.ranks = 2, .tokens = 3));
+    assert_true(is_noted("a single step") && w.steps == 1);
+    assert_batch(0, "012|345|");
     plan(own_ids, NULL, NULL, OPTIONS(.ranks = 2, .batches = UB_BATCHES_RECORDED));
     assert_int_equal(w.steps, TOKENS);
     assert_batch(6, "6||");
@@ -137,7 +149,11 @@ static void steps_of_counts_are_batches(void **state)
     const int expected[2][2][4] = {{{4, 2, 2, 0}, {0, 0, 4, 4}}, {{0, 2, 2, 4}, {0, 0, 4, 4}}};
     const ub_model shape = {.experts = 4, .topk = 2};
     trace = (ub_trace){.count_steps = 3, .layers = 2, .experts = 4, .counts = counts[0][0]};
-    w = (ub_workload){.topk = 2, .experts = 4, .ranks = 2, .tokens = 2, .layer_count = 2,
+    w = (ub_workload){.topk = 2,
+                      .experts = 4,
+                      .ranks = 2,
+                      .tokens = 2,
+                      .layer_count = 2,
                       .layers = (int[]){0, 1}};
     ub_drawing drawing;
     assert_true(ub_drawing_plan(&drawing, &w, &OPTIONS(0), &trace, &shape, &notes, &error));
