@@ -3,10 +3,11 @@
 import collections
 import itertools
 import json
+import resource
 
 import numpy as np
 import pytest
-from tool import needs_sim, replay, run, times
+from tool import needs_sim, needs_small_address_space, replay, run, times
 
 pytestmark = needs_sim
 SMALL = "--ranks 8 --lanes 4 --tokens 8 --experts 16 --topk 2"
@@ -126,6 +127,18 @@ def test_a_large_timeline_is_bounded_and_keeps_every_rank(tmp_path):
     assert sum(map(len, tracks.values())) < 2 * 2 * 32768
     call = tracks["auto critical path", "calls"][0][2]
     assert "of 64 ranks have all their lanes" in call["args"]["left_out"]
+
+
+@needs_small_address_space
+def test_a_tape_that_overflows_is_reported():
+    words = "--ranks 4 --lanes 1024 --tokens 1024 --topk 1 --hidden 256 --routing hot:1"
+    done = run(
+        f"replay {words} --protocol bsp --explain --json",
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_AS, (1 << 30, 1 << 30)),
+    )
+    assert done.returncode == 0, done.stderr
+    story = stories(json.loads(done.stdout))[0]
+    assert not story["complete"] and story["path"][-1]["to_us"] == story["us"]
 
 
 def test_on_the_host_the_path_leads_to_a_late_rank(tmp_path):
