@@ -367,7 +367,9 @@ static bool connect_to_a_stranger(actor *self)
 static void ranks_of_different_shapes_are_refused_by_the_field(void **state)
 {
     (void)state;
-    ubep_config others[] = {small, small, small, small, small};
+    ubep_config own = small;
+    own.dedup = UBEP_DEDUP_ON;
+    ubep_config others[] = {own, own, own, own, own};
     others[0].hidden = 41;
     others[1].max_tokens = 3;
     others[2].topk = 1;
@@ -380,7 +382,7 @@ static void ranks_of_different_shapes_are_refused_by_the_field(void **state)
     assert_true(ub_map(&shared, RANKS, sizeof *handles, UB_SHARED, "handles", &error));
     handles = (ubep_handle *)shared.base;
     for (int i = 0; i < 5; i++) {
-        ub_scenario *stranger = set_up(0, others[i]), *ours = set_up(0, small);
+        ub_scenario *stranger = set_up(0, others[i]), *ours = set_up(0, own);
         assert_true(stage(stranger, leave_handle, &error));
         assert_false(stage(ours, connect_to_a_stranger, &error));
         assert_int_equal(error.status, UB_BAD_INPUT);
