@@ -7,11 +7,6 @@
 #include "traces/array.h"
 #include "traces/trace.h"
 
-/* Ends a message whose subject is the form that was found. */
-#define UB_UNSUPPORTED                                                                             \
-    " is not a supported form; supported are .npy of expert ids shaped [tokens][layers][top-k] "   \
-    "or [tokens][top-k], and JSONL with a line per token that holds a [layers][top-k] array"
-
 #define UB_ID_RULE "an expert id is a whole number from 0 to 65535, or -1 for no expert"
 
 /* `file` may be a pipe, or come from fmemopen. Axes are inferred unless hints->axes names them,
@@ -45,6 +40,7 @@ bool ub_trace_reserve(ub_trace *trace, uint64_t tokens, ub_error *error);
 bool ub_trace_append(ub_trace *trace, ub_trace *more, ub_error *error);
 
 /* Finds dense layers, drops padding and idle passes, and refuses what cannot be routing. */
-bool ub_trace_survey(ub_trace *trace, const ub_trace_hints *hints, ub_notes *notes, ub_error *error);
+bool ub_trace_survey(ub_trace *trace, const ub_trace_hints *hints, ub_notes *notes,
+                     ub_error *error);
 
 #endif

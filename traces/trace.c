@@ -37,7 +37,7 @@ static bool read_by_content(ub_trace *trace, FILE *file, const ub_trace_hints *h
     unsigned char start[UB_SAFETENSORS_START_BYTES];
     size_t length = ub_input_peek(file, start, sizeof start), magic = strlen(UB_NPY_MAGIC);
     if (length == 0)
-        return ub_bad_input(error, "an empty file" UB_UNSUPPORTED);
+        return ub_bad_input(error, "an empty file holds no routing; was recording switched on?");
     if (!memcmp(start, UB_NPY_MAGIC, length < magic ? length : magic))
         return ub_read_npy(trace, file, hints, notes, error);
     if (!memcmp(start, "PK\3\4", 4) || !memcmp(start, "PK\5\6", 4))

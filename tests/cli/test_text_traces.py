@@ -189,6 +189,17 @@ def test_counts(tmp_path, form):
     assert read(tmp_path, text)["counts"] == COUNTS[:steps]
 
 
+def test_large_counts(tmp_path):
+    text = 'layer,expert,count\n0,0,"1,204"\n0,2,5000000000\n'
+    assert read(tmp_path, text)["counts"] == [[[1204, 0, 5_000_000_000]]]
+
+
+def test_every_cut_of_a_line_is_named(tmp_path):
+    first = json.dumps(TOKENS[0]) + "\n"
+    for size in range(1, len(first) - 1, 4):
+        assert "line 2: the line is cut short" in convert(tmp_path, first + first[:size]).stderr
+
+
 def test_source_ranks(tmp_path):
     ranks = [t % 3 for t in range(T)]
     for text in (
@@ -247,6 +258,10 @@ BROKEN = [
     (spoil(CSV, 5, "0,3,1,,0.5,0.5"), "line 5: "),
     (spoil(CSV, 5, '"0,3,1,2,0.5,0.5'), "line 5: a quote opens"),
     (spoil(WEIGHTED["long"], 5), "line 4: this token has 1 pick"),
+    (spoil(LOADS["long"][0], 2, "0,0,n/a"), 'line 2: "count" is "n/a"'),
+    (spoil(LOADS["long"][0], 2, "0,0,"), 'line 2: "count" is ""'),
+    (spoil(LOADS["long"][0], 3, "0,0,5"), "line 3: layer 0, expert 0 is counted twice"),
+    (spoil(LOADS["long"][0], 3, "#REF!,1,5"), "line 3: its layer is not"),
     (jsonl({"a": ids, "b": ids} for ids in IDS), 'both "a" and "b"'),
     (json.dumps({"physical_to_logical_map": [list(range(E))]}), "--placement"),
     (json.dumps([RNG.permutation(E).tolist() for _ in range(L)]), "--placement"),

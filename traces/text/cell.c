@@ -1,8 +1,5 @@
 #include "traces/text/cell.h"
 
-#include <ctype.h>
-#include <math.h>
-
 enum { MAX_NUMBER_BYTES = 400, MAX_EXACT_DIGITS = 18 };
 
 static bool is_digit(char c)
@@ -48,6 +45,18 @@ bool ub_spelled_number(const char *text, size_t length, bool decimal_comma, doub
         return number_by_library(text, length, decimal_comma, value);
     *value = point ? (double)digits / tens[i - 1 - point] : (double)digits;
     return true;
+}
+
+bool ub_spelled_thousands(const char *text, size_t length, double *value)
+{
+    *value = 0;
+    for (size_t i = 0; i < length; i++) {
+        bool between_groups = (length - i) % 4 == 0;
+        if (between_groups ? text[i] != ',' : !is_digit(text[i]))
+            return false;
+        *value = between_groups ? *value : 10 * *value + (text[i] - '0');
+    }
+    return length > 4 && length % 4 && *text != '0';
 }
 
 static bool starts_with(const char *text, const char *end, const char *word)

@@ -252,6 +252,22 @@ static bool has_expert_column(const ub_gather *g)
     return false;
 }
 
+/* Single picks beside a spoilt count are no routing. */
+static bool check_cells(const ub_assembly *a)
+{
+    const ub_column *c = a->column;
+    for (const ub_bad_cell *bad = a->g->bad_cells; bad < a->g->bad_cells + a->g->bad_cell_count;
+         bad++) {
+        bool of_counts = bad->name.role == UB_ROLE_COUNTS && bad->name.strength >= UB_USUAL_NAME;
+        if (c ? bad->name.stem == c->name.stem || (of_counts && c->scalar && c->name.one_expert &&
+                                                   !ub_column_has(c, UB_LABEL_TOKEN))
+              : of_counts || bad->name.role == UB_ROLE_IDS)
+            return ub_bad_input(a->error, "line %u: \"%s\" is \"%s\", not a number or a whole list",
+                                bad->line, bad->name.text, bad->text);
+    }
+    return true;
+}
+
 static void drop_header(ub_column *c)
 {
     ub_block header = *c->blocks.items;
@@ -269,7 +285,7 @@ bool ub_assemble_choose(ub_assembly *a)
     ub_column *c = a->column;
     if (a->g->placement[0] && (!c || c->name.strength < UB_USUAL_NAME || c->scalar))
         return refuse_placement(a, a->g->placement);
-    if (!chosen)
+    if (!chosen || !check_cells(a))
         return false;
     if (!c)
         return refuse_nothing(a);

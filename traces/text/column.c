@@ -108,6 +108,6 @@ const char *ub_column_title(const ub_column *column, char *text, size_t size)
     if (!column->name.text[0] || (column->spread && !column->name.stem))
         snprintf(text, size, "the %s", column->spread ? "row" : "list");
     else
-        snprintf(text, size, "\"%s\"%s", column->name.text, column->spread ? " and its like" : "");
+        snprintf(text, size, "%s\"%s\"", column->spread ? "the series " : "", column->name.text);
     return text;
 }

@@ -49,9 +49,13 @@ static bool holds_rows(const table *t, const char *text, uint32_t length)
 
 static bool is_comment(const table *t, const ub_row *row)
 {
-    return *ub_row_text(row, 0) == '#' &&
-           (row->width != t->width || t->names[0].role != UB_ROLE_LABEL ||
-            t->names[0].label != UB_LABEL_TOKEN);
+    const char *text = ub_row_text(row, 0);
+    /* "#REF!" is a spreadsheet's error, in a row of data. */
+    if (row->width == t->width && *text == '#' && text[1] >= 'A' && text[1] <= 'Z' &&
+        !strchr(text, ' '))
+        return false;
+    return *text == '#' && (row->width != t->width || t->names[0].role != UB_ROLE_LABEL ||
+                            t->names[0].label != UB_LABEL_TOKEN);
 }
 
 static bool take_row(void *context, ub_row *row)

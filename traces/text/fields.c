@@ -102,7 +102,7 @@ ub_column *ub_field_column(ub_gather *g, const ub_name *name, bool scalar)
     return column->dropped ? NULL : column;
 }
 
-static void follow_leader(ub_gather *g, ub_column *column)
+void ub_field_follow_leader(ub_gather *g, ub_column *column)
 {
     const ub_column *leader = g->leader;
     if (column == leader || column->real || column->name.role == UB_ROLE_COUNTS)
@@ -120,7 +120,7 @@ void ub_field_stored(ub_gather *g, ub_column *column, uint32_t first_block)
     ub_label label = ub_field_key_label(g, &number);
     if (label != UB_LABEL_NONE)
         ub_column_label(column, first_block, label, number);
-    follow_leader(g, column);
+    ub_field_follow_leader(g, column);
 }
 
 int32_t ub_label_of_number(ub_label label, double value)
@@ -173,96 +173,12 @@ static bool store_scalar(ub_gather *g, const ub_name *name, double value)
     return true;
 }
 
-static bool end_spread(ub_gather *g, ub_spread *spread)
-{
-    const ub_name *name = spread->name.stem ? &spread->name : &top(g)->name;
-    ub_column *column = spread->filled ? ub_field_column(g, name, false) : NULL;
-    if (!column)
-        return true;
-    const double *values = spread->values.items;
-    /* JSON may leave out the experts that nobody chose; other numbering may start anywhere. */
-    bool sparse = !g->table && !spread->name.stem;
-    uint32_t start = 0, end = spread->values.count, first = column->blocks.count;
-    while (!sparse && isnan(values[start]))
-        start++;
-    if (!sparse && (spread->blank || spread->filled != end - start))
-        ub_column_fault(column, g->line,
-                        "has a value that is empty, repeated or not a number; "
-                        "write -1 for no expert, or 0 for no load");
-    for (uint32_t i = start; i < end; i++)
-        if (!ub_column_add(column, isnan(values[i]) ? 0 : values[i], g->line))
-            return ub_text_out_of_memory(g->error);
-    if (!ub_column_add_block(column, 1, end - start, g->line))
-        return ub_text_out_of_memory(g->error);
-    if (spread->name.number_count == 2) {
-        ub_column_label(column, first, UB_LABEL_LAYER, spread->name.number[0]);
-        top(g)->has_layer_keys = true;
-    }
-    if (sparse && column->name.role != UB_ROLE_WEIGHTS && !column->real)
-        column->name.role = UB_ROLE_COUNTS;
-    column->spread = true;
-    column->depth = column->depth ? column->depth : 1;
-    follow_leader(g, column);
-    return true;
-}
-
-bool ub_field_end_spreads(ub_gather *g)
-{
-    ub_frame *frame = top(g);
-    for (int i = 0; i < frame->spread_count; i++)
-        if (!end_spread(g, &frame->spreads[i]))
-            return false;
-    frame->spread_count = 0;
-    return true;
-}
-
-/* `value` is NaN for an empty one. */
-static bool add_to_spread(ub_gather *g, double value)
-{
-    ub_frame *frame = top(g);
-    const ub_name *key = g->key;
-    uint32_t place = (uint32_t)key->number[key->number_count - 1];
-    ub_spread *spread = frame->spreads, *end = spread + frame->spread_count;
-    while (spread < end && spread->name.stem != key->stem)
-        spread++;
-    if (spread == frame->spreads + UB_MAX_SPREADS || place > UB_WORKLOAD_MAX_EXPERTS)
-        return true;
-    bool next_layer =
-        spread < end && key->number_count == 2 && spread->name.number[0] != key->number[0];
-    if (next_layer && !end_spread(g, spread))
-        return false;
-    if (spread == end || next_layer) {
-        frame->spread_count += spread == end;
-        spread->name = *key;
-        spread->values.count = spread->filled = spread->blank = 0;
-    }
-    if (isnan(value)) {
-        spread->blank++;
-        return true;
-    }
-    if (place >= spread->values.count &&
-        !UB_LIST_RESERVE(spread->values, place + 1 - spread->values.count))
-        return ub_text_out_of_memory(g->error);
-    while (spread->values.count <= place)
-        spread->values.items[spread->values.count++] = NAN;
-    spread->values.items[place] = value;
-    spread->filled++;
-    return true;
-}
-
-static bool is_spread(const ub_name *key)
-{
-    return key->number_count && key->role != UB_ROLE_IGNORED && key->role != UB_ROLE_LABEL &&
-           (key->numbers == UB_LABEL_NONE ||
-            (key->numbers == UB_LABEL_LAYER && key->number_count == 2));
-}
-
 bool ub_field_number(ub_gather *g, double value)
 {
     const ub_name *key = g->key;
     const ub_frame *frame = top(g);
-    if (is_spread(key))
-        return add_to_spread(g, value);
+    if (ub_field_is_spread(key))
+        return ub_field_spread(g, value);
     if (key->own_number && frame->name.role == UB_ROLE_IDS && frame->name.lists == UB_LABEL_NONE &&
         frame[-1].is_list)
         return store_scalar(g, &frame->name, value);
@@ -281,11 +197,26 @@ bool ub_field_number(ub_gather *g, double value)
     return true;
 }
 
-bool ub_field_null(ub_gather *g)
+static void remember_bad_cell(ub_gather *g, const char *text, size_t length)
 {
     const ub_name *name = ub_field_name(g);
-    if (g->table && is_spread(g->key))
-        return add_to_spread(g, NAN);
+    for (int i = 0; i < g->bad_cell_count; i++)
+        if (g->bad_cells[i].name.stem == name->stem)
+            return;
+    if (g->bad_cell_count == UB_MAX_COLUMNS)
+        return;
+    ub_bad_cell *bad = &g->bad_cells[g->bad_cell_count++];
+    *bad = (ub_bad_cell){.name = *name, .line = g->line};
+    ub_text_quote(bad->text, sizeof bad->text, text, length);
+}
+
+bool ub_field_null(ub_gather *g)
+{
+    if (g->key->role == UB_ROLE_COUNTS && (g->table || top(g)->label[UB_LABEL_INDEX] >= 0))
+        remember_bad_cell(g, "", 0);
+    const ub_name *name = ub_field_name(g);
+    if (g->table && ub_field_is_spread(g->key))
+        return ub_field_spread(g, NAN);
     top(g)->has_null_ids |= name->role == UB_ROLE_IDS;
     int32_t layer;
     if (ub_field_key_label(g, &layer) != UB_LABEL_LAYER || name->role == UB_ROLE_WEIGHTS)
@@ -314,8 +245,14 @@ static int32_t first_number_in(const char *text, size_t length)
 bool ub_field_text(ub_gather *g, const char *text, size_t length)
 {
     const ub_name *key = g->key;
-    if (is_spread(key))
-        return add_to_spread(g, NAN);
+    bool names_expert = key->one_expert && !key->number_count && length &&
+                        tolower((unsigned char)*text) == 'e' && first_number_in(text, length) >= 0;
+    if (names_expert)
+        return ub_field_number(g, first_number_in(text, length));
+    if (key->role != UB_ROLE_LABEL && (g->table || top(g)->label[UB_LABEL_INDEX] >= 0))
+        remember_bad_cell(g, text, length);
+    if (ub_field_is_spread(key))
+        return ub_field_spread(g, NAN);
     if (key->role == UB_ROLE_LABEL) {
         bool counted = key->label == UB_LABEL_LAYER || key->label == UB_LABEL_RANK ||
                        key->label == UB_LABEL_INDEX;
@@ -324,9 +261,7 @@ bool ub_field_text(ub_gather *g, const char *text, size_t length)
                           : (int32_t)(ub_text_hash(text, length) >> 1));
         return true;
     }
-    if (key->one_expert && first_number_in(text, length) >= 0 &&
-        tolower((unsigned char)*text) == 'e')
-        return ub_field_number(g, first_number_in(text, length));
+
     if (key->role != UB_ROLE_IDS && key->role != UB_ROLE_COUNTS && key->role != UB_ROLE_WEIGHTS &&
         key->numbers != UB_LABEL_LAYER)
         return true;

@@ -22,13 +22,20 @@ bool ub_field_null(ub_gather *g);
 /* Text that spells neither a number nor a list. */
 bool ub_field_text(ub_gather *g, const char *text, size_t length);
 
+/* Makes `column` the leader, if it is now the likeliest routing. */
+void ub_field_follow_leader(ub_gather *g, ub_column *column);
+
+/* Whether it is one of several numbered fields. Its `value` is NaN if it is empty. */
+bool ub_field_is_spread(const ub_name *key);
+bool ub_field_spread(ub_gather *g, double value);
+
 /* Stores the numbered fields of the innermost object as rows. */
 bool ub_field_end_spreads(ub_gather *g);
 
 /* Base64 of a .npy file or of bare int32, as vLLM and SGLang send routing. */
 bool ub_field_reply(ub_gather *g, const char *text, size_t length);
 
-/* A label for any number or text, the same for equal ones. */
+/* A label for any number, the same for equal ones. */
 int32_t ub_label_of_number(ub_label label, double value);
 
 #endif

@@ -292,6 +292,9 @@ bool ub_gather_null(ub_gather *g)
 static bool text_in_list(ub_gather *g, const char *text, size_t length)
 {
     char safe[32], quoted[sizeof safe + 2];
+    double value;
+    if (ub_field_name(g)->role == UB_ROLE_IDS && ub_spelled_number(text, length, false, &value))
+        return ub_gather_number(g, value);
     if (!g->lists.depth && ub_field_name(g)->strength >= UB_USUAL_NAME &&
         ub_field_name(g)->role == UB_ROLE_IDS && !begin_lists(g))
         return ub_text_out_of_memory(g->error);
@@ -319,6 +322,11 @@ bool ub_gather_text(ub_gather *g, const char *text, size_t length)
     double value;
     bool plural = key->role == UB_ROLE_IDS && !key->one_expert && !key->number_count;
     if (ub_spelled_number(text, length, g->decimal_comma && !plural, &value))
+        return ub_gather_number(g, value);
+    bool may_count =
+        key->role == UB_ROLE_COUNTS ||
+        (key->number_count && key->numbers == UB_LABEL_NONE && key->role != UB_ROLE_WEIGHTS);
+    if (may_count && ub_spelled_thousands(text, length, &value))
         return ub_gather_number(g, value);
     bool single = is_label || (g->table && key->number_count && key->numbers == UB_LABEL_NONE &&
                                !memchr(text, '[', length));

@@ -43,6 +43,13 @@ typedef struct {
     double least, most;
 } ub_stranger;
 
+/* The first cell under a name that is no number. It may come before any that is. */
+typedef struct {
+    ub_name name;
+    uint32_t line;
+    char text[32];
+} ub_bad_cell;
+
 typedef struct {
     const ub_trace_hints *hints;
     ub_fields fields;
@@ -65,6 +72,8 @@ typedef struct {
     int leader_level;
     ub_stranger strangers[UB_MAX_STRANGERS];
     int stranger_count;
+    ub_bad_cell bad_cells[UB_MAX_COLUMNS];
+    int bad_cell_count;
     char label_names[UB_LABELS][48], placement[48];
     int stated_experts, stated_layers; /* by a header */
     const char *reply_form;

@@ -89,7 +89,9 @@ static void find_header(ub_layout *layout, const sample *s, const row_summary *t
     const row_summary *first = s->rows, *header = NULL;
     for (; !is_data(first, typical); first++) {
         bool wide = first->width >= typical->width && 2 * first->filled >= typical->filled;
-        if (wide && (!first->comment || (!header && first->width == typical->width)))
+        bool second = header && !header->comment && typical->width > 2 &&
+                      header->width == typical->width && header->filled >= first->filled;
+        if (wide && !second && (!first->comment || (!header && first->width == typical->width)))
             header = first;
     }
     /* Headings may be numbers: "layer,0,1,2" or pandas's ",0,1,2" and "0,1,2,3". */

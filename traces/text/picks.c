@@ -1,4 +1,5 @@
 /* The long form: a row for each expert that a token picks. */
+#include "traces/input.h"
 #include "traces/text/assemble.h"
 
 /* Without a token field, a longer run of one layer is several tokens. */
@@ -131,8 +132,8 @@ bool ub_assemble_picks(ub_assembly *a)
     for (uint32_t first = 0, run; first < count; first += run) {
         if ((run = run_at(blocks, count, first)) % topk)
             return ub_bad_input(
-                a->error, "line %u: this token has %u picks in this layer, but others have %u",
-                blocks[first].line, run, topk);
+                a->error, "line %u: this token has %u pick%s in this layer, but others have %u",
+                blocks[first].line, run, ub_plural(run), topk);
         for (uint32_t pick = first; pick < first + run; pick += topk) {
             blocks[kept] = blocks[pick];
             blocks[kept].siblings = 0;
