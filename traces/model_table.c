@@ -1,5 +1,5 @@
-/* The built-in models. Shapes are as in each publisher's config.json on Hugging Face, and sizes as
- * in its model card or report; docs/plan.md names them. */
+/* The built-in models. Shapes are as in each publisher's config.json; docs/plan.md has the
+ * sources. */
 #include "traces/model.h"
 
 #define LATENT_ATTENTION                                                                           \
