@@ -19,10 +19,10 @@ static rank_load load_of(const ub_seating *seating, int rank, double tokens)
     const double *shares = seating->slot_share + (size_t)rank * seating->slots_per_rank;
     for (int slot = 0; slot < seating->slots_per_rank; slot++) {
         double share = fmin(shares[slot], 1), idle = pow(1 - share, tokens);
-        /* Tokens take turns among the copies of an expert that all of them pick. */
+        /* Tokens take turns among the shared expert's copies, each of which has a rank to itself.
+         */
         bool is_shared =
-            seating->routes_shared &&
-            seating->slot_expert[rank * seating->slots_per_rank] == seating->experts - 1;
+            seating->routes_shared && seating->slot_expert[rank] == seating->experts - 1;
         load.rows.mean += tokens * share;
         load.rows.deviation += is_shared ? 0 : tokens * share * (1 - share);
         load.experts.mean += 1 - idle;

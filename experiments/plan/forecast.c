@@ -93,17 +93,18 @@ bool ub_forecast_of(const ub_forecaster *self, const ub_deployment *what, ub_for
     if (!ub_exchange_open(&exchange, what, error))
         return false;
     const ub_layer_run *own = self->anchor ? NULL : ub_forecaster_find(self, what);
+    bool is_simulated = own && own->what.batch == what->batch;
     *forecast = (ub_forecast){
         .what = *what,
-        .is_simulated = own && own->what.batch == what->batch,
+        .is_simulated = is_simulated,
         .slowest_factor = exchange.slowest_factor,
         .memory = ub_footprint_of(what, (double)exchange.plan.window_bytes),
         .redundant = exchange.seating->redundant,
     };
     ub_layer *layer = &forecast->layer;
-    *layer = forecast->is_simulated ? own->simulated : ub_layer_estimate(what, &exchange);
+    *layer = is_simulated ? own->simulated : ub_layer_estimate(what, &exchange);
     const ub_layer_run *guide = self->anchor ? self->anchor : own ? own : nearest_run(self, what);
-    if (guide && !forecast->is_simulated)
+    if (guide && !is_simulated)
         correct_layer(layer, guide,
                       self->anchor || own ? 1 : 1 / (1 + distance(&guide->what, what)));
     if (what->site->exchanges_for_free)
