@@ -19,11 +19,11 @@ static uint64_t make_header(const ub_archive_item *item, char header[HEADER_BYTE
         snprintf(shape + strlen(shape), sizeof shape - strlen(shape), "%d,", item->shape[axis]);
         size_bytes *= (uint64_t)item->shape[axis];
     }
-    int used = snprintf(header, HEADER_BYTES,
-                        UB_NPY_MAGIC "\1%c%c%c{'descr': '%c%c%d', 'fortran_order': False, 'shape': (%s)}",
-                        0, HEADER_BYTES - LEAD_BYTES, 0,
-                        __BYTE_ORDER__ == __ORDER_BIG_ENDIAN__ ? '>' : '<', item->kind,
-                        item->value_bytes, shape);
+    int used = snprintf(
+        header, HEADER_BYTES,
+        UB_NPY_MAGIC "\1%c%c%c{'descr': '%c%c%d', 'fortran_order': False, 'shape': (%s)}", 0,
+        HEADER_BYTES - LEAD_BYTES, 0, __BYTE_ORDER__ == __ORDER_BIG_ENDIAN__ ? '>' : '<',
+        item->kind, item->value_bytes, shape);
     memset(header + used, ' ', (size_t)(HEADER_BYTES - used));
     header[HEADER_BYTES - 1] = '\n';
     return size_bytes;

@@ -25,7 +25,8 @@ static bool check_whole(const ub_array *array, ub_error *error)
 
 static bool check_range(const ub_array *array, bool are_counts, ub_error *error)
 {
-    double least = are_counts ? 0 : -1, most = are_counts ? 0x1p53 - 1 : UB_WORKLOAD_MAX_EXPERTS - 1;
+    double least = are_counts ? 0 : -1,
+           most = are_counts ? 0x1p53 - 1 : UB_WORKLOAD_MAX_EXPERTS - 1;
     for (uint64_t i = 0; i < array->count; i++) {
         double value = ub_array_at(array, i);
         char place[128];
@@ -56,7 +57,8 @@ static bool check_lengths(const uint64_t *lengths, const ub_array *array, ub_err
             return ub_bad_input(error,
                                 "shape %s would mean %" PRIu64 " %s, and the limit is %" PRIu64
                                 "; check the order of the axes, which --axes names",
-                                array->shape_text, limits[i].length, limits[i].what, limits[i].most);
+                                array->shape_text, limits[i].length, limits[i].what,
+                                limits[i].most);
     return true;
 }
 
@@ -128,9 +130,9 @@ bool ub_array_take(ub_trace *trace, ub_array *array, ub_axes *axes, const ub_tra
 const char *ub_trace_spell_shape(const ub_trace *trace, char *text, size_t size)
 {
     if (trace->counts)
-        snprintf(text, size, "load counts of %d step%s, %d layer%s, %d expert%s", trace->count_steps,
-                 ub_plural(trace->count_steps), trace->layers, ub_plural(trace->layers),
-                 trace->experts, ub_plural(trace->experts));
+        snprintf(text, size, "load counts of %d step%s, %d layer%s, %d expert%s",
+                 trace->count_steps, ub_plural(trace->count_steps), trace->layers,
+                 ub_plural(trace->layers), trace->experts, ub_plural(trace->experts));
     else
         snprintf(text, size, "%d token%s, %d layer%s, top-%d", trace->tokens,
                  ub_plural(trace->tokens), trace->layers, ub_plural(trace->layers), trace->topk);
@@ -162,7 +164,8 @@ bool ub_read_npy(ub_trace *trace, FILE *file, const ub_trace_hints *hints, ub_no
                  ub_error *error)
 {
     ub_array array;
-    bool ok = ub_array_read(&array, file, error) && ub_trace_of_array(trace, &array, hints, notes, error);
+    bool ok =
+        ub_array_read(&array, file, error) && ub_trace_of_array(trace, &array, hints, notes, error);
     ub_array_free(&array);
     return ok;
 }

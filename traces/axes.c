@@ -30,9 +30,8 @@ static bool add_role(ub_axes *axes, const char *word, size_t length, ub_error *e
     while (role < UB_AXIS_ROLES && !ub_label_is_among(name, role_names[role]))
         role++;
     if (role == UB_AXIS_ROLES)
-        return ub_bad_input(error,
-                            "--axes: '%s' is unknown; give step, rank, token, layer, topk or expert",
-                            name);
+        return ub_bad_input(
+            error, "--axes: '%s' is unknown; give step, rank, token, layer, topk or expert", name);
     if (role != UB_AXIS_TOKEN && ub_axes_have(axes, role))
         return ub_bad_input(error, "--axes names '%s' twice; only token may repeat", name);
     if (axes->count == UB_ARRAY_MAX_AXES)

@@ -26,7 +26,8 @@ static bool cannot_open(const ub_listing *listing, const char *path, ub_error *e
     char name[256];
     bool inside = strlen(path) > listing->prefix_bytes;
     return ub_bad_input(error, "cannot open %s: %s",
-                        inside ? ub_label_spell(path + listing->prefix_bytes, name, sizeof name) : "it",
+                        inside ? ub_label_spell(path + listing->prefix_bytes, name, sizeof name)
+                               : "it",
                         strerror(errno));
 }
 

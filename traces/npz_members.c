@@ -12,7 +12,8 @@ static bool check_whole(const ub_array *array, int most, ub_error *error)
         char place[128];
         if (!(value >= 0 && value <= most) || value != floor(value))
             return ub_bad_input(error, "%s holds %.10g, not a whole number from 0 to %d",
-                                array->axes ? ub_array_spell_index(array, i, place, sizeof place) : "it",
+                                array->axes ? ub_array_spell_index(array, i, place, sizeof place)
+                                            : "it",
                                 value, most);
     }
     return true;
@@ -84,14 +85,15 @@ static bool copy_weights(ub_trace *trace, ub_array *array, const ub_array *ids, 
     return true;
 }
 
-static bool take_weights(ub_trace *trace, const ub_archive *archive, int member, const ub_array *ids,
-                         const ub_axes *axes, ub_error *error)
+static bool take_weights(ub_trace *trace, const ub_archive *archive, int member,
+                         const ub_array *ids, const ub_axes *axes, ub_error *error)
 {
     if (member < 0)
         return true;
     ub_array array;
-    bool ok = ub_archive_read(archive, member, &array, error) &&
-              (copy_weights(trace, &array, ids, axes, error) || ub_archive_blame(archive, member, error));
+    bool ok =
+        ub_archive_read(archive, member, &array, error) &&
+        (copy_weights(trace, &array, ids, axes, error) || ub_archive_blame(archive, member, error));
     ub_array_free(&array);
     return ok;
 }
@@ -115,7 +117,8 @@ bool ub_npz_take(ub_trace *trace, const ub_archive *archive, const ub_npz_roles 
         return ok;
     trace->experts = experts;
     return take_weights(trace, archive, roles->weights, &as_in_file, axes, error) &&
-           take_column(&trace->source_rank, trace, archive, roles->ranks, UB_TRACE_MAX_RANKS - 1, error) &&
+           take_column(&trace->source_rank, trace, archive, roles->ranks, UB_TRACE_MAX_RANKS - 1,
+                       error) &&
            take_column(&trace->step, trace, archive, roles->steps, INT32_MAX - 1, error);
 }
 

@@ -56,14 +56,17 @@ bool ub_trace_write(const ub_trace *trace, const char *path, ub_error *error)
 static bool need(const ub_archive *archive, const char *name, int *member, ub_error *error)
 {
     *member = ub_archive_find(archive, name);
-    return *member >= 0 || ub_bad_input(error, "it is marked as a ubep trace, but has no member "
-                                               "\"%s\"; write it again", name);
+    return *member >= 0 || ub_bad_input(error,
+                                        "it is marked as a ubep trace, but has no member "
+                                        "\"%s\"; write it again",
+                                        name);
 }
 
 static bool check_version(const ub_archive *archive, ub_error *error)
 {
     int version;
-    if (!ub_npz_read_number(archive, ub_archive_find(archive, UB_VERSION_MEMBER), INT32_MAX, &version, error))
+    if (!ub_npz_read_number(archive, ub_archive_find(archive, UB_VERSION_MEMBER), INT32_MAX,
+                            &version, error))
         return false;
     if (version != UB_TRACE_FORMAT_VERSION)
         return ub_bad_input(error,
@@ -102,7 +105,8 @@ bool ub_read_own_format(ub_trace *trace, const ub_archive *archive, ub_notes *no
     int topk = ub_archive_find(archive, "topk");
     if (!check_version(archive, error) ||
         !need(archive, are_counts ? "counts" : "ids", &roles.values, error) ||
-        !ub_npz_take(trace, archive, &roles, &axes, &hints, error) || !take_dense(trace, archive, error) ||
+        !ub_npz_take(trace, archive, &roles, &axes, &hints, error) ||
+        !take_dense(trace, archive, error) ||
         (are_counts && topk >= 0 &&
          !ub_npz_read_number(archive, topk, UB_WORKLOAD_MAX_TOPK, &trace->topk, error)))
         return false;

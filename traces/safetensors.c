@@ -22,7 +22,8 @@ bool ub_is_safetensors(const unsigned char start[UB_SAFETENSORS_START_BYTES])
 static json_t *read_header(FILE *file, ub_error *error)
 {
     unsigned char lead[LENGTH_BYTES];
-    uint64_t length = fread(lead, sizeof lead, 1, file) ? ub_load_bits(lead, LENGTH_BYTES, false) : 0;
+    uint64_t length =
+        fread(lead, sizeof lead, 1, file) ? ub_load_bits(lead, LENGTH_BYTES, false) : 0;
     char *text = NULL;
     bool ok = (length > 0 && length <= (uint64_t)MAX_HEADER_MIB << 20) ||
               ub_bad_input(error, "it has no safetensors header of up to %d MiB", MAX_HEADER_MIB);
@@ -54,8 +55,9 @@ static bool parse_name(const char *name, tensor *found, ub_error *error)
     const char *rest = parse_number(name, &found->iteration);
     rest = rest && *rest == '_' ? parse_number(rest + 1, &found->layer) : NULL;
     if (!rest || *rest)
-        return ub_bad_input(error, "its name is not <iteration>_<layer>; of safetensors files, only "
-                                   "TensorRT-LLM's expert statistics are read");
+        return ub_bad_input(error,
+                            "its name is not <iteration>_<layer>; of safetensors files, only "
+                            "TensorRT-LLM's expert statistics are read");
     if (found->layer >= UB_WORKLOAD_MAX_LAYERS)
         return ub_bad_input(error, "it is over the limit of %d layers", UB_WORKLOAD_MAX_LAYERS);
     return true;
@@ -72,7 +74,8 @@ static bool parse_entry(ub_tally *tally, const json_t *entry, tensor *found, ub_
         !ub_input_whole(json_array_get(shape, 0), 1, UB_WORKLOAD_MAX_EXPERTS, &experts))
         return ub_bad_input(error, "it is not a vector of I64 or I32 with a count for each expert");
     if (tally->experts && experts != tally->experts)
-        return ub_bad_input(error, "it counts %d experts, but there are %d", experts, tally->experts);
+        return ub_bad_input(error, "it counts %d experts, but there are %d", experts,
+                            tally->experts);
     tally->experts = experts;
     if (!ub_input_whole(json_array_get(offsets, 0), 0, INT32_MAX, &found->start_bytes) ||
         !ub_input_whole(json_array_get(offsets, 1), 0, INT32_MAX, &end_bytes) ||
@@ -118,7 +121,8 @@ static bool add_tensor(ub_tally *tally, const tensor *found, tensor_data *data, 
     for (int expert = 0; expert < tally->experts; expert++, at += found->value_bytes) {
         uint64_t count = ub_load_bits(at, found->value_bytes, false);
         if (at[found->value_bytes - 1] >> 7 || (counts[expert] += count) >> 53)
-            return ub_bad_input(error, "the count of expert %d is negative, or 2^53 or more", expert);
+            return ub_bad_input(error, "the count of expert %d is negative, or 2^53 or more",
+                                expert);
     }
     return true;
 }

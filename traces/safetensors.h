@@ -1,4 +1,5 @@
-/* TensorRT-LLM's expert statistics: a file a rank, with a vector of counts per "<iteration>_<layer>". */
+/* TensorRT-LLM's expert statistics: a file a rank, with a vector of counts per
+ * "<iteration>_<layer>". */
 #ifndef UB_TRACES_SAFETENSORS_H
 #define UB_TRACES_SAFETENSORS_H
 

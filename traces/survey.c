@@ -107,7 +107,7 @@ static bool looks_like_counts(const ub_trace *trace)
 }
 
 typedef struct {
-    int padding, idle;   /* tokens of filler, and of -1, in every layer */
+    int padding, idle;    /* tokens of filler, and of -1, in every layer */
     long long unrecorded; /* routes of filler in other tokens */
 } blanks;
 
@@ -123,8 +123,9 @@ static bool clear_filler(ub_trace *trace, int token, blanks *found)
         if (dense || (is_filled && topk > 1))
             memset(route, 0xff, topk * sizeof *route);
     }
-    bool is_padding = filler > 0 && filler + empty == trace->moe_layers &&
-                      (topk > 1 || (filler >= MIN_LAYERS_FOR_PADDING_TOP1 && trace->largest_id > 0));
+    bool is_padding =
+        filler > 0 && filler + empty == trace->moe_layers &&
+        (topk > 1 || (filler >= MIN_LAYERS_FOR_PADDING_TOP1 && trace->largest_id > 0));
     found->padding += is_padding;
     found->idle += empty == trace->moe_layers;
     found->unrecorded += is_padding || topk == 1 ? 0 : filler;
@@ -139,7 +140,8 @@ static int mark_unused_passes(const ub_trace *trace, uint8_t *marks, blanks *fou
         bool unused = true;
         int idle = 0;
         for (end = first; end < trace->tokens && trace->step[end] == trace->step[first]; end++) {
-            unused = unused && (marks[end] || all_are(ub_trace_route(trace, end, 0), token_ids, -1));
+            unused =
+                unused && (marks[end] || all_are(ub_trace_route(trace, end, 0), token_ids, -1));
             idle += !marks[end];
         }
         if (unused) {
@@ -164,7 +166,8 @@ static bool drop_padding(ub_trace *trace, ub_notes *notes, ub_error *error)
         ub_trace_drop_tokens(trace, marks);
     free(marks);
     if (found.padding)
-        ub_note(notes, "Dropped %d token%s as padding: each layer names only expert 0, or a wrapped -1.",
+        ub_note(notes,
+                "Dropped %d token%s as padding: each layer names only expert 0, or a wrapped -1.",
                 found.padding, ub_plural(found.padding));
     if (passes)
         ub_note(notes, "Dropped %d step%s without any routing.", passes, ub_plural(passes));
@@ -172,8 +175,10 @@ static bool drop_padding(ub_trace *trace, ub_notes *notes, ub_error *error)
         ub_note(notes, "Kept the place of %d token%s of -1, which go%s to no expert.", found.idle,
                 ub_plural(found.idle), found.idle == 1 ? "es" : "");
     if (found.unrecorded)
-        ub_note(notes, "Took %lld route%s of only expert 0, or a wrapped -1, as not recorded: no row is sent.",
-                found.unrecorded, ub_plural(found.unrecorded));
+        ub_note(
+            notes,
+            "Took %lld route%s of only expert 0, or a wrapped -1, as not recorded: no row is sent.",
+            found.unrecorded, ub_plural(found.unrecorded));
     return true;
 }
 
@@ -210,11 +215,13 @@ static bool check_form(const ub_trace *trace, ub_error *error)
     return true;
 }
 
-static bool survey_ids(ub_trace *trace, const ub_trace_hints *hints, ub_notes *notes, ub_error *error)
+static bool survey_ids(ub_trace *trace, const ub_trace_hints *hints, ub_notes *notes,
+                       ub_error *error)
 {
     find_largest_id(trace);
-    find_dense_layers(trace, !trace->verbatim && (trace->topk > 1 || (trace->largest_id > 0 &&
-                                                   trace->tokens >= MIN_TOKENS_FOR_DENSE_TOP1)));
+    find_dense_layers(trace, !trace->verbatim &&
+                                 (trace->topk > 1 || (trace->largest_id > 0 &&
+                                                      trace->tokens >= MIN_TOKENS_FOR_DENSE_TOP1)));
     if (trace->verbatim || trace->moe_layers == 0)
         return true;
     if ((!hints->axes && !check_form(trace, error)) || !drop_padding(trace, notes, error) ||

@@ -13,6 +13,7 @@ enum { UB_MIN_IDLE_PASSES = 3 };
 bool ub_survey_passes(ub_trace *trace, ub_notes *notes, ub_error *error);
 
 /* Marks the dense layers of load counts, and drops their unused, warm-up and idle steps. */
-bool ub_survey_counts(ub_trace *trace, const ub_trace_hints *hints, ub_notes *notes, ub_error *error);
+bool ub_survey_counts(ub_trace *trace, const ub_trace_hints *hints, ub_notes *notes,
+                      ub_error *error);
 
 #endif

@@ -37,14 +37,17 @@ static void clear_zeroed_ids(ub_trace *trace, int topk, ub_notes *notes)
     long long cleared = 0;
     for (size_t row = 0; has_others && row < rows; row++) {
         uint64_t *counts = trace->counts + row * experts;
-        if (counts[0] >= (topk > 1 ? 1 : MIN_COUNT_FOR_ZEROED_IDS) && count_loaded(counts, experts) == 1) {
+        if (counts[0] >= (topk > 1 ? 1 : MIN_COUNT_FOR_ZEROED_IDS) &&
+            count_loaded(counts, experts) == 1) {
             counts[0] = 0;
             cleared++;
         }
     }
     if (cleared)
-        ub_note(notes, "Cleared %lld row%s with all load on expert 0, which is how ids that were "
-                       "never recorded get counted.", cleared, ub_plural(cleared));
+        ub_note(notes,
+                "Cleared %lld row%s with all load on expert 0, which is how ids that were "
+                "never recorded get counted.",
+                cleared, ub_plural(cleared));
 }
 
 /* In each layer, a few experts got every one of several tokens. */
@@ -123,7 +126,8 @@ static bool survey_steps(ub_trace *trace, int topk, bool keep_repeats, ub_notes 
     return true;
 }
 
-bool ub_survey_counts(ub_trace *trace, const ub_trace_hints *hints, ub_notes *notes, ub_error *error)
+bool ub_survey_counts(ub_trace *trace, const ub_trace_hints *hints, ub_notes *notes,
+                      ub_error *error)
 {
     int topk = trace->topk ? trace->topk : hints->topk;
     if (!trace->verbatim) {
@@ -137,7 +141,8 @@ bool ub_survey_counts(ub_trace *trace, const ub_trace_hints *hints, ub_notes *no
         while (step < trace->count_steps &&
                !count_loaded(row_of(trace, step, layer), (size_t)trace->experts))
             step++;
-        trace->dense[layer] = step == trace->count_steps || (trace->verbatim && trace->dense[layer]);
+        trace->dense[layer] =
+            step == trace->count_steps || (trace->verbatim && trace->dense[layer]);
     }
     return true;
 }
