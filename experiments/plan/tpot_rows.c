@@ -1,6 +1,7 @@
 /* Reads measured times per output token. */
 #include <string.h>
 #include <strings.h>
+#include <sys/stat.h>
 
 #include "experiments/calibrate/table.h"
 #include "experiments/plan/tpot.h"
@@ -33,7 +34,9 @@ static bool skip_row(void *context, const char *const *cells, int line, ub_error
 bool ub_is_tpot_file(const char *path)
 {
     ub_error error;
-    return ub_table_load(&(ub_table_reader){columns, 1, skip_row, NULL}, path, &error);
+    struct stat status;
+    return stat(path, &status) == 0 && S_ISREG(status.st_mode) && /* a pipe is read only once */
+           ub_table_load(&(ub_table_reader){columns, 1, skip_row, NULL}, path, &error);
 }
 
 /* A known engine keeps its habits, unless its first row states others. */
