@@ -6,9 +6,9 @@ import tempfile
 import torch
 import torch.distributed as dist
 import torch.multiprocessing
-from ubep.torch import Config, Group
 
 import ubep
+from ubep.torch import Config, Group
 
 
 def play(rank, folder):
