@@ -6,8 +6,11 @@ weighted sum. The experts do nothing. docs/pytorch.md has the method.
 """
 
 import argparse
+import datetime
+import multiprocessing
 import os
 import statistics
+import sys
 import tempfile
 import time
 from collections.abc import Callable
@@ -20,6 +23,7 @@ from ubep.torch import Config, Group
 
 Job = Callable[[], object]
 WARM_UP_ROUNDS = 5
+TIMEOUT = datetime.timedelta(minutes=2)
 
 
 class Batch:
@@ -97,7 +101,7 @@ def gloo_by_rank(batch: Batch) -> Job:
         # Every rank gets all the routing, which is small, and saves an exchange of counts.
         own = torch.cat([batch.ids.float(), batch.weights], 1)
         dist.all_to_all_single(routing, own.repeat(ranks, 1, 1))
-        ids, weights = routing.flatten(0, 1).split(c.topk, 1)
+        ids, weights = torch.split(routing.flatten(0, 1), c.topk, 1)
         goes = (batch.ids // each == torch.arange(ranks)[:, None, None]).any(2)
         is_here = ids // each == rank
         comes = is_here.any(1)
@@ -177,7 +181,9 @@ def measure_overhead(alone: dist.ProcessGroup, rounds: int) -> list[str]:
 def play(rank: int, store: str, options: argparse.Namespace) -> None:
     torch.set_num_threads(1)
     torch.manual_seed(rank)
-    dist.init_process_group("gloo", f"file://{store}", rank=rank, world_size=options.ranks)
+    dist.init_process_group(
+        "gloo", f"file://{store}", timeout=TIMEOUT, rank=rank, world_size=options.ranks
+    )
     lines = [
         "Median microseconds a round",
         "tokens      ubep  gloo by pick  gloo by rank  times the best",
@@ -200,7 +206,7 @@ def positive(text: str) -> int:
     return int(text)
 
 
-def main() -> None:
+def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--tokens", type=positive, nargs="+", default=[32, 128])
     for name, default in {
@@ -216,10 +222,17 @@ def main() -> None:
         parser.error("--experts must be a multiple of --ranks, and at least --topk")
     os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
     with tempfile.TemporaryDirectory() as folder:
-        torch.multiprocessing.start_processes(
-            play, (f"{folder}/store", options), options.ranks, start_method="fork"
-        )
+        context = multiprocessing.get_context("fork")
+        ranks = [
+            context.Process(target=play, args=(rank, f"{folder}/store", options))
+            for rank in range(options.ranks)
+        ]
+        for process in ranks:
+            process.start()
+        for process in ranks:
+            process.join()
+    return int(any(process.exitcode for process in ranks))
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())

@@ -13,7 +13,7 @@ weights, ids = torch.rand(16, 8).topk(2)
 with Group(Config(max_tokens=16, hidden=512, topk=2, experts=8)) as group:
     arrivals = group.dispatch(x, ids, weights)
     counts = arrivals.slot_rows.tolist()
-    by_slot = arrivals.rows[: sum(counts)].split(counts)
+    by_slot = torch.split(arrivals.rows[: sum(counts)], counts)
     experts = group.placement[group.rank]
     results = [rows * 2**expert for expert, rows in zip(experts, by_slot, strict=True)]
     y = group.combine(torch.cat(results))
