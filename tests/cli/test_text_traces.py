@@ -262,6 +262,7 @@ BROKEN = [
     (spoil(LOADS["long"][0], 2, "0,0,"), 'line 2: "count" is ""'),
     (spoil(LOADS["long"][0], 3, "0,0,5"), "line 3: layer 0, expert 0 is counted twice"),
     (spoil(LOADS["long"][0], 3, "#REF!,1,5"), "line 3: its layer is not"),
+    ("token,expert,second_expert\n0,3,4\n1,5,6\n", "ids=expert+second_expert"),
     (jsonl({"a": ids, "b": ids} for ids in IDS), 'both "a" and "b"'),
     (json.dumps({"physical_to_logical_map": [list(range(E))]}), "--placement"),
     (json.dumps([RNG.permutation(E).tolist() for _ in range(L)]), "--placement"),
@@ -280,6 +281,14 @@ def test_records_that_straddle_the_window(tmp_path):
     ids = np.argsort(RNG.random((3000, L, E)))[..., :K].tolist()
     lines = ({"text": '\\"N' * 90, "p": float("nan"), "layers": token} for token in ids)
     assert read(tmp_path, jsonl([{"prompt": "x" * 3_000_000}, *lines]))["ids"] == ids
+
+
+def test_layers_that_are_alike_do_not_shorten_the_pass(tmp_path):
+    ids = np.load(shared("traces/qwen3-30b-a3b.npy"))[:100]
+    calls = jsonl({"topk_ids": [route]} for route in ids.reshape(-1, 8).tolist())
+    assert read(tmp_path, calls)["ids"] == ids.tolist()
+    rows = table(None, ids.reshape(100, -1).tolist())
+    assert read(tmp_path, rows, "--model qwen3-30b-a3b")["ids"] == ids.tolist()
 
 
 def test_published_files(tmp_path):

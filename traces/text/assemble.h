@@ -22,6 +22,10 @@ typedef struct {
 /* Finds the column of routing, and whether it holds ids or counts. */
 bool ub_assemble_choose(ub_assembly *a);
 
+/* Its last step: sets `of_counts`. */
+bool ub_assemble_kind(ub_assembly *a);
+bool ub_assemble_refuse_placement(const ub_assembly *a, const char *sign);
+
 bool ub_assemble_counts(ub_assembly *a, ub_trace *trace);
 
 /* Makes routes of single picks. */

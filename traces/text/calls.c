@@ -7,6 +7,7 @@
 
 enum {
     MAX_DENSE_LAYERS = 4, /* that a model's recorder may leave out */
+    MAX_USUAL_LAYERS = 96,
     SAMPLED_BLOCKS = 2048,
     SAMPLED_ROWS = 4,
     SIGNIFICANT_DEVIATIONS = 6,
@@ -67,20 +68,24 @@ static double likeness(const matrices *m, uint32_t lag, uint32_t pairs)
     return shared;
 }
 
-/* The least divisor of `multiple` at which the calls resemble each other, or 0. */
+/* The least divisor of `multiple` at which the calls resemble each other about as much as at any,
+ * or 0. Different layers can be somewhat alike: Qwen3's are, 12 apart. */
 static uint32_t period_by_likeness(const matrices *m, uint32_t multiple)
 {
-    double excess[UB_WORKLOAD_MAX_LAYERS + 1] = {0}, most = 0;
+    double excess[UB_WORKLOAD_MAX_LAYERS + 1] = {0}, most = 0, deviation = 0;
     for (uint32_t lag = 2; lag <= UB_WORKLOAD_MAX_LAYERS && 2 * lag <= m->sampled; lag++) {
         if (multiple % lag)
             continue;
         uint32_t pairs = m->sampled - lag;
         double alike = likeness(m, lag, pairs), unlike = likeness(m, lag - 1, pairs);
         excess[lag] = exceeds(alike, unlike) ? (alike - unlike) / pairs : 0;
-        most = fmax(most, excess[lag]);
+        if (excess[lag] > most) {
+            most = excess[lag];
+            deviation = sqrt(2 * alike) / pairs;
+        }
     }
     for (uint32_t lag = 2; most > 0 && lag <= UB_WORKLOAD_MAX_LAYERS; lag++)
-        if (excess[lag] > most / 4)
+        if (excess[lag] > 0 && excess[lag] > most - 3 * deviation)
             return lag;
     return 0;
 }
@@ -173,10 +178,13 @@ static bool find_period(matrices *m)
 {
     runs r = find_runs(m);
     uint32_t alike = period_by_likeness(m, r.divisor), period = period_by_model(m, r.divisor);
-    if (period && (!alike || alike == period || period == m->layers))
+    if (period && (!alike || period % alike == 0 || period == m->layers))
         return take_as_calls(m, period, "as the model has them");
-    if (alike)
-        return take_as_calls(m, alike, "since the same experts recur at that distance");
+    /* A short file of one batch size may be a single pass through layers that are alike. */
+    if (alike && (r.divisor < m->count || m->count > MAX_USUAL_LAYERS))
+        return take_as_calls(
+            m, alike,
+            "since the same experts recur at that distance; if that is wrong, give --model");
     if (r.divisor == m->count)
         return ub_bad_input(m->a->error,
                             "its %u records look like router calls, but nothing says how many "
@@ -227,8 +235,13 @@ static bool settle_vectors(matrices *m)
     if (!by_token && m->layers > 1 && m->a->column->depth > 1)
         return find_period(m);
     uint32_t period = by_token ? 0 : period_by_likeness(m, r.divisor);
-    if (period && (m->a->column->depth > 1 || fits_model(m, period)))
-        return take_as_calls(m, period, "since the same experts recur at that distance");
+    uint32_t of_model = period ? period_by_model(m, r.divisor) : 0;
+    if (of_model && of_model % period == 0)
+        return take_as_calls(m, of_model, "as the model has them");
+    if (period && m->a->column->depth > 1)
+        return take_as_calls(
+            m, period,
+            "since the same experts recur at that distance; if that is wrong, give --model");
     if (m->layers > 1 || period)
         ub_note(m->a->notes, "No field gives the layer, so all records are taken for one layer.");
     return take_as_tokens(m);

@@ -1,4 +1,4 @@
-/* Which of a file's columns is the routing, and whether it holds ids or counts. */
+/* Which of a file's columns is the routing, and which its weights. */
 #include <math.h>
 #include <stdio.h>
 
@@ -7,7 +7,6 @@
 enum {
     /* A header or a summary has far fewer rows than the routing. */
     ROWS_OVER_HEADER = 4,
-    MIN_COLUMNS_FOR_COUNTS = 4,
 };
 
 static bool is_candidate(const ub_column *c)
@@ -42,6 +41,11 @@ static int score(const ub_column *c)
 
 static bool refuse_tie(const ub_assembly *a, const ub_column *one, const ub_column *other)
 {
+    if (one->scalar && one->name.stem != other->name.stem)
+        return ub_bad_input(a->error,
+                            "both \"%s\" and \"%s\" could be the routing; name one with --fields "
+                            "ids=NAME, or both with ids=%s+%s",
+                            one->name.text, other->name.text, one->name.text, other->name.text);
     if (one->name.stem == other->name.stem)
         return ub_bad_input(a->error,
                             "both \"%s\" and \"%s\" have a \"%s\"; keep one, or read them as one "
@@ -52,17 +56,9 @@ static bool refuse_tie(const ub_assembly *a, const ub_column *one, const ub_colu
         one->name.text, other->name.text);
 }
 
-static uint32_t first_width(const ub_column *c)
-{
-    for (uint32_t i = 0; i < c->blocks.count; i++)
-        if (c->blocks.items[i].rows)
-            return c->blocks.items[i].width;
-    return 0;
-}
-
 static bool is_alike(const ub_column *one, const ub_column *other)
 {
-    return one->depth == other->depth && first_width(one) == first_width(other);
+    return one->depth == other->depth && ub_column_width(one) == ub_column_width(other);
 }
 
 static bool find_best(ub_assembly *a)
@@ -84,6 +80,10 @@ static bool find_best(ub_assembly *a)
             rival = c;
     }
     for (ub_column *c = begin; a->column && c < end; c++) {
+        if (c != a->column && c->scalar && a->column->name.one_expert &&
+            a->column->name.strength < UB_GIVEN_NAME && c->name.role == UB_ROLE_IDS &&
+            c->rows == a->column->rows && strcasestr(c->name.text, "second"))
+            rival = c;
         if (c == a->column || !is_candidate(c) || !is_alike(c, a->column) || c->scalar)
             continue;
         if (c->name.stem == a->column->name.stem)
@@ -92,12 +92,6 @@ static bool find_best(ub_assembly *a)
             ub_note(a->notes, "Left out \"%s\", which is shaped like the routing.", c->name.text);
     }
     return !rival || refuse_tie(a, a->column, rival);
-}
-
-static bool refuse_placement(const ub_assembly *a, const char *sign)
-{
-    return ub_bad_input(a->error, "this is a placement, not a trace (%s); give it to --placement",
-                        sign);
 }
 
 static bool refuse_nothing(const ub_assembly *a)
@@ -109,105 +103,10 @@ static bool refuse_nothing(const ub_assembly *a)
             return ub_bad_input(a->error, "line %u: %s %s", c->fault_line,
                                 ub_column_title(c, title, sizeof title), c->fault);
     }
-    return ub_bad_input(a->error,
-                        "found no expert ids and no load counts in it; was recording switched "
-                        "on? If they are there, name them with --fields ids=NAME or counts=NAME");
-}
-
-typedef struct {
-    uint64_t rows, repeating, covering;
-    bool sums_differ, rows_differ;
-    int32_t most;
-} row_survey;
-
-/* Whether the row names every number from 0 to its largest, as a placement does. */
-static bool survey_row(const int32_t *row, uint32_t width, uint32_t *seen, uint32_t mark,
-                       bool *repeats)
-{
-    uint32_t distinct = 0;
-    int32_t most = 0;
-    for (uint32_t k = 0; k < width; k++) {
-        most = row[k] > most ? row[k] : most;
-        if (row[k] < 0 || row[k] >= UB_WORKLOAD_MAX_EXPERTS)
-            continue;
-        *repeats |= seen[row[k]] == mark;
-        distinct += seen[row[k]] != mark;
-        seen[row[k]] = mark;
-    }
-    return distinct == (uint32_t)most + 1 && 3 * distinct >= 2 * width;
-}
-
-static bool survey_rows(const ub_column *c, row_survey *s)
-{
-    enum { MAX_CELLS = 1 << 20 };
-    uint32_t *seen = calloc(UB_WORKLOAD_MAX_EXPERTS, sizeof *seen);
-    double first_sum = 0, first_squares = 0;
-    const int32_t *row = c->cells.items;
-    for (uint32_t b = 0; seen && b < c->blocks.count && row - c->cells.items < MAX_CELLS; b++) {
-        uint32_t width = c->blocks.items[b].width;
-        for (uint32_t r = 0; r < c->blocks.items[b].rows; r++, row += width) {
-            double sum = 0, squares = 0;
-            for (uint32_t k = 0; k < width; k++) {
-                sum += row[k];
-                squares += (double)row[k] * row[k];
-                s->most = row[k] > s->most ? row[k] : s->most;
-            }
-            if (sum == 0 || sum == -(double)width)
-                continue;
-            if (s->rows++ == 0)
-                first_sum = sum, first_squares = squares;
-            bool repeats = false;
-            s->covering += survey_row(row, width, seen, (uint32_t)s->rows, &repeats);
-            s->repeating += repeats;
-            s->sums_differ |= sum != first_sum;
-            s->rows_differ |= squares != first_squares;
-        }
-    }
-    free(seen);
-    return seen != NULL;
-}
-
-/* No more rows than layers: as ids, that would be a trace of one token. */
-static bool has_a_row_per_layer(const ub_column *c)
-{
-    bool seen[UB_WORKLOAD_MAX_LAYERS] = {false};
-    for (uint32_t i = 0; i < c->blocks.count; i++) {
-        const ub_block *block = &c->blocks.items[i];
-        int32_t layer = block->label[UB_LABEL_LAYER];
-        if (layer < 0 || layer >= UB_WORKLOAD_MAX_LAYERS || seen[layer] || block->rows > 1 ||
-            block->label[UB_LABEL_TOKEN] != UB_UNLABELLED)
-            return false;
-        seen[layer] = true;
-    }
-    return c->depth == 1;
-}
-
-static bool tell_counts_from_ids(ub_assembly *a)
-{
-    const ub_column *c = a->column;
-    const ub_trace_hints *hints = a->g->hints;
-    int width = (int)first_width(c);
-    a->of_counts = c->name.role == UB_ROLE_COUNTS || a->by_expert;
-    if (a->of_counts || c->name.strength == UB_GIVEN_NAME || c->scalar ||
-        (c->name.strength == UB_USUAL_NAME && !c->spread && width <= UB_WORKLOAD_MAX_TOPK))
-        return true;
-    row_survey s = {0};
-    if (!survey_rows(c, &s))
-        return ub_text_out_of_memory(a->error);
-    if (width >= 2 * MIN_COLUMNS_FOR_COUNTS && s.rows && s.covering == s.rows &&
-        width != hints->topk)
-        return refuse_placement(a, "every row names every expert");
-    if (width > UB_WORKLOAD_MAX_TOPK && s.most == 1)
-        return ub_bad_input(a->error, "every value is 0 or 1, as in a mask or a placement; a trace "
-                                      "holds expert ids or counts");
-    bool one_sum = !s.sums_differ && s.rows_differ && (s.rows >= 4 || width >= 8);
-    bool sized = width == hints->experts && width != hints->topk;
-    a->of_counts = width > UB_WORKLOAD_MAX_TOPK ||
-                   (width >= MIN_COLUMNS_FOR_COUNTS && width != hints->topk &&
-                    !ub_column_has(c, UB_LABEL_TOKEN) &&
-                    (one_sum || sized || s.most >= UB_WORKLOAD_MAX_EXPERTS ||
-                     has_a_row_per_layer(c) || (2 * s.repeating > s.rows && s.most > 1)));
-    return true;
+    return ub_bad_input(
+        a->error,
+        "found no expert ids and no load counts in it; router logits are not enough. If they are "
+        "there, name them with --fields ids=NAME, ids=FIRST+SECOND or counts=NAME");
 }
 
 static bool are_finite(const ub_column *c)
@@ -284,7 +183,7 @@ bool ub_assemble_choose(ub_assembly *a)
     bool chosen = find_best(a);
     ub_column *c = a->column;
     if (a->g->placement[0] && (!c || c->name.strength < UB_USUAL_NAME || c->scalar))
-        return refuse_placement(a, a->g->placement);
+        return ub_assemble_refuse_placement(a, a->g->placement);
     if (!chosen || !check_cells(a))
         return false;
     if (!c)
@@ -300,5 +199,5 @@ bool ub_assemble_choose(ub_assembly *a)
                                    !ub_column_has(c, UB_LABEL_TOKEN) &&
                                    (c->name.role == UB_ROLE_COUNTS || has_expert_column(a->g))
                              : c->spread && !c->name.stem && has_expert_column(a->g);
-    return tell_counts_from_ids(a) && (a->of_counts || find_weights(a));
+    return ub_assemble_kind(a) && (a->of_counts || find_weights(a));
 }

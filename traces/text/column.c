@@ -111,3 +111,11 @@ const char *ub_column_title(const ub_column *column, char *text, size_t size)
         snprintf(text, size, "%s\"%s\"", column->spread ? "the series " : "", column->name.text);
     return text;
 }
+
+uint32_t ub_column_width(const ub_column *column)
+{
+    for (uint32_t i = 0; i < column->blocks.count; i++)
+        if (column->blocks.items[i].rows)
+            return column->blocks.items[i].width;
+    return 0;
+}

@@ -69,6 +69,9 @@ void ub_column_label(ub_column *column, uint32_t first, ub_label label, int32_t 
 
 bool ub_column_has(const ub_column *column, ub_label label);
 
+/* That of its first row. */
+uint32_t ub_column_width(const ub_column *column);
+
 /* How to speak of it in a message. */
 const char *ub_column_title(const ub_column *column, char *text, size_t size);
 

@@ -214,7 +214,7 @@ static bool fill(const joining *j, const ub_trace *trace, const uint32_t *place,
                  void *field)
 {
     size_t token_cells = (size_t)trace->layers * trace->topk;
-    bool in_place = j->a->token_layers;
+    bool in_place = !j->reached;
     for (int token = 0; in_place && token < trace->tokens; token++)
         in_place = place[token] == (uint32_t)token;
     int32_t *cells = NULL;
@@ -223,7 +223,7 @@ static bool fill(const joining *j, const ub_trace *trace, const uint32_t *place,
         column->cells.items = NULL;
     } else if (!ub_input_resize(&cells, trace->tokens * token_cells, sizeof *cells, j->a->error)) {
         return false;
-    } else if (j->a->token_layers) {
+    } else if (!j->reached) {
         for (int token = 0; token < trace->tokens; token++)
             memcpy(cells + place[token] * token_cells, column->cells.items + token * token_cells,
                    token_cells * sizeof *cells);

@@ -90,7 +90,7 @@ static bool opens_pass(const ordering *o, uint32_t token, uint32_t before, const
         return differ(o, token, before, UB_LABEL_STEP);
     if (o->a->in_calls && block->label[UB_LABEL_TOKEN] == UB_UNLABELLED)
         return block != last && (!block->continues || block->line != last->line);
-    return n->rises && !n->falls && label_of(o, token, UB_LABEL_TOKEN) == n->least;
+    return n->rises && !n->falls && n->least <= 1 && label_of(o, token, UB_LABEL_TOKEN) == n->least;
 }
 
 static int compare_entries(const void *one, const void *other)

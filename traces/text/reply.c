@@ -53,7 +53,7 @@ static bool read_bare(ub_gather *g, ub_array *array, unsigned char *bytes, size_
     *array = (ub_array){.axes = 3,
                         .shape = {count / 4 / layers / topk, layers, topk},
                         .count = count / 4,
-                        .values = malloc(count + 1)};
+                        .values = calloc(count + 1, 1)};
     for (uint64_t i = 0; array->values && i < array->count; i++)
         ((int32_t *)array->values)[i] = (int32_t)ub_load_bits(bytes + 4 * i, 4, false);
     g->reply_form = "SGLang's replies";

@@ -1,4 +1,6 @@
 /* JSON, JSONL and CSV: gathers the file's numbers into columns, then assembles a trace from one. */
+#include <inttypes.h>
+
 #include "traces/input.h"
 #include "traces/readers.h"
 #include "traces/text/assemble.h"
@@ -105,9 +107,9 @@ static bool check_ids(ub_assembly *a)
                                 b->line, a->title, a->topk, UB_WORKLOAD_MAX_TOPK);
         for (const int32_t *end = id + (size_t)b->rows * b->width; id < end; id++)
             if (*id < -1 || *id >= UB_WORKLOAD_MAX_EXPERTS)
-                return ub_bad_input(
-                    a->error, "line %u: %s holds %llu, but " UB_ID_RULE, b->line, a->title,
-                    *id < 0 ? (unsigned long long)column->large.items[0] : (unsigned long long)*id);
+                return ub_bad_input(a->error, "line %u: %s holds %" PRIu64 ", but " UB_ID_RULE,
+                                    b->line, a->title,
+                                    *id < 0 ? column->large.items[0] : (uint32_t)*id);
     }
     return true;
 }
