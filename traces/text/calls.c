@@ -138,12 +138,12 @@ static runs find_runs(const matrices *m)
 static bool take_as_calls(matrices *m, uint32_t period, const char *reason)
 {
     ub_assembly *a = m->a;
-    if (m->count % period)
+    if (period > 1 && m->count % period)
         return ub_bad_input(
             a->error,
             "line %u: the last pass has %u of %u router calls; remove the lines from here on",
             m->blocks[m->count - m->count % period].line, m->count % period, period);
-    for (uint32_t i = 0; i < m->count; i++) {
+    for (uint32_t i = 0; period && i < m->count; i++) {
         m->blocks[i].label[UB_LABEL_LAYER] = (int32_t)(i % period);
         m->blocks[i].label[UB_LABEL_GROUP] = (int32_t)(i / period);
     }

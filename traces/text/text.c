@@ -146,8 +146,8 @@ static void note_skipped(const ub_assembly *a)
     if (texts + records == 1)
         ub_note(a->notes, "Skipped line %u, which holds no routing.", first);
     else if (texts + records)
-        ub_note(a->notes, "Skipped %llu lines that hold no routing; the first is line %u.",
-                (unsigned long long)(texts + records), first);
+        ub_note(a->notes, "Skipped %" PRIu64 " lines that hold no routing; the first is line %u.",
+                texts + records, first);
 }
 
 static void state_experts(const ub_assembly *a, ub_trace *trace)
