@@ -81,7 +81,7 @@ static int run_layer(ubep_group *group, int rank)
                 rows[row][c] = to_bf16(from_bf16(rows[row][c]) * (float)(rank * SLOTS + slot + 1));
 
     ubep_results results = {sizeof results, rows};
-    ubep_sums sums = {sizeof sums, y};
+    ubep_sums sums = {sizeof sums, .rows = y};
     check(ubep_combine(group, &results, &sums, &error));
 
     int wrong = 0;

@@ -26,7 +26,8 @@ static bool can_create(const gpu_arguments *arguments, int sharing, ub_error *er
     return ub_run_in_child("making a window", create, &config, LIMIT_S, error);
 }
 
-static bool run_case(int number, const gpu_arguments *arguments, int sharing, bool is_wide, ub_error *error)
+static bool run_case(int number, const gpu_arguments *arguments, int sharing, bool is_wide,
+                     ub_error *error)
 {
     ubep_config config = gpu_case_config(number, arguments);
     config.atomic_bytes = is_wide ? 128 : config.atomic_bytes;
@@ -66,7 +67,7 @@ int main(int argc, char **argv)
             fprintf(stderr, "%s: %s\n", gpu_case_name(number), error.text);
             return UB_FAILED;
         }
-        /* The one format that rests on how NVLink behaves, and not on a promise. */
+    /* The one format that rests on how NVLink behaves, and not on a promise. */
     bool is_wide = run_case(0, &arguments, sharing, true, &error);
     if (!is_wide && !strstr(error.text, "needs NVLink")) {
         fprintf(stderr, "fused in 128 bytes: %s\n", error.text);
@@ -74,5 +75,5 @@ int main(int argc, char **argv)
     }
     printf("%d groups of %d processes, %d rounds each, all verified%s\n", CASES + is_wide,
            arguments.ranks, ROUNDS, is_wide ? "" : "; 128-byte blocks need NVLink");
-return UB_OK;
+    return UB_OK;
 }
