@@ -12,11 +12,12 @@ typedef struct {
     ub_sizing_options options;
     ub_repeats settings, slow_ranks, degraded_links;
     const char *csv, *html;
-    bool json, models, help;
+    bool json, resume, models, help;
     int jobs;
     int argc;
     char **argv;
     ub_sizing sizing;
+    ub_journal journal;
 } request;
 
 static bool parse(request *asked, ub_error *error)
@@ -70,11 +71,12 @@ static bool parse(request *asked, ub_error *error)
         {"finalists", "N|all", "of each system to simulate (3); 0 only estimates", .text = &options->finalists},
         {"most-rows", "N", "in a simulated layer; a larger one is scaled up (500000)",
          .number = &options->most_rows, .most = MOST_ROWS},
-        {"jobs", "N", "simulations at once, with the same results (one a core)", .number = &asked->jobs, .most = MOST_JOBS},
+        {"jobs", "N", "simulations at once, with the same results (one a core; 1 under mpirun)", .number = &asked->jobs, .most = MOST_JOBS},
 
         {.help = "Output"},
         {"json", NULL, "one JSON object in place of the report", .present = &asked->json},
         {"csv", "FILE", "also write a row for each candidate", .text = &asked->csv},
+        {"resume", NULL, "keep the simulations that an interrupted run left in --csv", .present = &asked->resume},
         {"html", "FILE", "also write the report as one page", .text = &asked->html},
         {"help", NULL, "this text", .present = &asked->help},
     };
@@ -137,12 +139,19 @@ static bool write_html(FILE *out, const void *context, ub_error *error)
 static bool answer(request *asked, ub_error *error)
 {
     ub_progress progress = {0};
+    asked->journal.path = asked->csv;
+    asked->sizing.forecaster.journal = &asked->journal;
+    if (asked->resume && !ub_journal_resume(&asked->journal, error))
+        return false;
     ub_print_notes(stderr, &asked->sizing.notes);
     bool ok = ub_sizing_run(&asked->sizing, &(ub_predictor){asked->jobs, show_progress, &progress},
                             error);
     ub_progress_clear(&progress);
     if (!ok)
         return false;
+    if (asked->journal.saved.count)
+        fprintf(stderr, "Resumed: %d of %u simulations were done.\n", asked->journal.found,
+                asked->sizing.forecaster.done);
     if (!asked->json)
         ub_plan_print_text(stdout, &asked->sizing);
     else if (!ub_plan_print_json(stdout, &asked->sizing))
@@ -153,10 +162,7 @@ static bool answer(request *asked, ub_error *error)
 
 bool ub_plan_command(int argc, char **argv, ub_error *error)
 {
-    request asked = {.options = {.workload.seed = 1, .kv = UB_UNSET},
-                     .jobs = ub_core_count(),
-                     .argc = argc,
-                     .argv = argv};
+    request asked = {.options = {.workload.seed = 1, .kv = UB_UNSET}, .argc = argc, .argv = argv};
     if (!parse(&asked, error))
         return false;
     if (asked.help)
@@ -166,8 +172,17 @@ bool ub_plan_command(int argc, char **argv, ub_error *error)
     if (asked.models)
         return !asked.json || ub_plan_print_models_json(stdout) ||
                ub_failed(error, "out of memory");
+    if (asked.resume && !asked.csv)
+        return ub_bad_input(error, "--resume needs --csv FILE, the output to go on from");
+    if (!ub_cluster_join(asked.options.workload.trace, error))
+        return false;
+    if (!asked.jobs)
+        asked.jobs = ub_cluster_seat().ranks > 1 ? 1 : ub_core_count();
     bool ok = ub_sizing_open(&asked.sizing, &asked.options, error) &&
-              check_outputs(&asked, error) && answer(&asked, error);
+              (ub_cluster_is_first()
+                   ? check_outputs(&asked, error) && answer(&asked, error)
+                   : ub_sizing_run(&asked.sizing, &(ub_predictor){.jobs = asked.jobs}, error));
+    ub_journal_close(&asked.journal);
     ub_sizing_close(&asked.sizing);
     return ok;
 }

@@ -179,11 +179,9 @@ static bool command(bool is_benchmark, int argc, char **argv, ub_error *error)
     if (given.replay.machine.backend == UB_BACKEND_CUDA &&
         !ub_hand_over_to_mpi("ubep-mpirun", argc, argv, error))
         return false;
-    if (given.replay.machine.backend == UB_BACKEND_SIM && !ub_cluster_join(error))
+    if (given.replay.machine.backend == UB_BACKEND_SIM &&
+        !ub_cluster_join(given.replay.workload.trace, error))
         return false;
-    const char *trace = given.replay.workload.trace;
-    if (ub_cluster_seat().ranks > 1 && trace && strcmp(trace, "-") == 0)
-        return ub_bad_input(error, "under mpirun every process reads the trace; give a file");
     ub_replay replay;
     bool ok = ub_replay_open(&replay, &given.replay, error) &&
               ub_replay_and_report(&given, &replay, error);

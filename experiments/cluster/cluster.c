@@ -42,7 +42,7 @@ static bool start_courier(const char *program, ub_error *error)
     return self.courier > 0 || ub_failed(error, "cannot start a process: %s", strerror(errno));
 }
 
-bool ub_cluster_join(ub_error *error)
+bool ub_cluster_join(const char *trace, ub_error *error)
 {
     if (!ub_is_under_mpirun())
         return true;
@@ -62,6 +62,8 @@ bool ub_cluster_join(ub_error *error)
     if (self.seat.ranks == 1)
         return ub_bad_input(error, "the launcher started several processes, but MPI sees one: use "
                                    "the mpirun of the MPI that ubep was built with");
+    if (trace && strcmp(trace, "-") == 0)
+        return ub_bad_input(error, "under mpirun every process reads the trace; give a file");
     return ub_cluster_is_first() || freopen("/dev/null", "w", stdout) ||
            ub_failed(error, "cannot open /dev/null: %s", strerror(errno));
 }

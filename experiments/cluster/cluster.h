@@ -7,8 +7,9 @@
 #include "experiments/cluster/line.h"
 #include "support/error.h"
 
-/* In all processes but the first, standard output goes nowhere from here on. */
-bool ub_cluster_join(ub_error *error);
+/* `trace` is the command's, or NULL. In all processes but the first, standard output goes nowhere
+ * from here on. */
+bool ub_cluster_join(const char *trace, ub_error *error);
 
 /* After success, waits for the others. After a failure the process should exit, which ends all. */
 void ub_cluster_leave(bool succeeded);

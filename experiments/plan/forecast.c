@@ -3,11 +3,6 @@
 #include <math.h>
 #include <string.h>
 
-#include "support/pool.h"
-
-/* About what a simulation touches, from the peaks in docs/simulator.md. */
-enum { BYTES_A_ROW = 1000, BYTES_A_LANE = 16 << 10 };
-
 bool ub_is_same_but_batch(const ub_deployment *a, const ub_deployment *b)
 {
     return a->service == b->service && a->site == b->site && a->isl == b->isl && a->osl == b->osl &&
@@ -15,11 +10,6 @@ bool ub_is_same_but_batch(const ub_deployment *a, const ub_deployment *b)
            a->slots_per_rank == b->slots_per_rank && a->drafts == b->drafts &&
            a->microbatches == b->microbatches && a->weights == b->weights && a->kv == b->kv &&
            a->protocol == b->protocol;
-}
-
-static double rows_of(const ub_deployment *what)
-{
-    return (double)what->ranks * ub_tokens_of(what) * what->service->model.topk;
 }
 
 static ub_deployment within_reach(const ub_forecaster *self, ub_deployment what)
@@ -126,73 +116,6 @@ bool ub_forecaster_ask(ub_forecaster *self, const ub_deployment *what, ub_error 
         return ub_failed(error, "out of memory");
     self->runs.items[self->runs.count++] = run;
     return true;
-}
-
-typedef struct {
-    const ub_predictor *predictor;
-    const ub_layer_run *runs;
-    int count;
-    ub_layer *layers; /* shared */
-} jobs;
-
-static bool simulate(void *context, int task, ub_error *error)
-{
-    const jobs *self = context;
-    const ub_deployment *what = &self->runs[task].what;
-    if (ub_layer_simulate(what, self->layers + task, error))
-        return true;
-    ub_error_prefix(error, "%s, %s at %d ranks and a batch of %d", what->site->system.name,
-                    ub_plan_protocols[what->protocol], what->ranks, what->batch);
-    return false;
-}
-
-static bool tell(void *context, int task, ub_error *error)
-{
-    const jobs *self = context;
-    (void)error;
-    if (self->predictor->tell)
-        self->predictor->tell(self->predictor->context, task + 1, self->count);
-    return true;
-}
-
-static bool fit_in_memory(const jobs *self, int *width, ub_error *error)
-{
-    double needed = 1, available = ub_available_bytes();
-    for (const ub_layer_run *run = self->runs; run < self->runs + self->count; run++)
-        needed =
-            fmax(needed, BYTES_A_ROW * rows_of(&run->what) +
-                             (double)BYTES_A_LANE * run->what.ranks * run->what.site->system.lanes);
-    *width = (int)fmin(self->predictor->jobs, available / needed);
-    return *width > 0 || ub_bad_input(error,
-                                      "a simulation needs about %.1f GB of memory, and %.1f GB is "
-                                      "available; use fewer ranks, or a smaller batch",
-                                      needed / 1e9, available / 1e9);
-}
-
-bool ub_forecaster_run(ub_forecaster *self, const ub_predictor *predictor, ub_error *error)
-{
-    int count = (int)(self->runs.count - self->done), width;
-    if (count == 0)
-        return true;
-    ub_mapping shared;
-    jobs batch = {predictor, self->runs.items + self->done, count, NULL};
-    if (!fit_in_memory(&batch, &width, error) ||
-        !ub_map(&shared, (uint64_t)count, sizeof(ub_layer), UB_SHARED, "the layers' times", error))
-        return false;
-    batch.layers = (ub_layer *)shared.base;
-    if (predictor->tell)
-        predictor->tell(predictor->context, 0, count);
-    ub_pool pool = {.noun = "layer",
-                    .tasks = count,
-                    .width = width,
-                    .work = simulate,
-                    .finished = tell,
-                    .context = &batch};
-    bool ok = ub_pool_run(&pool, error);
-    for (int i = 0; ok && i < count; i++)
-        self->runs.items[self->done++].simulated = batch.layers[i];
-    ub_unmap(&shared);
-    return ok;
 }
 
 void ub_forecaster_close(ub_forecaster *self)

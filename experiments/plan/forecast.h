@@ -3,18 +3,18 @@
 #ifndef UB_EXPERIMENTS_PLAN_FORECAST_H
 #define UB_EXPERIMENTS_PLAN_FORECAST_H
 
-#include "experiments/plan/deployment.h"
-#include "support/list.h"
+#include "experiments/plan/journal.h"
 
 typedef struct {
     ub_deployment what;
     ub_layer simulated, estimated;
 } ub_layer_run;
 
-/* Starts zeroed, but for `most_rows`. */
+/* Starts zeroed, but for `most_rows` and `journal`. */
 typedef struct {
     /* A larger layer is simulated with a smaller batch, and so stays an estimate. 0 for any. */
     int most_rows;
+    ub_journal *journal; /* or NULL */
     UB_LIST(ub_layer_run) runs;
     uint32_t done; /* the others have only been asked for */
     /* If set, all forecasts are estimates with this one's whole correction, and so are paired. */
@@ -40,7 +40,7 @@ const ub_layer_run *ub_forecaster_find(const ub_forecaster *self, const ub_deplo
 /* Notes a simulation, unless it is there. Services and sites must outlive the forecaster. */
 bool ub_forecaster_ask(ub_forecaster *self, const ub_deployment *what, ub_error *error);
 
-/* Runs those noted since the last time, as independent jobs. */
+/* Runs those noted since the last time, as independent jobs that the cluster shares. */
 bool ub_forecaster_run(ub_forecaster *self, const ub_predictor *predictor, ub_error *error);
 void ub_forecaster_close(ub_forecaster *self);
 

@@ -1,5 +1,6 @@
-"""Replays spread over MPI processes, and resumed from their CSV."""
+"""Replays and plans spread over MPI processes, and resumed from their CSV."""
 
+import fcntl
 import os
 import shutil
 import signal
@@ -126,3 +127,62 @@ def test_the_death_of_a_process_ends_the_job_and_keeps_its_rows(tmp_path):
         job.terminate()
     steps = [row.split(",")[12] for row in path.read_text().splitlines()[1:]]
     assert steps == [str(step) for step in range(len(steps))]
+
+
+needs_plan = pytest.mark.skipif(run("plan --help").returncode, reason="the tool lacks libcsv")
+PLAN = "plan --json --model olmoe-1b-7b --system cm384 --ranks 8 --redundant 0 --finalists all"
+SWEEP = f"{PLAN} --batch 4-48:4"
+
+
+def interrupted_plan(path):
+    """Its report cannot be written whole, so it is still running when it is killed."""
+    reader, writer = os.pipe()
+    fcntl.fcntl(writer, fcntl.F_SETPIPE_SZ, 4096)
+    job = subprocess.Popen(
+        command(f"{SWEEP} --csv", path), stdout=writer, stderr=subprocess.DEVNULL
+    )
+    deadline = time.monotonic() + 120
+    while not path.exists() or path.read_text().count("\n") < 7:
+        assert job.poll() is None and time.monotonic() < deadline
+        time.sleep(0.01)
+    job.kill()
+    job.wait()
+    os.close(reader)
+    os.close(writer)
+    return cut_within_row(path.read_bytes(), 6)
+
+
+@pytest.fixture(scope="module")
+def plans(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("plans")
+    whole = run(f"{SWEEP} --csv", folder / "whole.csv")
+    return whole.stdout, (folder / "whole.csv").read_bytes(), interrupted_plan(folder / "cut.csv")
+
+
+@needs_plan
+@pytest.mark.parametrize("processes", [1, pytest.param(3, marks=needs_mpi)])
+def test_a_resumed_plan_gives_the_same_bytes(plans, processes, tmp_path):
+    report, rows, unfinished = plans
+    path = tmp_path / "plan.csv"
+    path.write_bytes(unfinished)
+    words = (f"{SWEEP} --resume --csv", path)
+    done = run(*words) if processes == 1 else mpirun("-n", processes, *command(*words))
+    assert done.stderr.count("Resumed: 5 of ") == 1, done.stderr
+    assert (done.stdout, path.read_bytes()) == (report, rows)
+
+
+@needs_plan
+@pytest.mark.parametrize("change", ["--seed 2", "--degrade-link 0:2", "--latency 2x"])
+def test_the_simulations_of_another_plan_are_not_used(plans, change, tmp_path):
+    (tmp_path / "plan.csv").write_bytes(plans[2])
+    done = run(f"{PLAN} --batch 4,8 {change} --resume --csv", tmp_path / "plan.csv")
+    assert "Resumed: 0 of " in done.stderr
+
+
+@needs_plan
+def test_a_plan_does_not_resume_from_a_damaged_file(plans, tmp_path):
+    path = tmp_path / "plan.csv"
+    for text, cause in [(b"notes\n", "no CSV of a plan"), (plans[2] + b"\n1,x\n", "line ")]:
+        path.write_bytes(text)
+        done = run(f"{SWEEP} --resume --csv", path)
+        assert (done.returncode, path.read_bytes()) == (2, text) and cause in done.stderr
