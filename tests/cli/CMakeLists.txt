@@ -6,6 +6,9 @@ if(TARGET ubep)
     ubep_pytest(${name} ${file} UBEP=$<TARGET_FILE:ubep>)
   endforeach()
 endif()
+if(TEST cli_simulation) # the longest, which so start first
+  set_tests_properties(cli_simulation cli_verify PROPERTIES COST 100)
+endif()
 
 if(TEST cli_cuda AND TARGET nccl_double)
   set_property(TEST cli_cuda APPEND PROPERTY ENVIRONMENT UBEP_DRIVER_DIR=${UBEP_DOUBLE_DIR}
