@@ -105,7 +105,8 @@ static bool read_row(void *context, const char *const *cells, int line, ub_error
 
 bool ub_measurements_load(ub_measurements *rows, const char *path, ub_error *error)
 {
-    ub_table_reader reader = {columns, SOURCE, read_row, rows};
+    ub_table_reader reader = {columns, SOURCE, read_row, rows,
+                              "for times per output token, give --tpot"};
     *rows = (ub_measurements){0};
     if (!path)
         return ub_table_parse(&reader, ub_published_alltoall, strlen(ub_published_alltoall), error);

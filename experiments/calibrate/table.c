@@ -7,7 +7,7 @@
 
 #include "traces/input.h"
 
-enum { MOST_FILE_BYTES = 16 << 20, CELL_BYTES = 1024, MOST_TITLE_LINES = 10 };
+enum { MOST_FILE_MIB = 16, CELL_BYTES = 1024, MOST_TITLE_LINES = 10 };
 
 typedef struct {
     const ub_table_reader *reader;
@@ -132,21 +132,22 @@ bool ub_table_parse(const ub_table_reader *reader, const char *text, size_t byte
     if (self.failed)
         ub_error_prefix(error, "line %d", self.line);
     return !self.failed &&
-           (self.has_heading || ub_bad_input(error, "no heading has a column %s", self.missing));
+           (self.has_heading ||
+            ub_bad_input(error, "no heading has a column %s%s%s", self.missing,
+                         reader->advice ? "; " : "", reader->advice ? reader->advice : ""));
 }
 
 bool ub_table_load(const ub_table_reader *reader, const char *path, ub_error *error)
 {
-    uint64_t size;
-    FILE *file = ub_input_open(path, &size, error);
+    FILE *file = ub_input_open(path, NULL, error);
     if (!file)
         return false;
-    char *text = size <= MOST_FILE_BYTES ? malloc(size + 1) : NULL;
-    bool ok = text ? ub_input_start_text(file, error) &&
-                         ub_table_parse(reader, text, fread(text, 1, size, file), error)
-                   : ub_bad_input(error, "it is over %d MiB", MOST_FILE_BYTES >> 20);
+    size_t bytes;
+    char *text = ub_input_start_text(file, error)
+                     ? ub_input_read_all(file, MOST_FILE_MIB, &bytes, error)
+                     : NULL;
+    bool ok = fclose(file) == 0 && text && ub_table_parse(reader, text, bytes, error);
     free(text);
-    fclose(file);
     return ok;
 }
 

@@ -19,6 +19,7 @@ typedef struct {
     int required;               /* the first so many */
     ub_row_reader *read_row;
     void *context;
+    const char *advice; /* for a file with no such heading, or NULL */
 } ub_table_reader;
 
 /* Errors name the line, and leave it to the caller to name the file. */

@@ -36,7 +36,7 @@ bool ub_is_tpot_file(const char *path)
     ub_error error;
     struct stat status;
     return stat(path, &status) == 0 && S_ISREG(status.st_mode) && /* a pipe is read only once */
-           ub_table_load(&(ub_table_reader){columns, 1, skip_row, NULL}, path, &error);
+           ub_table_load(&(ub_table_reader){columns, 1, skip_row, NULL, NULL}, path, &error);
 }
 
 /* A known engine keeps its habits, unless its first row states others. */
@@ -164,7 +164,7 @@ static bool read_row(void *context, const char *const *cells, int line, ub_error
 bool ub_tpot_rows_load(ub_tpot_fit *result, const ub_tpot_options *options, ub_error *error)
 {
     reading in = {.result = result, .options = options};
-    ub_table_reader reader = {columns, REQUIRED, read_row, &in};
+    ub_table_reader reader = {columns, REQUIRED, read_row, &in, NULL};
     const char *path = options->measurements;
     int own;
     result->subjects = calloc(UB_MOST_ENGINES, sizeof *result->subjects);

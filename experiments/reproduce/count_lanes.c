@@ -40,7 +40,7 @@ static void load(ub_study *study, published_figure *paper)
         for (int batch = 0; batch < BATCHES; batch++)
             for (int lanes = 0; lanes <= MOST_COUNT_LANES; lanes++)
                 paper->extra_us[size][batch][lanes] = NAN;
-    ub_table_reader reader = {columns, UB_COUNT_OF(columns) - 1, read_row, paper};
+    ub_table_reader reader = {columns, UB_COUNT_OF(columns) - 1, read_row, paper, NULL};
     study->has_failed = !ub_table_parse(&reader, ub_published_count_lanes,
                                         strlen(ub_published_count_lanes), study->error);
 }

@@ -1,5 +1,6 @@
 """`ubep calibrate --tpot`, and the engines that it gives to `ubep plan`."""
 
+import gzip
 import json
 
 import pytest
@@ -62,6 +63,16 @@ def test_an_own_engine_is_found_again_from_its_fit_rows_alone(tmp_path):
     planned = report_of(f"{words} --weights int8 --engines", fitted)["recommendation"]
     assert planned["engine"] == "mine" and planned["expected_error"] > 0.9
     assert planned["tpot_ms"] == pytest.approx(report["rows"][-1]["tpot_ms"], rel=1e-3)
+
+
+def test_rows_may_be_piped_or_packed(tmp_path):
+    text = HEADING + CASE.format("int8", 2, 5, "fit")
+    (tmp_path / "mine.csv.gz").write_bytes(gzip.compress(text.encode()))
+    (row,) = report_of("calibrate", tmp_path / "mine.csv.gz")["rows"]
+    piped = run("calibrate --tpot --json -", input=text)
+    assert piped.returncode == 0 and json.loads(piped.stdout)["rows"] == [row]
+    done = run("calibrate -", input=text)
+    assert done.returncode == 2 and "give --tpot" in done.stderr
 
 
 @pytest.mark.parametrize(
