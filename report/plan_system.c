@@ -137,6 +137,18 @@ static void say_fullest_pod(ub_prose *prose, const ub_sizing *sizing, const ub_c
                100 * (for_a_pod(fullest) / for_a_pod(best) - 1), fullest->forecast.what.ranks);
 }
 
+static void say_what_needs_less(ub_prose *prose, const ub_deployment *what)
+{
+    const ub_system *system = &what->site->system;
+    if (what->batch > what->microbatches)
+        ub_say(prose, " A smaller batch needs less.");
+    if (what->ranks < system->max_ranks)
+        ub_say(prose, " More ranks or narrower --weights need less.");
+    else
+        ub_say(prose, " %s has no larger group; try a larger system or narrower --weights.",
+               system->name);
+}
+
 static void say_why_not(ub_prose *prose, const ub_sizing *sizing, const ub_candidate *closest)
 {
     const ub_footprint *memory = &closest->forecast.memory;
@@ -145,10 +157,10 @@ static void say_why_not(ub_prose *prose, const ub_sizing *sizing, const ub_candi
         ub_say(
             prose,
             "A rank would need %.1f GB and has %g: %.1f for experts, %.1f for other weights, %.1f "
-            "for KV, %.1f for windows and %.1f in reserve. More ranks, a smaller batch or narrower "
-            "--weights need less.",
+            "for KV, %.1f for windows and %.1f in reserve.",
             memory->total_gb, closest->forecast.what.site->system.memory_gb, memory->experts_gb,
             memory->weights_gb, memory->kv_gb, memory->windows_gb, memory->reserve_gb);
+        say_what_needs_less(prose, &closest->forecast.what);
         return;
     }
     int first = 0, second = 1;

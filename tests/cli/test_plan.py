@@ -194,6 +194,8 @@ def test_when_nothing_will_do_it_says_what_comes_closest():
     assert report["closest"]["tpot_ms"] == min(point["tpot_ms"] for point in report["pareto"])
     assert re.search(r"ms over the limit.*the largest parts are", prose(f"{V3} --tpot-ms 1"))
     assert re.search(r"nothing fits in memory.*would need \d+", prose(f"{V3} --ranks 2"))
+    advice = prose(V3.replace("nvl72", "h100x8"))
+    assert "h100x8 has no larger group" in advice and "smaller batch" not in advice
 
 
 def test_an_own_system_gives_the_same_in_every_form(tmp_path):
