@@ -24,7 +24,8 @@ static const char *const topk_keys[] = {"num_experts_per_tok",
                                         "moe_k",
                                         NULL};
 static const char *const layer_keys[] = {"num_hidden_layers", "n_layers", "num_layers", NULL};
-static const char *const dense_layer_keys[] = {"first_k_dense_replace", "n_dense_layers", NULL};
+static const char *const dense_layer_keys[] = {"first_k_dense_replace", "n_dense_layers",
+                                               "num_dense_layers", "moe_layer_start_index", NULL};
 static const char *const group_keys[] = {"n_group", "num_expert_group", "n_expert_groups", NULL};
 static const char *const top_group_keys[] = {"topk_group", "n_limited_groups", NULL};
 
@@ -50,15 +51,32 @@ const json_t *ub_config_value(ub_config *config, const char *key)
     return found;
 }
 
+/* Some configs give a size for each layer, or false for one that is not used. */
+static const json_t *single_value(const json_t *value)
+{
+    const json_t *first = json_array_get(value, 0);
+    for (size_t i = 1; i < json_array_size(value); i++)
+        if (!json_equal(first, json_array_get(value, i)))
+            return value;
+    return json_is_number(first)                         ? first
+           : json_is_null(value) || json_is_false(value) ? NULL
+                                                         : value;
+}
+
 bool ub_config_whole(ub_config *config, const char *const *keys, int *number, ub_error *error)
 {
     for (const char *const *key = keys; *key; key++)
         json_object_set_new(config->asked, *key, json_true());
     for (int i = 0; i < config->section_count; i++)
         for (const char *const *key = keys; *key && *number == 0; key++) {
-            const json_t *value = json_object_get(config->sections[i], *key);
+            const json_t *value = single_value(json_object_get(config->sections[i], *key));
             char text[48];
-            if (value && !json_is_null(value) && !ub_input_whole(value, 0, INT_MAX, number))
+            if (json_array_size(value) > 1)
+                return ub_bad_input(error,
+                                    "\"%s\" is a list of different values; layers that differ in "
+                                    "it are not modelled",
+                                    *key);
+            if (value && !ub_input_whole(value, 0, INT_MAX, number))
                 return ub_bad_input(error, "\"%s\" is %s; it should be a positive whole number",
                                     *key, ub_input_spell(value, text, sizeof text));
         }
@@ -78,9 +96,11 @@ static bool take_config(ub_model *model, json_t *root, ub_key_list *unknown, ub_
     ub_config config = {.asked = json_object()};
     for (const char *const *key = text_sections; *key; key++)
         add_section(&config, json_object_get(root, *key));
+    add_section(&config, json_object_get(json_object_get(root, "thinker_config"), "text_config"));
     config.is_nested = config.section_count > 0;
     add_section(&config, root);
     add_section(&config, json_object_get(root, "ffn_config"));
+    add_section(&config, json_object_get(root, "attn_config"));
     bool ok = ub_config_whole(&config, hidden_keys, &model->hidden, error) &&
               ub_config_whole(&config, expert_keys, &model->experts, error) &&
               ub_config_whole(&config, topk_keys, &model->topk, error) &&

@@ -20,7 +20,7 @@ static bool check_given(int value, const char *key, ub_error *error)
     return value > 0 ||
            ub_bad_input(error,
                         "it has no \"%s\", which a plan needs; give the whole config.json of a "
-                        "mixture-of-experts model",
+                        "mixture-of-experts model, or add that key if it has another name there",
                         key);
 }
 
@@ -62,8 +62,9 @@ static bool take_latent_attention(ub_config *config, ub_model_body *body, ub_err
 static bool take_attention(ub_config *config, ub_model_body *body, ub_error *error)
 {
     if (!must_have(config, KEYS("num_attention_heads", "n_heads"), &body->heads, error) ||
-        !may_have(config, KEYS("num_key_value_heads", "n_kv_heads"), &body->kv_heads, error) ||
-        !may_have(config, KEYS("head_dim"), &body->head_size, error) ||
+        !may_have(config, KEYS("num_key_value_heads", "n_kv_heads", "kv_n_heads"), &body->kv_heads,
+                  error) ||
+        !may_have(config, KEYS("head_dim", "attention_head_dim"), &body->head_size, error) ||
         !may_have(config, KEYS("v_head_dim"), &body->value_size, error) ||
         !may_have(config, KEYS("kv_lora_rank"), &body->latent, error) ||
         !may_have(config, KEYS("index_topk"), &body->index_topk, error))
@@ -103,18 +104,30 @@ static bool count_window_layers(const json_t *types, ub_model *model, ub_error *
     return !model->body.window_layers || check_given(model->body.window, "sliding_window", error);
 }
 
+/* MiniMax marks a layer of full attention with 1, and one of linear attention with 0. */
+static bool refuse_linear_layers(ub_config *config, ub_error *error)
+{
+    const json_t *kinds = ub_config_value(config, "attn_type_list");
+    for (size_t layer = 0; layer < json_array_size(kinds); layer++)
+        if (json_number_value(json_array_get(kinds, layer)) != 1)
+            return ub_bad_input(
+                error, "it has layers whose time and memory are not modelled: see attn_type_list");
+    return true;
+}
+
 static bool take_windows(ub_config *config, ub_model *model, ub_error *error)
 {
     ub_model_body *body = &model->body;
     const json_t *types = ub_config_value(config, "layer_types");
     bool is_off = json_is_false(ub_config_value(config, "use_sliding_window"));
-    int first = 0;
+    int first = 0, period = 0; /* the last layer of each period sees all tokens */
     if (!may_have(config, KEYS("sliding_window"), &body->window, error) ||
         !may_have(config, KEYS("max_window_layers"), &first, error) ||
-        (types && !count_window_layers(types, model, error)))
+        !(types ? count_window_layers(types, model, error)
+                : may_have(config, KEYS("sliding_window_pattern"), &period, error)))
         return false;
-    if (!types && !is_off && body->window && first < model->layers)
-        body->window_layers = model->layers - first;
+    for (int layer = first; !types && !is_off && body->window && layer < model->layers; layer++)
+        body->window_layers += !period || (layer + 1) % period != 0;
     body->window = body->window_layers ? body->window : 0;
     return true;
 }
@@ -127,22 +140,40 @@ static bool is_listed(const json_t *list, int layer)
     return false;
 }
 
+static bool check_feed_forward_types(const json_t *types, int layers, ub_error *error)
+{
+    for (size_t layer = 0; layer < json_array_size(types); layer++) {
+        const json_t *type = json_array_get(types, layer);
+        char text[48];
+        if (!is_text(type, "dense") && !is_text(type, "sparse"))
+            return ub_bad_input(
+                error, "\"mlp_layer_types\" has %s, whose time and memory are not modelled",
+                ub_input_spell(type, text, sizeof text));
+    }
+    return !types || check_list(types, "mlp_layer_types", layers, error);
+}
+
 /* Each family has its own way to say which layers are dense. */
 static bool count_moe_layers(ub_config *config, ub_model *model, ub_error *error)
 {
     const json_t *dense = ub_config_value(config, "mlp_only_layers");
     const json_t *marks = ub_config_value(config, "moe_layer_freq");
+    const json_t *types = ub_config_value(config, "mlp_layer_types");
+    double last = json_number_value(ub_config_value(config, "moe_layer_end_index")); /* or -1 */
     int from_first = 0, from_last = 0;
     if (dense && !json_is_array(dense))
         return ub_bad_input(error, "\"mlp_only_layers\" should be a list of layers");
     if (!(json_is_array(marks) ? check_list(marks, "moe_layer_freq", model->layers, error)
                                : may_have(config, KEYS("moe_layer_freq"), &from_first, error)) ||
-        !may_have(config, KEYS("decoder_sparse_step", "interleave_moe_layer_step"), &from_last,
-                  error))
+        !may_have(config,
+                  KEYS("decoder_sparse_step", "interleave_moe_layer_step", "moe_layer_interval"),
+                  &from_last, error) ||
+        !check_feed_forward_types(types, model->layers, error))
         return false;
     for (int layer = model->dense_layers; layer < model->layers; layer++)
         model->body.moe_layers +=
-            !is_listed(dense, layer) && (!from_first || layer % from_first == 0) &&
+            !is_listed(dense, layer) && !is_text(json_array_get(types, (size_t)layer), "dense") &&
+            (last <= 0 || layer <= last) && (!from_first || layer % from_first == 0) &&
             (!from_last || (layer + 1) % from_last == 0) &&
             (!json_is_array(marks) || json_number_value(json_array_get(marks, (size_t)layer)) != 0);
     return model->body.moe_layers || ub_bad_input(error, "none of its layers has routed experts");
@@ -153,11 +184,15 @@ static bool take_feed_forward(ub_config *config, ub_model *model, ub_error *erro
     ub_model_body *body = &model->body;
     int shared = 0;
     if (!count_moe_layers(config, model, error) ||
-        !must_have(config, KEYS("moe_intermediate_size", "moe_inter_dim", "intermediate_size"),
-                   &body->expert_size, error) ||
+        !must_have(
+            config,
+            KEYS("moe_intermediate_size", "moe_inter_dim", "intermediate_size", "ffn_hidden_size"),
+            &body->expert_size, error) ||
         !may_have(config, KEYS("intermediate_size_mlp", "intermediate_size", "inter_dim"),
                   &body->dense_size, error) ||
-        !may_have(config, KEYS("n_shared_experts", "num_shared_experts", "moe_num_shared_experts"),
+        !may_have(config,
+                  KEYS("n_shared_experts", "num_shared_experts", "num_shared_expert",
+                       "moe_num_shared_experts"),
                   &shared, error) ||
         !may_have(config, KEYS("shared_expert_intermediate_size", "shared_intermediate_size"),
                   &body->shared_size, error))
@@ -199,6 +234,6 @@ bool ub_config_take_body(ub_config *config, ub_model *model, ub_error *error)
            must_have(config, KEYS("vocab_size"), &body->vocabulary, error) &&
            may_have(config, KEYS("num_nextn_predict_layers", "num_mtp_modules"),
                     &body->draft_layers, error) &&
-           take_attention(config, body, error) && take_windows(config, model, error) &&
-           take_feed_forward(config, model, error);
+           take_attention(config, body, error) && refuse_linear_layers(config, error) &&
+           take_windows(config, model, error) && take_feed_forward(config, model, error);
 }

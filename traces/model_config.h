@@ -5,7 +5,7 @@
 #include "traces/input.h"
 #include "traces/model.h"
 
-enum { UB_MOST_CONFIG_SECTIONS = 5 };
+enum { UB_MOST_CONFIG_SECTIONS = 7 };
 
 typedef struct {
     json_t *sections[UB_MOST_CONFIG_SECTIONS]; /* the objects to search, in order */

@@ -12,8 +12,10 @@ static const char *const harmless[] = {
     "*rope_*", "rotary_*", "partial_rotary_factor", "*max_position_embeddings", "model_max_length",
     "initial_context_length", "*loss*", "seq_aux", "output_*", "return_dict", "*_bias",
     "*qk_norm*", "qk_head_dim", "norm_topk_prob", "moe_renormalize", "routed_scaling_factor",
-    "route_scale", "scoring_func", "score_func", "topk_method", "router_jitter_noise",
+    "route_scale", "scoring_func", "score_func*", "topk_method", "*jitter*", "moe_normalize_*",
     "*_multiplier", "logits_scaling", "swiglu_limit", "clip_qkv", "ep_size", "pretraining_tp",
+    "max_seq_len", "max_length", "temperature", "top_k", "top_p", "typical_p", "num_beam*",
+    "num_return_sequences", "*_penalty", "id2label", "label2id",
     NULL};
 
 /* Layers whose cost is not that of attention over a KV cache. */
@@ -68,18 +70,33 @@ bool ub_config_refuse_strange_layers(const ub_config *config, ub_error *error)
                         found.text);
 }
 
-/* Of a larger model, only the language model's keys are judged. */
-void ub_config_list_unknown(const ub_config *config, ub_key_list *unknown)
+static bool is_section(const ub_config *config, const json_t *value)
+{
+    for (int i = 0; i < config->section_count; i++)
+        if (config->sections[i] == value)
+            return true;
+    return false;
+}
+
+static void list_unknown(const ub_config *config, json_t *section, ub_key_list *unknown)
 {
     const char *key;
     json_t *value;
-    json_object_foreach(config->sections[0], key, value)
+    json_object_foreach(section, key, value)
     {
-        bool is_known = json_object_get(config->asked, key) || matches(harmless, key) ||
+        bool is_known = json_object_get(config->asked, key) || is_section(config, value) ||
+                        matches(harmless, key) ||
                         (matches(activations, key) && matches(gated, json_string_value(value)));
         if (!is_known && !is_off(value))
             add(unknown, key);
     }
+}
+
+/* Of a larger model, only the language model's keys are judged. */
+void ub_config_list_unknown(const ub_config *config, ub_key_list *unknown)
+{
+    for (int i = 0; i < (config->is_nested ? 1 : config->section_count); i++)
+        list_unknown(config, config->sections[i], unknown);
     if (config->is_nested && !json_object_get(config->asked, "quantization_config") &&
         json_object_get(config->sections[1], "quantization_config"))
         add(unknown, "quantization_config");

@@ -81,6 +81,12 @@ def test_sparse_attention_reads_less_and_stores_more():
         ({"first_k_dense_replace": 1, "mlp_only_layers": [0, 3]}, 2 * (DENSE - MOE)),
         ({"decoder_sparse_step": 4}, 3 * (DENSE - MOE)),
         ({"moe_layer_freq": [0, 1, 1, 1]}, DENSE - MOE),
+        ({"num_dense_layers": 2}, 2 * (DENSE - MOE)),
+        ({"mlp_layer_types": ["dense"] + 3 * ["sparse"]}, DENSE - MOE),
+        ({"moe_layer_start_index": 1, "moe_layer_end_index": 2}, 2 * (DENSE - MOE)),
+        ({"moe_layer_interval": 2, "moe_layer_end_index": -1}, 2 * (DENSE - MOE)),
+        ({"moe_intermediate_size": [10] * 4, "num_shared_expert": [1] * 4}, 4 * 3 * 64 * 10),
+        ({"attn_type_list": [1] * 4, "n_group": False, "top_k": 50}, 0),
         ({"n_shared_experts": 2}, 4 * 3 * 64 * 20),
         ({"shared_expert_intermediate_size": 7}, 4 * 3 * 64 * 7),
     ],
@@ -97,6 +103,7 @@ def test_parameters_are_counted(tmp_path, keys, more):
         ({}, 4),
         ({"use_sliding_window": False}, 0),
         ({"max_window_layers": 3}, 1),
+        ({"sliding_window_pattern": 4}, 3),
         ({"layer_types": ["sliding_attention", "full_attention"] * 2}, 2),
     ],
 )
@@ -104,6 +111,16 @@ def test_a_window_bounds_the_cache(tmp_path, keys, windowed):
     (one,) = plan(written(tmp_path, TOY | {"sliding_window": 100} | keys))["candidates"]
     tokens = windowed * 100 + (4 - windowed) * 10000
     assert one["memory_gb"]["kv"] == pytest.approx(8 * tokens * 2 * 2 * 16 * 2e-9)
+
+
+def test_sizes_are_found_in_other_sections(tmp_path):
+    model = plan(written(tmp_path, {"thinker_config": {"text_config": TOY}}))["model"]
+    assert (model["parameters"], model["unknown_keys"]) == (SIZE, None)
+    experts = {"ffn_hidden_size": 10, "moe_num_experts": 16, "moe_top_k": 1, "novelty": 3}
+    split = {"d_model": 64, "n_layers": 4, "n_heads": 4, "vocab_size": 1000}
+    split |= {"attn_config": {"kv_n_heads": 2}, "ffn_config": experts}
+    model = plan(written(tmp_path, split))["model"]
+    assert (model["parameters"], model["unknown_keys"]) == (SIZE, "novelty")
 
 
 def test_unknown_keys_are_named(tmp_path):
@@ -131,6 +148,9 @@ def test_unknown_keys_are_named(tmp_path):
         ({"first_k_dense_replace": 4}, "none of its layers"),
         ({"layer_types": ["full_attention"]}, "should list all 4 layers"),
         ({"layer_types": ["mamba"] * 4}, '"layer_types" has "mamba"'),
+        ({"attn_type_list": [0, 0, 0, 1]}, "not modelled: see attn_type_list"),
+        ({"mlp_layer_types": ["hash_moe"] * 4}, '"mlp_layer_types" has "hash_moe"'),
+        ({"moe_intermediate_size": [10, 10, 10, 20]}, "is a list of different values"),
         ({"linear_num_key_heads": 16}, "not modelled: see linear_num_key_heads"),
     ],
 )
