@@ -217,8 +217,11 @@ ub_words ub_say_saving(const ub_replay *replay, int protocol)
     double other_us = other->operations[UB_OPERATIONS].mean;
     double saved_us = other_us - fastest->operations[UB_OPERATIONS].mean;
     ub_words words = {""};
-    say(&words, "%s takes %.1f us (%.0f%%) less than %s", fastest->name, saved_us,
-        other_us > 0 ? 100 * saved_us / other_us : 0, other->name);
+    if (saved_us < 0.05)
+        say(&words, "%s takes as long as %s, to within 0.05 us", fastest->name, other->name);
+    else
+        say(&words, "%s takes %.1f us (%.0f%%) less than %s", fastest->name, saved_us,
+            other_us > 0 ? 100 * saved_us / other_us : 0, other->name);
     say_phases(&words, replay, protocol, fmax(0.05, 0.1 * saved_us));
     say(&words, ".");
     say_switches(&words, &fastest->design.plan.switches, &other->design.plan.switches);

@@ -74,6 +74,13 @@ def test_a_fault_is_found(fault, expected, said):
         assert {key: cause.get(key) for key in expected} == expected and said in cause["text"]
 
 
+def test_a_tie_is_no_saving():
+    report = replay(
+        f"{SMALL} --protocol bsp,ubep --sync fused --schedule expert --count-lanes 0 --explain"
+    )
+    assert "takes as long as" in report["results"][1]["explanation"]["over_fastest"]["text"]
+
+
 def test_a_barrier_costs_what_the_system_says():
     report = replay(f"{SMALL} --protocol ubep,bsp --set barrier_ns=100000 --explain")
     fastest, other = (result["explanation"] for result in report["results"])
