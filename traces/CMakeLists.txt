@@ -18,9 +18,9 @@ else()
 endif()
 
 target_sources(ub_traces PRIVATE
-  append.c archive.c array.c array_trace.c axes.c axes_kind.c axes_layers.c folder.c input_open.c
-  labels.c listing.c npy_header.c npz.c npz_members.c own_format.c parts.c safetensors.c stream.c
-  stream_utf16.c survey_counts.c survey_passes.c)
+  append.c archive.c array.c array_trace.c axes.c axes_kind.c axes_layers.c folder.c
+  folder_ranks.c input_open.c labels.c listing.c npy_header.c npz.c npz_members.c own_format.c
+  parts.c safetensors.c stream.c stream_utf16.c survey_counts.c survey_passes.c)
 if(UBEP_HAVE_LIBZIP)
   target_sources(ub_traces PRIVATE archive_read.c archive_write.c)
   target_link_libraries(ub_traces PRIVATE PkgConfig::LIBZIP)

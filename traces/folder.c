@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "traces/array_trace.h"
+#include "traces/folder_ranks.h"
 #include "traces/input.h"
 #include "traces/labels.h"
 #include "traces/listing.h"
@@ -19,6 +20,7 @@ typedef struct {
     const ub_trace_hints *hints;
     ub_notes *notes;
     int file_notes, short_files;
+    bool by_rank; /* each file has the tokens of the rank in its name */
 } folder;
 
 static bool blame(const folder *f, uint32_t file, ub_error *error)
@@ -165,13 +167,37 @@ static bool check_not_a_layer(const ub_trace *part, const folder *f, uint32_t fi
     return true;
 }
 
+static int rank_of(const folder *f, uint32_t file)
+{
+    return ub_rank_in_name(ub_listing_name(&f->files, file));
+}
+
+/* The files are in natural order, so rising ranks are distinct ones. */
+static bool are_named_by_rank(const folder *f)
+{
+    for (uint32_t file = 0; file < f->files.paths.count; file++)
+        if (rank_of(f, file) <= (file ? rank_of(f, file - 1) : -1))
+            return false;
+    return f->files.paths.count > 1;
+}
+
+/* A file may name its own rank, or be the dump of one that saw the tokens of others. */
+static bool take_rank(ub_trace *part, folder *f, uint32_t file, ub_error *error)
+{
+    f->by_rank &= part->ids != NULL;
+    for (int token = 0; f->by_rank && part->source_rank && token < part->tokens; token++)
+        f->by_rank = part->source_rank[token] == rank_of(f, file);
+    return !f->by_rank || ub_trace_give_rank(part, rank_of(f, file), error);
+}
+
 static bool join_files(ub_trace *trace, folder *f, ub_error *error)
 {
+    f->by_rank = are_named_by_rank(f);
     for (uint32_t file = 0; file < f->files.paths.count; file++) {
         ub_trace part;
         bool ok = read_part(&part, f, file, trace->layers, error) &&
                   check_not_a_layer(&part, f, file, error) &&
-                  even_out_layers(trace, &part, f, file, error);
+                  even_out_layers(trace, &part, f, file, error) && take_rank(&part, f, file, error);
         if (ok && file > 0 &&
             (!part.step != !trace->step || !part.weights != !trace->weights ||
              !part.source_rank != !trace->source_rank))
@@ -182,7 +208,7 @@ static bool join_files(ub_trace *trace, folder *f, ub_error *error)
         if (!ok)
             return blame(f, file, error);
     }
-    return true;
+    return !f->by_rank || !trace->step || ub_trace_merge_steps(trace, error);
 }
 
 static bool read_files(ub_trace *trace, folder *f, ub_error *error)
@@ -196,7 +222,10 @@ static bool read_files(ub_trace *trace, folder *f, ub_error *error)
     char shape[128];
     ub_note(f->notes, "Read the folder as %s, from %u file%s, %s.",
             ub_trace_spell_shape(trace, shape, sizeof shape), f->files.paths.count,
-            ub_plural(f->files.paths.count), layers ? "a layer each" : "end to end in name order");
+            ub_plural(f->files.paths.count),
+            layers       ? "a layer each"
+            : f->by_rank ? "each of the source rank in its name"
+                         : "end to end in name order");
     if (f->short_files)
         ub_note(f->notes,
                 "The last layers are missing from %d file%s, whose tokens go to no expert there.",

@@ -204,6 +204,24 @@ static void note_repeats(const ub_trace *trace, ub_notes *notes)
                 repeating, (long long)trace->tokens * trace->moe_layers);
 }
 
+/* A first column that counts rows, tokens or layers, and now and then meets an id of its row. */
+static bool starts_with_a_counter(const ub_trace *trace)
+{
+    enum { MIN_ROWS = 32 };
+    if (trace->layers != 1 || trace->topk < 2 || trace->tokens < MIN_ROWS)
+        return false;
+    int rises = 0, repeats = 0;
+    for (int token = 1; token < trace->tokens; token++) {
+        const int32_t *route = ub_trace_route(trace, token, 0);
+        int32_t last = route[-trace->topk];
+        if (*route != last && *route != last + 1 && *route != *trace->ids)
+            return false;
+        rises += *route == last + 1;
+        repeats += *route > 1 && repeats_an_id(route, trace->topk);
+    }
+    return rises > 2 && repeats > 0;
+}
+
 static bool check_form(const ub_trace *trace, ub_error *error)
 {
     if (looks_like_a_mask(trace))
@@ -212,6 +230,10 @@ static bool check_form(const ub_trace *trace, ub_error *error)
     if (looks_like_counts(trace))
         return ub_bad_input(error, "every row has the same sum, so these are load counts and no "
                                    "ids; give --axes layer,expert, or --fields counts=NAME");
+    if (starts_with_a_counter(trace))
+        return ub_bad_input(error,
+                            "its first column counts tokens or layers, and holds no ids; save "
+                            "the ids as [tokens][layers][top-k], or as CSV with a header");
     return true;
 }
 

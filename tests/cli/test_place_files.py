@@ -190,3 +190,16 @@ def test_the_real_placements_are_read():
     assert report["fitted"]["compared"]["by_layer"] == pytest.approx(rows.max(0) / rows.mean(0))
     toy = place("all.npy --experts 8 --compare", shared("traces/vllm-ascend-expert-map.json"))
     assert (toy["ranks"], toy["slots"]) == (2, [10] * 3)
+
+
+def test_counts_in_text_place_as_the_trace_does(tmp_path):
+    counts = np.array(loads_of(IDS, EXPERTS), dtype=int)
+    counts[:DENSE] = 0
+    (tmp_path / "counts.json").write_text(json.dumps({"logical_count": [counts.tolist()]}))
+    rows = [["", *range(EXPERTS)], *([f"layer {n}", *counts[n]] for n in range(DENSE, LAYERS))]
+    (tmp_path / "counts.csv").write_text("".join(";".join(map(str, r)) + "\r\n" for r in rows))
+    for name in ("all.npy", "counts.json", "counts.csv"):
+        place(f"{name} --ranks {RANKS} --slots {SLOTS} --output {name}.map.json")
+        assert sglang_rows(tmp_path / f"{name}.map.json") == sglang_rows(
+            tmp_path / "all.npy.map.json"
+        )

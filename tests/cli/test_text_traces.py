@@ -92,6 +92,12 @@ PLAIN = {
     "csv pandas": table(
         ["", "layer", "top1", "top2"], ([t * L + n, n, *IDS[t][n]] for t, n in PAIRS)
     ),
+    "index and count": table(
+        ["", "layer", "num_tokens", "experts"], ([t * L + n, n, 1, IDS[t][n]] for t, n in PAIRS)
+    ),
+    "first pick too": table(
+        ["token", "layer", "expert", "choices"], ([t, n, IDS[t][n][0], IDS[t][n]] for t, n in PAIRS)
+    ),
     "csv layers": table(
         ["pos", *(f"layer_{n}" for n in range(L))], ([t, *IDS[t]] for t in range(T))
     ),
@@ -107,6 +113,18 @@ WEIGHTED = {
     "pick objects": jsonl(
         {"layer": n, "experts": [{"id": IDS[t][n][k], "w": WEIGHTS[t][n][k]} for k in range(K)]}
         for t, n in PAIRS
+    ),
+    "quoted numbers": jsonl(
+        {"layer": n, "ids": IDS[t][n], "weights": list(map(str, WEIGHTS[t][n]))} for t, n in PAIRS
+    ),
+    "flattened": jsonl(
+        {
+            "layer": n,
+            "top_k": K,
+            "topk_ids": ARRAY[:, n].ravel().tolist(),
+            "topk_weights": np.array(WEIGHTS)[:, n].ravel().tolist(),
+        }
+        for n in range(L)
     ),
     "csv": table(WIDE, WIDE_ROWS),
     "tsv": table(WIDE, WIDE_ROWS, delimiter="\t"),
@@ -133,7 +151,15 @@ STEPPED = {
     ),
 }
 CELLS = [(n, e) for n in range(L) for e in range(E)]
+TURNED = np.transpose(COUNTS[0]).tolist()
+TOTALS = [[n, *COUNTS[0][n], 4000] for n in range(L)] + [["Total", *map(sum, TURNED), 4000 * L]]
+TALLIES = [[n, e, COUNTS[0][n][e]] for n, e in CELLS]
 LOADS = {
+    "turned lists": (json.dumps(TURNED), 1),
+    "turned table": (table([f"layer_{n}" for n in range(L)], TURNED), 1),
+    "turned frame": (table(["", *range(L)], ([e, *TURNED[e]] for e in range(E))), 1),
+    "totals": (table(["", *range(E), "Sum"], TOTALS), 1),
+    "tokens": (table(["layer", "expert", "tokens"], TALLIES), 1),
     "sglang": (json.dumps({"rank": 0, "logical_count": COUNTS}), 3),
     "lines": (
         jsonl({"step": s, "layer": n, "load": COUNTS[s][n]} for s in range(3) for n in range(L)),
@@ -234,6 +260,19 @@ def test_equal_calls_are_told_from_tokens_by_their_hot_experts(tmp_path):
     assert trace["ids"] == ids.swapaxes(1, 2).reshape(-1, 6, 4).tolist()
 
 
+def test_numbered_keys_may_be_requests(tmp_path):
+    heat = 6 * np.log(RNG.random((1, 6, 32)))
+    ids = np.argsort(-heat - RNG.gumbel(size=(60, 6, 32)))[..., :4]
+    by_request, by_layer = ids.reshape(3, 20, 6, 4), ids.swapaxes(0, 1).reshape(6, 3, 20, 4)
+    for cubes in (by_request, by_layer):
+        assert read(tmp_path, json.dumps(dict(enumerate(cubes.tolist()))))["ids"] == ids.tolist()
+
+
+def test_ids_that_go_round_are_no_counts(tmp_path):
+    rows = [[(t + k) % 8 for k in range(4)] for t in range(40)]
+    assert read(tmp_path, jsonl(rows), "--keep-repeats")["ids"] == [[row] for row in rows]
+
+
 def spoil(text, line, *new):
     lines = text.splitlines()
     lines[line - 1 : line] = new
@@ -266,6 +305,13 @@ BROKEN = [
     (jsonl({"a": ids, "b": ids} for ids in IDS), 'both "a" and "b"'),
     (json.dumps({"physical_to_logical_map": [list(range(E))]}), "--placement"),
     (json.dumps([RNG.permutation(E).tolist() for _ in range(L)]), "--placement"),
+    (jsonl([t, n, IDS[t][n]] for t, n in PAIRS), "line 1: the list holds a list among numbers"),
+    (jsonl([t, n, *IDS[t][n]] for t, n in PAIRS), "its first column counts tokens or layers"),
+    (jsonl({"layer": n, "topk_ids": ARRAY[:, n].ravel().tolist() * 2} for n in range(L)), "--topk"),
+    (table(["layer", "expert", "x"], TALLIES), "goes through the experts in order"),
+    (table(["layer", "expert", "count", "row_count"], ([*r, 1] for r in TALLIES)), "counts=NAME"),
+    ("step,layer,load\n0,0,1 2 3\n,0,3 2 1\n", "line 3: its step is missing"),
+    ("token,expert,expert2\n0,3,4\n1,5,6\n", "ids=expert+expert2"),
     ("[" * 100000, "nested over 64 deep"),
     ("Dear reader,\nhello.\n", "neither JSON nor a table"),
 ]

@@ -274,6 +274,22 @@ def test_a_folder_is_read_in_natural_order(read):
     assert "circle?" in read.refusal(circle)
 
 
+def test_a_file_for_each_rank(read):
+    ids = routing(48).reshape(2, 3, 8, 6, 8)
+    steps = np.arange(16) // 8
+    folder = {
+        f"rank_{rank}.npz": npz(
+            ids=ids[:, i].reshape(16, 6, 8), weights=ids[:, i].reshape(16, 6, 8) / 64, step=steps
+        )
+        for i, rank in enumerate((0, 2, 10))
+    }
+    trace = read(folder)
+    assert same(trace["ids"], routing(48)) and same(trace["weights"], routing(48) / 64)
+    assert same(trace["step"], np.arange(48) // 24)
+    assert same(trace["source_rank"], np.tile(np.repeat([0, 2, 10], 8), 2))
+    assert "source_rank" not in read({"rank0_a.npy": ids[0, 0], "rank0_b.npy": ids[0, 1]})
+
+
 def test_requests_that_lack_layers(read):
     ids = routing(24)
 

@@ -2,10 +2,11 @@
 LEVEL ?= 1
 OBJECTS_DIR = build/fuzz/O$(LEVEL)
 
-TRACE_FILES = append archive archive_read archive_write array* axes* folder input* labels layers \
+TRACE_FILES = append archive archive_read archive_write array* axes* folder* input* labels layers \
   listing model* np[yz]* own_format parts safetensors shape stream stream_gzip stream_utf16 \
   survey* trace text/* $(addprefix placement/,document map map_array map_match map_text yaml)
-SOURCES = tests/fuzz/readers.c $(addprefix support/,error.c notes.c replace.c) \
+SOURCES = tests/fuzz/readers.c tests/fuzz/resume.c report/csv_resume.c report/words.c \
+  $(addprefix support/,error.c notes.c replace.c) \
   $(filter-out %_absent.c,$(wildcard $(TRACE_FILES:%=traces/%.c))) \
   $(addprefix simmodel/,system.c system_keys.c system_parse.c system_set.c) \
   $(addprefix experiments/calibrate/,measurements.c table.c) experiments/protocols.c

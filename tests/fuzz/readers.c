@@ -9,6 +9,7 @@
 #include "experiments/calibrate/measurements.h"
 #include "simmodel/system_file.h"
 #include "support/memory.h"
+#include "tests/fuzz/resume.h"
 #include "traces/input.h"
 #include "traces/model.h"
 #include "traces/placement/map.h"
@@ -196,12 +197,18 @@ static bool read_measurements(const input *in, ub_error *error)
     return ok;
 }
 
+static bool read_rows(const input *in, ub_error *error)
+{
+    return ub_fuzz_resume(in->path, in->size, error);
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     /* In the order of READERS in seeds.py. */
     static bool (*const readers[])(const input *, ub_error *) = {
-        read_trace, read_members, read_placement, read_model, read_system, read_measurements};
+        read_trace,  read_members,      read_placement, read_model,
+        read_system, read_measurements, read_rows};
     static int fd = -1;
     if (size < 3)
         return 0;

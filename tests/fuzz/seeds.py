@@ -11,10 +11,13 @@ from pathlib import Path
 import numpy as np
 
 ROOT = Path(__file__).resolve().parents[2]
-READERS = ["trace", "members", "placement", "model", "system", "measurements"]
+READERS = ["trace", "members", "placement", "model", "system", "measurements", "rows"]
 IDS = np.argsort(np.random.default_rng(0).random((6, 3, 8)))[..., :2].astype("u1")
 COUNTS = np.random.default_rng(0).multinomial(40, [1 / 8] * 8, (4, 3)).astype("i2")
 STEPS = np.arange(6, dtype="u1") // 2
+ROWS = b"protocol,layer,step,dispatch_us,combine_slowest_rank,inputs\n" + b"".join(
+    b'"p,%d",3,%d,1.5,2,%d\n' % (call // 2, call % 2, 3 + call % 2) for call in range(4)
+)
 
 
 def npy(array):
@@ -91,6 +94,15 @@ def placements():
     yield npy(np.array([[[1, 1, 0, 0]] * 2, [[0, 0, 1, 1]] * 2], "u1"))
 
 
+def reshaped():
+    table = np.random.default_rng(0).multinomial(40, [1 / 8] * 8, 4).T
+    yield text(table.tolist())
+    rows = (b"%d,%d,%d,%d,%d\n" % (expert, *row) for expert, row in enumerate(table))
+    yield b",L0,L1,L2,L3\n" + b"".join(rows) + b"Total,40,40,40,40\n"
+    yield text([{"layer": n, "top_k": 2, "experts": IDS[:, n].ravel().tolist()} for n in range(3)])
+    yield text(dict(enumerate([IDS[:1].tolist() * 8] * 3)))
+
+
 def models():
     common = {"hidden_size": 64, "num_hidden_layers": 4, "num_experts_per_tok": 2}
     common |= {"num_attention_heads": 4, "vocab_size": 99, "intermediate_size": 32}
@@ -107,12 +119,13 @@ def main():
     measured = (ROOT / "measurements/alltoall.csv").read_bytes().splitlines(keepends=True)
     systems = [(ROOT / "simmodel/systems" / n).read_bytes() for n in ["cm384.json", "host.json"]]
     files = [
-        [*arrays(), *texts()],
+        [*arrays(), *texts(), *reshaped()],
         members(),
         placements(),
         models(),
         systems,
         [b"".join(measured[:4])],
+        [ROWS],
     ]
     for reader, (name, contents) in enumerate(zip(READERS, files, strict=True)):
         for number, content in enumerate(contents):

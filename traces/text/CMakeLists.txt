@@ -1,6 +1,6 @@
 target_sources(ub_traces PRIVATE
   calls.c cell.c choose.c column.c counts.c fields.c gather.c join.c kind.c lists.c names.c order.c
-  picks.c reply.c source.c spread.c text.c)
+  picks.c reply.c reshape.c source.c spread.c text.c)
 if(UBEP_HAVE_YAJL)
   target_sources(ub_traces PRIVATE json.c)
 else()

@@ -26,10 +26,19 @@ bool ub_assemble_choose(ub_assembly *a);
 bool ub_assemble_kind(ub_assembly *a);
 bool ub_assemble_refuse_placement(const ub_assembly *a, const char *sign);
 
+/* Cuts flat lists into routes of `topk`; returns whether they are such. */
+bool ub_assemble_fold(ub_assembly *a, uint32_t topk);
+
+/* Sets `by_expert` for a table that has a column per layer and does not say so. */
+bool ub_assemble_turn(ub_assembly *a);
+
 bool ub_assemble_counts(ub_assembly *a, ub_trace *trace);
 
 /* Makes routes of single picks. */
 bool ub_assemble_picks(ub_assembly *a);
+
+/* Numbered keys are taken for layers, unless the routes show them to be requests. */
+void ub_assemble_check_keys(ub_assembly *a);
 
 /* For blocks without a layer: tells tokens from router calls, and numbers the calls' layers. */
 bool ub_assemble_layers(ub_assembly *a);

@@ -304,6 +304,40 @@ static bool settle(matrices *m)
     return take_as_tokens(m);
 }
 
+/* Under a key per request, a row is a layer: it resembles that row under the next key more than
+ * the row after it. Under a key per layer it is the other way round. */
+static bool keys_are_requests(const ub_column *c, uint32_t topk)
+{
+    uint32_t next = c->blocks.items->siblings, rows = c->blocks.items->rows;
+    double within = 0, across = 0;
+    for (uint32_t i = 0; i < c->blocks.count; i++)
+        if (c->blocks.items[i].rows != rows || !c->blocks.items[i].siblings)
+            return false;
+    for (uint32_t i = 0; i < SAMPLED_BLOCKS && i + next < c->blocks.count; i++) {
+        if (c->blocks.items[i].label[UB_LABEL_LAYER] ==
+            c->blocks.items[i + next].label[UB_LABEL_LAYER])
+            continue;
+        for (size_t row = 0; row + 1 < rows && row < 64; row++) {
+            const int32_t *route = c->cells.items + ((size_t)i * rows + row) * topk;
+            within += shared_experts(route, route + topk, topk);
+            across += shared_experts(route, route + (size_t)next * rows * topk, topk);
+        }
+    }
+    return exceeds(across, within);
+}
+
+void ub_assemble_check_keys(ub_assembly *a)
+{
+    ub_column *c = a->column;
+    if (!c->keyed || c->depth < 3 || !keys_are_requests(c, a->topk))
+        return;
+    for (ub_block *b = c->blocks.items; b < c->blocks.items + c->blocks.count; b++)
+        b->label[UB_LABEL_LAYER] = b->label[UB_LABEL_GROUP] = UB_UNLABELLED;
+    c->keyed = false;
+    ub_note(a->notes, "The same experts are hot under every numbered key, so the keys are taken "
+                      "for requests, not layers.");
+}
+
 bool ub_assemble_layers(ub_assembly *a)
 {
     const ub_column *column = a->column;

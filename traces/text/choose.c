@@ -41,7 +41,12 @@ static int score(const ub_column *c)
 
 static bool refuse_tie(const ub_assembly *a, const ub_column *one, const ub_column *other)
 {
-    if (one->scalar && one->name.stem != other->name.stem)
+    if (one->name.role == UB_ROLE_COUNTS && one->name.stem != other->name.stem)
+        return ub_bad_input(
+            a->error,
+            "both \"%s\" and \"%s\" could be the load; name one with --fields counts=NAME",
+            one->name.text, other->name.text);
+    if ((one->scalar || one->name.phase) && one->name.stem != other->name.stem)
         return ub_bad_input(a->error,
                             "both \"%s\" and \"%s\" could be the routing; name one with --fields "
                             "ids=NAME, or both with ids=%s+%s",
@@ -61,6 +66,41 @@ static bool is_alike(const ub_column *one, const ub_column *other)
     return one->depth == other->depth && ub_column_width(one) == ub_column_width(other);
 }
 
+static bool has_expert_column(const ub_gather *g)
+{
+    for (int i = 0; i < g->column_count; i++)
+        if (g->columns[i].scalar && g->columns[i].name.one_expert)
+            return true;
+    return false;
+}
+
+/* Beside a list of ids, pandas's index numbers the rows, and a count is not an expert's load. */
+static bool is_beside_routes(const ub_gather *g, const ub_column *c)
+{
+    if (!c->scalar || c->name.role != UB_ROLE_COUNTS || c->name.strength == UB_GIVEN_NAME ||
+        has_expert_column(g))
+        return false;
+    for (const ub_column *ids = g->columns; ids < g->columns + g->column_count; ids++)
+        if (!ids->scalar && ids->name.role == UB_ROLE_IDS && 2 * ids->values > c->values)
+            return true;
+    return false;
+}
+
+/* "expert" may be only the first pick, beside a list that starts with it. */
+static bool has_other_picks(const ub_column *first, const ub_column *c)
+{
+    if (!first->scalar || !first->name.one_expert || first->name.strength == UB_GIVEN_NAME ||
+        c->scalar || !is_candidate(c) || c->rows != first->rows || c->rows < ROWS_OVER_HEADER)
+        return false;
+    uint32_t width = ub_column_width(c);
+    if (width < 2 || c->cells.count != (uint64_t)width * first->cells.count)
+        return false;
+    for (uint32_t i = 0; i < first->cells.count; i++)
+        if (c->cells.items[(size_t)i * width] != first->cells.items[i])
+            return false;
+    return true;
+}
+
 static bool find_best(ub_assembly *a)
 {
     ub_column *begin = a->g->columns, *end = begin + a->g->column_count, *rival = NULL;
@@ -72,14 +112,25 @@ static bool find_best(ub_assembly *a)
     for (ub_column *c = begin; c < end; c++) {
         bool named = c->name.strength == UB_GIVEN_NAME ||
                      (c->name.strength == UB_USUAL_NAME && (c->dropped || c->values > 1));
-        int points =
-            is_candidate(c) && (named || c->rows * ROWS_OVER_HEADER >= most_rows) ? score(c) : 0;
+        int points = is_candidate(c) && !is_beside_routes(a->g, c) &&
+                             (named || c->rows * ROWS_OVER_HEADER >= most_rows)
+                         ? score(c)
+                         : 0;
         if (points > best)
             a->column = c, best = points, rival = NULL;
         else if (points > 1 && points == best)
             rival = c;
     }
+    for (ub_column *c = begin; a->column && c < end; c++)
+        if (has_other_picks(a->column, c))
+            a->column = c;
     for (ub_column *c = begin; a->column && c < end; c++) {
+        if (c->scalar && c->name.one_expert && a->column->spread && c->rows == a->column->rows &&
+            c->name.stem == a->column->name.stem && a->column->name.number[0] == 2 &&
+            ub_column_width(a->column) == 1)
+            return ub_bad_input(
+                a->error, "\"%s\" has no number, but \"%s\" has; give --fields ids=%s+%s",
+                c->name.text, a->column->name.text, c->name.text, a->column->name.text);
         if (c != a->column && c->scalar && a->column->name.one_expert &&
             a->column->name.strength < UB_GIVEN_NAME && c->name.role == UB_ROLE_IDS &&
             c->rows == a->column->rows && strcasestr(c->name.text, "second"))
@@ -89,7 +140,10 @@ static bool find_best(ub_assembly *a)
         if (c->name.stem == a->column->name.stem)
             rival = c;
         else if (c->name.role == a->column->name.role)
-            ub_note(a->notes, "Left out \"%s\", which is shaped like the routing.", c->name.text);
+            ub_note(
+                a->notes,
+                "Left out \"%s\", which is shaped like the routing; --fields ids=%s+%s reads both.",
+                c->name.text, a->column->name.text, c->name.text);
     }
     return !rival || refuse_tie(a, a->column, rival);
 }
@@ -141,14 +195,6 @@ static bool find_weights(ub_assembly *a)
         ub_note(a->notes, "Left out \"%s\", which does not hold a finite weight for each id.",
                 unfit->name.text);
     return true;
-}
-
-static bool has_expert_column(const ub_gather *g)
-{
-    for (int i = 0; i < g->column_count; i++)
-        if (g->columns[i].scalar && g->columns[i].name.one_expert)
-            return true;
-    return false;
 }
 
 /* Single picks beside a spoilt count are no routing. */

@@ -72,6 +72,9 @@ static bool measure(counting *c)
     for (const ub_block *b = a->column->blocks.items;
          b < a->column->blocks.items + a->column->blocks.count; b++) {
         first = first || !b->rows ? first : b;
+        if (b->label[UB_LABEL_STEP] < 0)
+            return ub_bad_input(a->error, "line %u: its step is missing; mend or remove the line",
+                                b->line);
         if (b->rows && !sparse && (b->width != first->width || b->rows != first->rows))
             return ub_bad_input(
                 a->error, "line %u: %s has %u by %u counts, but on line %u it has %u by %u",

@@ -10,6 +10,7 @@ typedef struct {
     ub_name *names;
     uint32_t width;
     uint32_t header_hash;
+    bool numbered_rows; /* the last row began with a number, or a name that has one */
 } table;
 
 static uint32_t hash_of(const ub_row *row)
@@ -58,6 +59,16 @@ static bool is_comment(const table *t, const ub_row *row)
                             t->names[0].label != UB_LABEL_TOKEN);
 }
 
+/* A spreadsheet's total, below rows of layers or experts. */
+static bool is_total(const table *t, const ub_row *row)
+{
+    const ub_name *name = t->names;
+    const char *text = ub_row_text(row, 0);
+    return t->numbered_rows && *text > '9' &&
+           (name->one_expert || name->label == UB_LABEL_LAYER || name->label == UB_LABEL_INDEX) &&
+           ub_layout_is_total(text);
+}
+
 static bool take_row(void *context, ub_row *row)
 {
     table *t = context;
@@ -65,7 +76,7 @@ static bool take_row(void *context, ub_row *row)
     g->line = row->line;
     if (row->line == t->layout.header_line && !t->names)
         return take_header(t, row);
-    if (row->line < t->layout.first_line || !t->names || is_comment(t, row) ||
+    if (row->line < t->layout.first_line || !t->names || is_comment(t, row) || is_total(t, row) ||
         (t->layout.header_line && row->width == t->width &&
          *ub_row_text(row, row->width - 1) > '9' && hash_of(row) == t->header_hash)) {
         if (strncasecmp(ub_row_text(row, 0), "sep=", 4) != 0)
@@ -78,6 +89,7 @@ static bool take_row(void *context, ub_row *row)
                             t->width,
                             row->width > t->width ? "put text that holds the delimiter in quotes"
                                                   : "if it is cut short or a footer, remove it");
+    t->numbered_rows = strpbrk(ub_row_text(row, 0), "0123456789") != NULL;
     if (!ub_gather_open_object(g))
         return false;
     for (uint32_t i = 0; i < t->width; i++) {

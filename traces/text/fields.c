@@ -173,6 +173,13 @@ static bool store_scalar(ub_gather *g, const ub_name *name, double value)
     return true;
 }
 
+static bool store_tally(ub_gather *g, double value)
+{
+    ub_name name = *g->key;
+    name.role = UB_ROLE_COUNTS;
+    return store_scalar(g, &name, value);
+}
+
 bool ub_field_number(ub_gather *g, double value)
 {
     const ub_name *key = g->key;
@@ -184,6 +191,10 @@ bool ub_field_number(ub_gather *g, double value)
         return store_scalar(g, &frame->name, value);
     if (key->one_expert)
         set_label(g, UB_LABEL_INDEX, ub_label_of_number(UB_LABEL_LAYER, value));
+    if (key->tally && key->role == UB_ROLE_UNKNOWN && !store_tally(g, value))
+        return false;
+    if (key->topk && value >= 1 && value <= UB_WORKLOAD_MAX_TOPK)
+        g->stated_topk = (int)value;
     if (key->role == UB_ROLE_LABEL)
         set_label(g, key->label, ub_label_of_number(key->label, value));
     else if (key->role == UB_ROLE_EXPERT_TOTAL && value >= 1 && value <= UB_WORKLOAD_MAX_EXPERTS)
@@ -253,6 +264,8 @@ bool ub_field_text(ub_gather *g, const char *text, size_t length)
         remember_bad_cell(g, text, length);
     if (ub_field_is_spread(key))
         return ub_field_spread(g, NAN);
+    if (key->role == UB_ROLE_LABEL && key->label == UB_LABEL_STEP && length == 0)
+        return true;
     if (key->role == UB_ROLE_LABEL) {
         bool counted = key->label == UB_LABEL_LAYER || key->label == UB_LABEL_RANK ||
                        key->label == UB_LABEL_INDEX;

@@ -293,7 +293,9 @@ static bool text_in_list(ub_gather *g, const char *text, size_t length)
 {
     char safe[32], quoted[sizeof safe + 2];
     double value;
-    if (ub_field_name(g)->role == UB_ROLE_IDS && ub_spelled_number(text, length, false, &value))
+    ub_role role = ub_field_name(g)->role;
+    if ((role == UB_ROLE_IDS || role == UB_ROLE_WEIGHTS || role == UB_ROLE_COUNTS) &&
+        ub_spelled_number(text, length, false, &value))
         return ub_gather_number(g, value);
     if (!g->lists.depth && ub_field_name(g)->strength >= UB_USUAL_NAME &&
         ub_field_name(g)->role == UB_ROLE_IDS && !begin_lists(g))

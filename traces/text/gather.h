@@ -75,7 +75,7 @@ typedef struct {
     ub_bad_cell bad_cells[UB_MAX_COLUMNS];
     int bad_cell_count;
     char label_names[UB_LABELS][48], placement[48];
-    int stated_experts, stated_layers; /* by a header */
+    int stated_experts, stated_layers, stated_topk; /* by a header */
     const char *reply_form;
     uint64_t skipped_lines;
     uint32_t first_skipped_line;

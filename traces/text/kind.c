@@ -11,6 +11,7 @@ bool ub_assemble_refuse_placement(const ub_assembly *a, const char *sign)
 
 typedef struct {
     uint64_t rows, repeating, covering;
+    uint64_t agreeing; /* in their sum with the row before */
     bool sums_differ, rows_differ;
     int32_t most;
 } row_survey;
@@ -36,7 +37,7 @@ static bool survey_rows(const ub_column *c, row_survey *s)
 {
     enum { MAX_CELLS = 1 << 20 };
     uint32_t *seen = calloc(UB_WORKLOAD_MAX_EXPERTS, sizeof *seen);
-    double first_sum = 0, first_squares = 0;
+    double first_sum = 0, first_squares = 0, last_sum = 0;
     const int32_t *row = c->cells.items;
     for (uint32_t b = 0; seen && b < c->blocks.count && row - c->cells.items < MAX_CELLS; b++) {
         uint32_t width = c->blocks.items[b].width;
@@ -54,6 +55,8 @@ static bool survey_rows(const ub_column *c, row_survey *s)
             bool repeats = false;
             s->covering += survey_row(row, width, seen, (uint32_t)s->rows, &repeats);
             s->repeating += repeats;
+            s->agreeing += sum == last_sum;
+            last_sum = sum;
             s->sums_differ |= sum != first_sum;
             s->rows_differ |= squares != first_squares;
         }
@@ -96,9 +99,35 @@ static void unflatten(ub_column *c, const ub_trace_hints *hints)
     c->name.lists = UB_LABEL_LAYER;
 }
 
+/* Under a name for ids, rows that repeat a value and have no common sum are several routes. */
+static bool unflatten_calls(ub_assembly *a)
+{
+    const ub_column *c = a->column;
+    const ub_trace_hints *hints = a->g->hints;
+    int topk = hints->topk ? hints->topk : a->g->stated_topk, width = (int)ub_column_width(c);
+    if (c->depth != 1 || c->scalar || c->spread || width <= topk ||
+        (ub_column_has(c, UB_LABEL_TOKEN) && ub_column_has(c, UB_LABEL_LAYER)))
+        return true;
+    row_survey s = {0};
+    if (!survey_rows(c, &s))
+        return ub_text_out_of_memory(a->error);
+    if (2 * s.repeating <= s.rows || 2 * s.agreeing + 1 >= s.rows || s.most <= 1 ||
+        ub_assemble_fold(a, (uint32_t)topk) || width <= UB_WORKLOAD_MAX_TOPK ||
+        width == hints->experts)
+        return true;
+    return ub_bad_input(a->error,
+                        "line %u: %s has %d numbers in a row; if they are routes end to end, give "
+                        "their --topk, and if load counts, --fields counts=NAME",
+                        c->blocks.items->line, a->title, width);
+}
+
 bool ub_assemble_kind(ub_assembly *a)
 {
     unflatten(a->column, a->g->hints);
+    bool named_ids =
+        a->column->name.role == UB_ROLE_IDS && a->column->name.strength >= UB_USUAL_NAME;
+    if (!(named_ids ? unflatten_calls(a) : ub_assemble_turn(a)))
+        return false;
     const ub_column *c = a->column;
     const ub_trace_hints *hints = a->g->hints;
     int width = (int)ub_column_width(c);

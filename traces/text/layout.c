@@ -1,5 +1,6 @@
 #include "traces/text/layout.h"
 
+#include "traces/labels.h"
 #include "traces/text/cell.h"
 #include "traces/text/rows.h"
 
@@ -18,6 +19,11 @@ typedef struct {
     row_summary rows[SAMPLE_ROWS];
 } sample;
 
+bool ub_layout_is_total(const char *heading)
+{
+    return ub_label_is_among(heading, "total totals grandtotal sum all mean average avg");
+}
+
 static bool summarise(void *context, ub_row *row)
 {
     sample *s = context;
@@ -35,7 +41,7 @@ static bool summarise(void *context, ub_row *row)
             last = value;
         } else {
             bool list = ub_spells_list(text, length);
-            summary->numbered &= !list && !summary->numbers;
+            summary->numbered &= !list && (!summary->numbers || ub_layout_is_total(text));
             summary->numbers += list;
         }
     }

@@ -11,6 +11,9 @@ typedef struct {
     uint32_t width;
 } ub_layout;
 
+/* Whether a row or column with this heading sums up the others. */
+bool ub_layout_is_total(const char *heading);
+
 bool ub_layout_find(ub_layout *layout, const ub_source *source, ub_error *error);
 
 /* Names the `layout->width` columns of a table without a header, by how their values run. */

@@ -295,6 +295,9 @@ void ub_name_read(ub_name *name, const char *text, size_t length, int column, ub
         name->numbers = layer ? UB_LABEL_LAYER : label_in(letters, lead, label_words);
     }
     name->own_number = among(letters, count, " id idx index e ");
+    name->tally =
+        among(letters, count, " tokens n routedtokens tokensrouted assignments selections ");
+    name->topk = among(letters, count, " topk ");
     name->reply = name->role == UB_ROLE_IDS && strstr(letters, "routedexperts");
     name->phase = among(letters, count, " prefill decode prompt generation generated completion ");
     if (name->reply)

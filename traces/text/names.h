@@ -45,6 +45,8 @@ typedef struct {
     int32_t number[2];
     bool one_expert; /* "expert_id", not "expert_ids" */
     bool own_number; /* "id", which in a list of experts is the expert */
+    bool tally;      /* "tokens", which beside an expert is its load */
+    bool topk;       /* "top_k", which as one number is the width of a route */
     bool reply;      /* "routed_experts", as servers send it */
     bool phase;      /* "prefill" or "decode": parts of one trace */
 } ub_name;

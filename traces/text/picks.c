@@ -112,6 +112,24 @@ static bool bring_picks_together(ub_assembly *a)
     return ok || ub_text_out_of_memory(a->error);
 }
 
+/* Rows that go through the experts in order have a figure for each, and are no picks. */
+static bool lists_experts(const ub_column *column, uint32_t topk)
+{
+    const int32_t *ids = column->cells.items;
+    uint32_t longest = 0;
+    int32_t most = 0;
+    for (uint32_t first = 0, run; first < column->blocks.count; first += run) {
+        run = run_at(column->blocks.items, column->blocks.count, first);
+        for (uint32_t i = first + 1; i < first + run; i++)
+            if (ids[i] <= ids[i - 1])
+                return false;
+        longest = run > longest ? run : longest;
+        most = ids[first + run - 1] > most ? ids[first + run - 1] : most;
+    }
+    return longest > (topk ? topk : MAX_UNLABELLED_TOPK) ||
+           (longest > 3 && longest != topk && (int64_t)longest > most);
+}
+
 bool ub_assemble_picks(ub_assembly *a)
 {
     ub_column *column = a->column;
@@ -119,6 +137,11 @@ bool ub_assemble_picks(ub_assembly *a)
     uint32_t count = column->blocks.count, given = (uint32_t)a->g->hints->topk, kept = 0;
     bool by_token = ub_column_has(column, UB_LABEL_TOKEN);
     drop_rank_of_picks(a);
+    if (!by_token && lists_experts(column, given))
+        return ub_bad_input(a->error,
+                            "line %u: %s goes through the experts in order, but no whole count "
+                            "stands beside it; name that with --fields counts=NAME",
+                            blocks->line, a->title);
     if (by_token && given != 1 && usual_run(blocks, count) == 1 && !bring_picks_together(a))
         return false;
     uint32_t topk = usual_run(blocks, count);

@@ -19,6 +19,8 @@ static bool opens_json(const char *line, bool first)
         return first || *next == '[' || *next == '{';
     /* A row of numbers, not a title such as "[run 3]" or a log's "[12:00:01]". */
     next += strspn(next, "0123456789.,-+eE \t\r\n");
+    if (first && strchr("[\"", *next) && memchr(line, ',', (size_t)(next - line)))
+        return true; /* numbers, and then a list or text */
     return !*next || (*next == ']' && strchr("\r\n", next[1 + strspn(next + 1, " ")]));
 }
 
@@ -165,6 +167,7 @@ static bool assemble_ids(ub_assembly *a, ub_trace *trace)
         return false;
     if (!check_ids(a))
         return false;
+    ub_assemble_check_keys(a);
     if (a->g->fields.one_layer)
         ub_column_label(column, 0, UB_LABEL_LAYER, 0);
     if (!a->form)
