@@ -89,6 +89,8 @@ def arguments_of(job: Job, source: Source | None, options: Mapping[str, Any]) ->
     """The flags, and then the trace."""
     staged = {name: value for name, value in options.items() if value is not None}
     for name, value in staged.items():
+        if name in OUTPUTS and not _is_path(value):
+            raise BadInput(f"{name}= takes the path of a file to write, not {value!r}")
         if name in ("model", "system"):
             staged[name] = _stage_description(job, name, value)
         elif name in ("placement", "compare"):

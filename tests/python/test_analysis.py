@@ -152,6 +152,8 @@ def test_a_trace_comes_back_from_the_tool_whole(ids):
         (None, {"rankz": 4}, "unknown option '--rankz"),
         (None, {"model": 7}, "model= takes a name"),
         (None, {"help": True}, "command line only"),
+        (None, {"csv": True}, "csv= takes the path"),
+        (None, {"csv": False}, "csv= takes the path"),
     ],
 )
 def test_bad_input_is_raised_and_leaves_no_file(trace, options, message, tmp_path, monkeypatch):

@@ -79,7 +79,7 @@ def decode(buffer, batches, use_fp8=False, hooks=False, **scaling):
     x, ids, weights = batch = batches[buffer.rank]
     timing = {"async_finish": not hooks, "return_recv_hook": hooks}
     received, counts, handle, event, hook = buffer.low_latency_dispatch(
-        x, ids, TOKENS, EXPERTS, use_fp8=use_fp8, **scaling, **timing
+        x, ids.int() if hooks else ids, TOKENS, EXPERTS, use_fp8=use_fp8, **scaling, **timing
     )
     hook() if hooks else event.current_stream_wait()
     results = serve(received, counts, batches, **scaling)
@@ -295,6 +295,16 @@ def test_bad_input_is_named():
     rows, _, handle, _, _ = buffer.low_latency_dispatch(x, ids, TOKENS, EXPERTS, use_fp8=False)
     with refused("topk_weights has dtype"):
         buffer.low_latency_combine(rows, ids, weights.half(), handle, return_recv_hook=True)
+    with refused(r"x has shape \[3, 16, 1024\]"):
+        buffer.low_latency_combine(rows[1:], ids, weights, handle, return_recv_hook=True)
+    with refused("out has shape"):
+        buffer.low_latency_combine(rows, ids, weights, handle, out=x[1:], return_recv_hook=True)
+    with refused("out overlaps x"):
+        buffer.low_latency_combine(rows, ids, weights, handle, out=rows[0, :TOKENS])
+    with refused("topk_idx has shape"):
+        buffer.low_latency_dispatch(x, ids[1:], TOKENS, EXPERTS, use_fp8=False)
+    with refused("x has strides"):
+        buffer.low_latency_dispatch(x.T.contiguous().T, ids, TOKENS, EXPERTS, use_fp8=False)
     with refused("not one that dispatch gave"):
         buffer.combine(x, handle)
     buffer.low_latency_combine(rows, ids, weights, handle)

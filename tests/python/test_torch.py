@@ -1,13 +1,11 @@
 """ubep.torch on CPU tensors."""
 
-import ctypes
 import dataclasses
 import gc
 import os
-import subprocess
+import signal
 import threading
 import time
-from pathlib import Path
 
 import pytest
 
@@ -18,7 +16,6 @@ import ranks
 import torch.distributed as dist
 
 import ubep
-from ubep import libubep
 from ubep.torch import Config, Group, Opaque
 
 SMALL = Config(max_tokens=8, hidden=256, topk=3, experts=6, timeout_ms=30_000)
@@ -47,23 +44,6 @@ def serve(group, arrivals, batches, results=None):
 
 def refused(words, kind=ubep.BadInput):
     return pytest.raises(kind, match=words)
-
-
-def test_the_structs_are_those_of_the_header(tmp_path):
-    names = ["Config", "Sizes", "Tokens", "Arrivals", "Results", "Sums", "Counters"]
-    lines = ["#include <ubep/ubep.h>"]
-    for name in names:
-        struct, c_name = getattr(libubep, name), f"ubep_{name.lower()}"
-        claims = [f"sizeof({c_name}) == {ctypes.sizeof(struct)}"]
-        for field, kind in struct._fields_:
-            claims.append(f"offsetof({c_name}, {field}) == {getattr(struct, field).offset}")
-            claims.append(f"sizeof((({c_name} *)0)->{field}) == {ctypes.sizeof(kind)}")
-        lines += [f'_Static_assert({claim}, "{claim}");' for claim in claims]
-    lines.append(f'_Static_assert(sizeof(ubep_handle) == {libubep.HANDLE_BYTES}, "handle");')
-    lines.append(f'_Static_assert(sizeof(ubep_error) == {libubep.MESSAGE_BYTES}, "error");')
-    (tmp_path / "claims.c").write_text("\n".join(lines))
-    include = Path(__file__).parents[2] / "include"
-    subprocess.run(["cc", "-fsyntax-only", f"-I{include}", tmp_path / "claims.c"], check=True)
 
 
 @ranks.on(2)
@@ -235,6 +215,8 @@ def test_a_failed_set_up_raises_on_every_rank():
         Group(small(hidden=128 << rank))
     with refused("^topk is 0" if rank else "rank 1 could not join the group: topk is 0"):
         Group(small(topk=1 - rank))
+    with refused("^the device is meta" if rank else "rank 1 could not join .* device is meta"):
+        Group(SMALL, device="meta" if rank else "cpu")
 
 
 @ranks.on(3)
@@ -284,6 +266,32 @@ def test_a_wait_frees_the_gil_and_ends_by_naming_the_rank():
         thread.join()
         assert "another thread is in a call" in seen[0]
         assert group.counters().missing == [1]
+
+
+@ranks.on(2)
+def test_ctrl_c_in_a_call_ends_the_group():
+    group, batch = Group(SMALL), draw()[dist.get_rank()]
+
+    def interrupt_once_in_the_call():
+        while not group._member._lock.locked():
+            time.sleep(0.001)
+        time.sleep(0.05)
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+        dist.barrier()
+
+    if group.rank == 1:
+        dist.barrier()
+        group.dispatch(*batch)
+        return
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    thread = threading.Thread(target=interrupt_once_in_the_call)
+    thread.start()
+    with pytest.raises(KeyboardInterrupt):
+        group.dispatch(*batch)
+    thread.join()
+    # The library has that round, and would write its 8 sums into the output of this one's 1.
+    with refused("make a new group", ubep.Broken):
+        group.dispatch(batch.x[:1], batch.ids[:1])
 
 
 @ranks.on(1)

@@ -74,6 +74,13 @@ def test_deep_eps_decoding_is_captured_and_replayed():
         cuda.synchronize()
         assert_identity_sums(sums, inputs)
 
+    buffer.poll()
+    ids.fill_(4)
+    replay()
+    cuda.synchronize()
+    with pytest.raises(ubep.BadId):
+        buffer.poll()
+
     def new_shape():
         with pytest.raises(ubep.BadInput, match="before the capture"):
             buffer.low_latency_dispatch(x, ids, 8, 4)

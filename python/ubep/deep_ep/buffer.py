@@ -8,11 +8,11 @@ import torch.distributed as dist
 
 from ubep.deep_ep.events import EventOverlap, finish
 from ubep.deep_ep.low_latency import LowLatency
+from ubep.deep_ep.padded import PaddedGroup
 from ubep.deep_ep.prefill import Config, Prefill
 from ubep.deep_ep.rounds import Channel, refuse
 from ubep.errors import BadInput, Unsupported
 from ubep.torch import Config as GroupConfig
-from ubep.torch import Group
 from ubep.torch.peers import Peers
 
 
@@ -57,12 +57,17 @@ class Buffer(LowLatency, Prefill):
             raise BadInput("the buffer has been destroyed")
         if self._use_fabric:
             config = dataclasses.replace(config, sharing="fabric")
-        self._channels.append(Channel(Group(config, self.group, device)))
+        self._channels.append(Channel(PaddedGroup(config, self.group, device)))
         return self._channels[-1]
 
     def _disconnect(self, channel: Channel) -> None:
         self._channels.remove(channel)
         channel.group.close()
+
+    def poll(self) -> None:
+        """Not DeepEP's. Raises what a GPU has run into, which no replay of a graph can do."""
+        for channel in self._channels:
+            channel.group.poll()
 
     def destroy(self) -> None:
         """All ranks call it together."""

@@ -5,6 +5,7 @@ from collections.abc import Callable
 import torch
 
 from ubep.deep_ep.events import EventOverlap, finish
+from ubep.deep_ep.padded import check_ids
 from ubep.deep_ep.rounds import Channel, Handle, Hook, due_handle, local_experts, refuse, timeout_ms
 from ubep.errors import BadInput
 from ubep.torch import Config
@@ -38,11 +39,6 @@ def config_for(
         scale_layout="row" if not use_fp8 else "ue8m0" if use_ue8m0 else "column",
         timeout_ms=timeout_ms(),
     )
-
-
-def check_ids(topk_idx: torch.Tensor, device: torch.device, shape: tuple[int, int]) -> None:
-    narrow = getattr(topk_idx, "dtype", None) is torch.int32
-    address("topk_idx", topk_idx, device, torch.int32 if narrow else torch.int64, shape)
 
 
 class LowLatency:
@@ -81,19 +77,17 @@ class LowLatency:
         **others: object,
     ) -> tuple[Rows, torch.Tensor, Handle, EventOverlap, Hook | None]:
         """Gives recv_x, recv_count, handle, event and hook. A new shape makes a new group."""
-        refuse(
-            "low_latency_dispatch",
-            dispatch_wait_recv_cost_stats=dispatch_wait_recv_cost_stats,
-            **others,
-        )
+        if others or dispatch_wait_recv_cost_stats is not None:
+            others["dispatch_wait_recv_cost_stats"] = dispatch_wait_recv_cost_stats
+            refuse("low_latency_dispatch", **others)
         if use_fp8 and use_ue8m0 and not round_scale:
             raise BadInput("use_ue8m0 needs round_scale")
         (tokens, hidden), topk = matrix_shape("x", x), matrix_shape("topk_idx", topk_idx)[1]
-        check_ids(topk_idx, x.device, (tokens, topk))
         shape = (num_max_dispatch_tokens_per_rank, hidden, topk, num_experts, x.dtype)
         form = (bool(use_fp8), bool(use_fp8 and round_scale), bool(use_fp8 and use_ue8m0))
         channel = self._decoding.get((shape, form, x.device))
         if channel is None:
+            check_ids(topk_idx, x.device, (tokens, topk))
             channel = self._connect(config_for(self.group_size, *shape, *form), x.device)
             self._decoding[shape, form, x.device] = channel
         group, totals = channel.group, cumulative_local_expert_recv_stats
@@ -101,23 +95,22 @@ class LowLatency:
             slots = (group.sizes.slots_per_rank,)
             address("cumulative_local_expert_recv_stats", totals, x.device, torch.int32, slots)
 
-        out = group.new_arrivals(origins=False)
-        if return_recv_hook:
-            channel.dispatch(lambda: group.dispatch_send(x, topk_idx))
-        else:
+        if not return_recv_hook:
             channel.dispatches.run_all()
-            channel.dispatch(lambda: group.dispatch(x, topk_idx, out=out))
+        out, rest = channel.dispatch(
+            lambda: group.dispatch_padded(x, topk_idx, tokens, return_recv_hook)
+        )
         handle = channel.begin(tokens)
 
         def receive() -> None:
-            if return_recv_hook:
-                group.dispatch_receive(out=out)
+            if rest:
+                rest()
             handle.is_received = True
             if totals is not None:
                 totals.add_(out.slot_rows)
 
         hook = None
-        if return_recv_hook:
+        if rest:
             hook = channel.dispatches.defer(group.on_this_stream(receive))
         else:
             receive()
@@ -148,12 +141,9 @@ class LowLatency:
         **others: object,
     ) -> tuple[torch.Tensor, EventOverlap, Hook | None]:
         """Gives combined_x, event and hook. The picks are those of the dispatch."""
-        refuse(
-            "low_latency_combine",
-            use_logfmt=use_logfmt,
-            combine_wait_recv_cost_stats=combine_wait_recv_cost_stats,
-            **others,
-        )
+        if others or use_logfmt or combine_wait_recv_cost_stats is not None:
+            others["combine_wait_recv_cost_stats"] = combine_wait_recv_cost_stats
+            refuse("low_latency_combine", use_logfmt=use_logfmt, **others)
         channel = due_handle(handle, "low_latency_dispatch", padded=True).channel
         group, config = channel.group, channel.group.config
         if zero_copy:
@@ -162,28 +152,10 @@ class LowLatency:
                     "zero_copy needs the results in get_next_low_latency_combine_buffer()"
                 )
             x = handle.results
-        # All is checked before the send, which cannot be taken back.
-        picks, sums = (handle.tokens, config.topk), (handle.tokens, config.hidden)
-        check_ids(topk_idx, group.device, picks)
-        address("topk_weights", topk_weights, group.device, torch.float32, picks)
-        address(
-            "x",
-            x,
-            group.device,
-            config.dtype,
-            (config.slots_per_rank, config.slot_capacity, config.hidden),
-        )
-        if out is None:
-            out = torch.empty(sums, dtype=config.dtype, device=group.device)
-        address("out", out, group.device, config.dtype, sums)
-
-        hook = None
-        if return_recv_hook:
-            group.combine_send(x)
-            receive = group.on_this_stream(lambda: group.combine_receive(topk_weights, out=out))
-            hook = channel.combines.defer(receive)
-        else:
+        check_ids(topk_idx, group.device, (handle.tokens, config.topk))
+        if not return_recv_hook:
             channel.combines.run_all()
-            group.combine(x, topk_weights, out=out)
+        out, rest = group.combine_padded(x, topk_weights, out, handle.tokens, return_recv_hook)
+        hook = channel.combines.defer(group.on_this_stream(rest)) if rest else None
         channel.handles.popleft().results = None
         return out, finish(async_finish), hook

@@ -6,7 +6,8 @@ from collections.abc import Callable
 import torch
 
 from ubep.deep_ep.events import EventOverlap, finish, wait_for
-from ubep.deep_ep.low_latency import Rows, check_ids
+from ubep.deep_ep.low_latency import Rows
+from ubep.deep_ep.padded import check_ids
 from ubep.deep_ep.rounds import Channel, Handle, due_handle, local_experts, refuse, timeout_ms
 from ubep.errors import BadInput, Unsupported
 from ubep.torch import Config as GroupConfig
@@ -38,6 +39,8 @@ class Config:
 
 
 def _unpack(x: Rows) -> tuple[torch.Tensor, torch.Tensor | None, Opaque]:
+    if isinstance(x, tuple) and len(x) != 2:
+        raise BadInput(f"x is a tuple of {len(x)}, and must be a tensor or (rows, scales)")
     rows, scales = x if isinstance(x, tuple) else (x, None)
     tokens, hidden = matrix_shape("x", rows)
     if scales is None:

@@ -4,13 +4,15 @@ import os
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import TypeVar
 
 import torch
 
+from ubep.deep_ep.padded import PaddedGroup
 from ubep.errors import BadId, BadInput, Unsupported
-from ubep.torch import Group
 
 Hook = Callable[[], None]
+_Result = TypeVar("_Result")
 
 _DEFAULT_TIMEOUT_MS = 100_000
 
@@ -30,7 +32,7 @@ def refuse(call: str, **options: object) -> None:
 
 
 def local_experts(num_experts: int, ranks: int) -> int:
-    if num_experts <= 0 or num_experts % ranks:
+    if not hasattr(num_experts, "__index__") or num_experts <= 0 or num_experts % ranks:
         raise BadInput(f"num_experts is {num_experts}, and must be a multiple of the {ranks} ranks")
     return num_experts // ranks
 
@@ -60,16 +62,17 @@ class Receives:
 class Channel:
     """A group, and its rounds that are not yet combined."""
 
-    group: Group
+    group: PaddedGroup
     handles: "deque[Handle]" = field(default_factory=deque)
     dispatches: Receives = field(default_factory=Receives)
     combines: Receives = field(default_factory=Receives)
 
-    def dispatch(self, call: Callable[[], object]) -> None:
+    def dispatch(self, call: Callable[[], _Result]) -> _Result:
         """A bad id leaves a round with no handle, which a later round's results would go to."""
         try:
-            self.group.poll()
-            call()
+            if self.group.queues:
+                self.group.poll()
+            return call()
         except BadId:
             self.group.disconnect()
             raise

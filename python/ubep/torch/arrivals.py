@@ -86,18 +86,21 @@ class Form:
             self._capacity = capacity
         return self._parts
 
-    def allocate(self, capacity: int | None, origins: bool) -> Arrivals:
-        if capacity is not None and (self.padded or capacity < 0):
+    def fresh(self, capacity: int | None, origins: bool) -> tuple[Arrivals, libubep.Arrivals]:
+        """A new output, and its struct: what was just made needs no check."""
+        if capacity is None:
+            capacity = self._sizes.max_rows
+        elif self.padded or not hasattr(capacity, "__index__") or capacity < 0:
             raise BadInput(f"the capacity is {capacity}; it takes 0 or more, and no slot_capacity")
-        parts = self._parts_for(self._sizes.max_rows if capacity is None else capacity)
-        made = {
-            name: torch.empty(shape, dtype=dtype, device=self._device)
-            for name, dtype, shape in filter(None, parts)
-            if origins or name != "origins"
-        }
+        made, encoded = {}, libubep.Arrivals(_SIZE, capacity)
+        for part in self._parts_for(capacity):
+            if part and (origins or part[0] != "origins"):
+                name, dtype, shape = part
+                made[name] = tensor = torch.empty(*shape, dtype=dtype, device=self._device)
+                setattr(encoded, name, tensor.data_ptr())
         if self._scale_layout:
-            made["scales"] = made["scales"].mT
-        return Arrivals(**made)
+            made["scales"], encoded.scale_layout = made["scales"].mT, self._scale_layout
+        return Arrivals(**made), encoded
 
     def encode(self, out: Arrivals) -> libubep.Arrivals:
         if not isinstance(out, Arrivals):

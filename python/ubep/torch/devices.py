@@ -85,6 +85,9 @@ class Gpu(Host):
         stream = torch.cuda.current_stream(self._index)
 
         def run() -> object:
+            # To enter a stream costs more than the rest of a hook, and it is seldom another.
+            if torch.cuda.current_stream(self._index).cuda_stream == stream.cuda_stream:
+                return work()
             with torch.cuda.stream(stream):
                 return work()
 

@@ -10,7 +10,7 @@ import torch
 import torch.distributed as dist
 
 from ubep import libubep
-from ubep.errors import BadId, BadInput
+from ubep.errors import BadId, BadInput, Error
 from ubep.libubep import library
 from ubep.torch.arrivals import Arrivals, Form
 from ubep.torch.config import Config, Opaque
@@ -58,7 +58,7 @@ class Group(Membership):
 
     def new_arrivals(self, capacity: int | None = None, *, origins: bool = True) -> Arrivals:
         """An output for `out=`, with room for so many rows; by default, for any dispatch."""
-        return self._form.allocate(capacity, origins)
+        return self._form.fresh(capacity, origins)[0]
 
     def dispatch(
         self,
@@ -72,16 +72,11 @@ class Group(Membership):
     ) -> Arrivals:
         """Sends x[tokens, hidden] to the experts ids[tokens, topk], and takes this rank's rows."""
         tokens = self._encode_tokens(x, ids, weights, scales, shared_weights)
-        out = self.new_arrivals() if out is None else out
+        if out is None:
+            return self._dispatch(tokens, *self._form.fresh(None, origins=True))
         arrivals = self._form.encode(out)
         check_apart("x", x, out.rows)
-        bad_id = self._run(library.ubep_dispatch, byref(tokens), byref(arrivals))
-        self._sent.append(_Round(tokens.tokens, self._place.is_capturing()))
-        self._note_received(out, arrivals)
-        if bad_id:
-            bad_id.arrivals = out
-            raise bad_id
-        return out
+        return self._dispatch(tokens, out, arrivals)
 
     def dispatch_send(
         self,
@@ -92,18 +87,12 @@ class Group(Membership):
         scales: torch.Tensor | None = None,
         shared_weights: torch.Tensor | None = None,
     ) -> None:
-        tokens = self._encode_tokens(x, ids, weights, scales, shared_weights)
-        bad_id = self._run(library.ubep_dispatch_send, byref(tokens))
-        self._sent.append(_Round(tokens.tokens, self._place.is_capturing()))
-        if bad_id:
-            raise bad_id
+        self._dispatch_send(self._encode_tokens(x, ids, weights, scales, shared_weights))
 
     def dispatch_receive(self, *, out: Arrivals | None = None) -> Arrivals:
-        out = self.new_arrivals() if out is None else out
-        arrivals = self._form.encode(out)
-        self._run(library.ubep_dispatch_receive, byref(arrivals))
-        self._note_received(out, arrivals)
-        return out
+        if out is None:
+            return self._dispatch_receive(*self._form.fresh(None, origins=True))
+        return self._dispatch_receive(out, self._form.encode(out))
 
     def combine(
         self,
@@ -175,6 +164,28 @@ class Group(Membership):
         asked, most = self.config.result_rows, self.sizes.max_rows
         return asked if 0 < asked < most else most
 
+    def _dispatch(
+        self, tokens: libubep.Tokens, out: Arrivals, encoded: libubep.Arrivals
+    ) -> Arrivals:
+        bad_id = self._run(library.ubep_dispatch, byref(tokens), byref(encoded))
+        self._sent.append(_Round(tokens.tokens, self._place.is_capturing()))
+        self._note_received(out, encoded)
+        if bad_id:
+            bad_id.arrivals = out
+            raise bad_id
+        return out
+
+    def _dispatch_send(self, tokens: libubep.Tokens) -> None:
+        bad_id = self._run(library.ubep_dispatch_send, byref(tokens))
+        self._sent.append(_Round(tokens.tokens, self._place.is_capturing()))
+        if bad_id:
+            raise bad_id
+
+    def _dispatch_receive(self, out: Arrivals, encoded: libubep.Arrivals) -> Arrivals:
+        self._run(library.ubep_dispatch_receive, byref(encoded))
+        self._note_received(out, encoded)
+        return out
+
     def _run(self, function: Any, *structs: object) -> BadId | None:
         """A call with a bad id was made all the same, so its round must still be noted."""
         member = self._open()
@@ -183,6 +194,13 @@ class Group(Membership):
             member.call(function, *structs)
         except BadId as error:
             return error
+        except Error:
+            raise
+        except BaseException:
+            # From a signal's handler, such as Ctrl-C's. The library may now be a step ahead of our
+            # rounds, and would write an output that was checked against another round's size.
+            member.do(library.ubep_disconnect)
+            raise
         return None
 
     def _note_received(self, out: Arrivals, encoded: libubep.Arrivals) -> None:
@@ -252,7 +270,7 @@ class Group(Membership):
             )
         tokens = due[0].tokens
         if out is None:
-            out = torch.empty((tokens, config.hidden), dtype=config.dtype, device=device)
+            out = torch.empty(tokens, config.hidden, dtype=config.dtype, device=device)
         sums = libubep.Sums(
             _SUMS_SIZE, address("out", out, device, config.dtype, (tokens, config.hidden))
         )

@@ -39,8 +39,11 @@ class Membership:
         self._peers = Peers(process_group)
         self.rank, self.ranks = self._peers.rank, self._peers.ranks
         self._member: libubep.Member | None = None
-        self._place = devices.place_for(torch.device(device))
-        self.device = self._place.device
+        try:
+            self._place = devices.place_for(torch.device(device))
+        except RuntimeError as error:
+            self._peers.give_up(error)
+        self.device, self.queues = self._place.device, self._place.queues
         with self._place.setting_up():
             try:
                 notes = self._peers.together(self._create)

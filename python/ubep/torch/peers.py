@@ -2,6 +2,7 @@
 
 import ctypes
 from collections.abc import Callable
+from typing import NoReturn
 
 import torch
 import torch.distributed as dist
@@ -37,21 +38,26 @@ class Peers:
 
     def together(self, step: Callable[[], bytes | None]) -> list[bytes]:
         """Each rank's result of `step`, padded with zeros. If it fails on any, it raises on all."""
-        failure = None
         try:
-            note = b"\0" + (step() or b"")
+            result = step() or b""
         except Exception as error:
-            failure, note = error, bytes([libubep.status_of(error)]) + str(error).encode()
-        size = 1 + libubep.MESSAGE_BYTES
-        mine = torch.frombuffer(bytearray(note[:size].ljust(size, b"\0")), dtype=torch.uint8)
-        notes = [bytes(row) for row in self.gather(mine).tolist()]
-        if failure:
-            raise failure
+            self.give_up(error)
+        notes = self._exchange(b"\0" + result)
         for rank, note in enumerate(notes):
             if note[0]:
                 text = note[1:].rstrip(b"\0").decode(errors="replace")
                 raise libubep.exception(note[0], f"rank {rank} could not join the group: {text}")
         return [note[1:] for note in notes]
+
+    def give_up(self, error: Exception) -> NoReturn:
+        """Raises it here, and on the ranks that are in `together`."""
+        self._exchange(bytes([libubep.status_of(error)]) + str(error).encode())
+        raise error
+
+    def _exchange(self, note: bytes) -> list[bytes]:
+        size = 1 + libubep.MESSAGE_BYTES
+        mine = torch.frombuffer(bytearray(note[:size].ljust(size, b"\0")), dtype=torch.uint8)
+        return [bytes(row) for row in self.gather(mine).tolist()]
 
 
 def export(member: libubep.Member) -> bytes:
