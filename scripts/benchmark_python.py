@@ -161,6 +161,7 @@ def measure_overhead(alone: dist.ProcessGroup, rounds: int) -> list[str]:
     batch = Batch(1, 128, 8, 32)
     x, ids, weights = batch.x, batch.ids, batch.weights
     group, buffer = Group(batch.config, alone), Buffer(alone)
+    results = torch.zeros(32, 1, 128, dtype=torch.bfloat16)
 
     def allocating() -> None:
         group.combine(group.dispatch(x, ids, weights).rows)
@@ -170,10 +171,19 @@ def measure_overhead(alone: dist.ProcessGroup, rounds: int) -> list[str]:
         assert isinstance(rows, torch.Tensor)
         buffer.low_latency_combine(rows, ids, weights, handle)
 
+    def with_hooks() -> None:
+        _, _, handle, _, hook = buffer.low_latency_dispatch(x, ids, 1, 32, return_recv_hook=True)
+        assert hook
+        hook()
+        hook = buffer.low_latency_combine(results, ids, weights, handle, return_recv_hook=True)[2]
+        assert hook
+        hook()
+
     jobs = {
         "ubep.torch, with out=": through_ubep(batch, group),
         "ubep.torch, allocating its outputs": allocating,
         "ubep.deep_ep, allocating its outputs": as_deep_ep,
+        "ubep.deep_ep, with fp8; a call and its hook": with_hooks,
     }
     return [f"{call_us(job, rounds):6.1f}  {name}" for name, job in jobs.items()]
 
