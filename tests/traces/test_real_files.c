@@ -68,10 +68,12 @@ static void built_in_models_match_their_configs(void **state)
                                         "mixtral-8x7b", "qwen3-235b-a22b", "qwen3-30b-a3b"};
     for (size_t i = 0; i < sizeof names / sizeof *names; i++) {
         ub_model built_in, published;
+        ub_key_list unknown;
         ub_error error;
-        assert_true(ub_model_load(&built_in, names[i], &error));
-        assert_true(ub_model_load(&published, outside("models", names[i], ".json"), &error));
-        assert_memory_equal(&built_in, &published, offsetof(ub_model, body)); /* not loaded */
+        assert_true(ub_model_load_whole(&built_in, names[i], &unknown, &error));
+        assert_true(ub_model_load_whole(&published, outside("models", names[i], ".json"), &unknown,
+                                        &error));
+        assert_memory_equal(&built_in, &published, sizeof built_in);
     }
 }
 
