@@ -131,11 +131,6 @@ UB_LANE void lane_get(ub_lane *lane, void *to, uint64_t at, ub_size size)
     lane->vector->copy(to, host_address(lane, lane->rank->index, at), size.bytes);
 }
 
-UB_LANE void lane_copy(ub_lane *lane, void *to, const void *from, ub_size size)
-{
-    lane->vector->copy(to, from, size.bytes);
-}
-
 UB_LANE void lane_spread(ub_lane *lane, void *const *to, int count, const void *row, uint64_t at,
                          ub_size size)
 {
@@ -164,6 +159,8 @@ UB_LANE void lane_get_blocks(ub_lane *lane, void *to, uint64_t at, ub_size size)
     ub_racing_end();
 }
 
+#include "backends/cpu/vector_steps.h"
+
 UB_LANE void lane_sum(ub_lane *lane, void *out, const ub_term *terms, int count, ub_size size)
 {
     ub_term found[UB_MAX_TOPK];
@@ -181,47 +178,10 @@ UB_LANE void lane_put_sum(ub_lane *lane, int peer, uint64_t at, const ub_format 
     lane_sum(lane, host_address(lane, peer, at), terms, count, format->body);
 }
 
-UB_LANE void lane_quantise(ub_lane *lane, void *values, float *scales, const void *token)
-{
-    lane->vector->quantise(values, scales, token, &lane->rank->plan.shape);
-}
-
-UB_LANE int lane_count(ub_lane *lane, const int32_t *values, int n, int32_t low, int32_t high)
-{
-    return lane->vector->count(values, n, low, high);
-}
-
-UB_LANE int32_t lane_least(ub_lane *lane, const int32_t *values, int n, int32_t low)
-{
-    return lane->vector->least(values, n, low);
-}
-
-UB_LANE int lane_find(ub_lane *lane, const int32_t *values, int from, int n, int32_t value)
-{
-    return lane->vector->find(values, from, n, value);
-}
-
-UB_LANE void lane_histogram(ub_lane *lane, const int32_t *values, int n, int32_t low, int bins,
-                            uint32_t *counts)
-{
-    lane->vector->histogram(values, n, low, bins, counts);
-}
-
-UB_LANE uint32_t lane_scan(ub_lane *lane, uint32_t *values, int n)
-{
-    (void)lane;
-    return ub_scan(values, n);
-}
-
 UB_LANE void lane_phase(ub_lane *lane, ub_phase phase)
 {
     host_book(lane, lane->phase);
     lane->phase = phase;
-}
-
-UB_LANE void lane_work(ub_lane *lane, uint32_t entries)
-{
-    (void)lane, (void)entries;
 }
 
 #endif
