@@ -106,6 +106,26 @@ def test_rows_are_read_in_the_window_which_outlasts_the_group():
     assert torch.equal(window[source, 0], batches[source].x[token])
 
 
+@ranks.on(1)
+def test_a_large_output_is_used_again_only_once_no_view_of_it_is_left():
+    (batch,) = batches = draw(counts=(4,))
+    with Group(small(slot_capacity=16384)) as group:
+
+        def rows_of_a_round():
+            arrivals = group.dispatch(*batch)
+            serve(group, arrivals, batches)
+            group.combine(arrivals.rows)
+            return arrivals.rows
+
+        kept = rows_of_a_round()[-1, -1].detach().fill_(7)
+        other = rows_of_a_round()
+        assert other[-1, -1].data_ptr() != kept.data_ptr()
+        other[-1, -1] = 0
+        del kept
+        again = rows_of_a_round()
+    assert again[-1, -1].eq(7).all()
+
+
 @ranks.on(2)
 def test_payloads_come_with_their_scales():
     batches = draw()

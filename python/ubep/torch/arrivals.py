@@ -8,6 +8,7 @@ import torch
 from ubep import libubep
 from ubep.errors import BadInput
 from ubep.torch.config import Config, Opaque, Sizes, code_of
+from ubep.torch.recycling import WORTH_BYTES, Recycler
 from ubep.torch.tensors import Shape, address, as_tensor
 
 _FP8_GROUP = 128
@@ -63,6 +64,14 @@ class Form:
         self._scale_layout = code_of("scale_layout", config.scale_layout)
         self._capacity = -1
         self._parts: list[tuple[str, torch.dtype, Shape] | None] = []
+        self._recycler: Recycler | None = None
+
+    def recycle_rows(self, is_on: bool) -> None:
+        """Those of the worst case, if they are large. For the CPU: PyTorch does so on a GPU."""
+        rows = self._parts_for(self._sizes.max_rows)[0]
+        assert rows
+        recycler = Recycler(*rows[1:])
+        self._recycler = recycler if is_on and recycler.size_bytes >= WORTH_BYTES else None
 
     def _parts_for(self, capacity: int) -> list[tuple[str, torch.dtype, Shape] | None]:
         """In the order of the struct's pointers, with each shape as it lies in memory."""
@@ -96,8 +105,11 @@ class Form:
         for part in self._parts_for(capacity):
             if part and (origins or part[0] != "origins"):
                 name, dtype, shape = part
-                made[name] = tensor = torch.empty(*shape, dtype=dtype, device=self._device)
-                setattr(encoded, name, tensor.data_ptr())
+                if self._recycler and name == "rows" and capacity == self._sizes.max_rows:
+                    made[name] = self._recycler.empty()
+                else:
+                    made[name] = torch.empty(*shape, dtype=dtype, device=self._device)
+                setattr(encoded, name, made[name].data_ptr())
         if self._scale_layout:
             made["scales"], encoded.scale_layout = made["scales"].mT, self._scale_layout
         return Arrivals(**made), encoded

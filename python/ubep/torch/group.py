@@ -46,6 +46,7 @@ class Group(Membership):
     ) -> None:
         super().__init__(config, process_group, device)
         self._form = Form(config, self.sizes, self.ranks, self.device)
+        self._form.recycle_rows(not self.queues)
         payload = config.payload
         self._input = (
             payload if isinstance(payload, Opaque) else Opaque(config.dtype, config.hidden)
@@ -153,6 +154,7 @@ class Group(Membership):
     def close(self, *, with_peers: bool = True) -> None:
         super().close(with_peers=with_peers)
         self._views.clear()
+        self._form.recycle_rows(False)
 
     def _view(self, pointer: ctypes.c_void_p, size_bytes: int) -> torch.Tensor:
         start = pointer.value or 0
