@@ -85,6 +85,7 @@ static void tell_tool(courier *self)
 }
 
 /* False once all tools have left. */
+// NOLINTBEGIN(clang-analyzer-optin.mpi.MPI-Checker): it knows only MPI_Wait, which has no timeout
 static bool beat(courier *self)
 {
     MPI_Request request;
@@ -110,6 +111,7 @@ static bool beat(courier *self)
         tell_tool(self);
     return present > 0;
 }
+// NOLINTEND(clang-analyzer-optin.mpi.MPI-Checker)
 
 int main(void)
 {
