@@ -24,7 +24,7 @@ typedef struct {
 /* On the calling thread's GPU, with one user. NULL on error. */
 ub_launcher *ub_launcher_open(const ub_plan *plan, int ranks, void *stream, ub_error *error);
 /* The last user's call frees it. */
-void ub_launcher_release(ub_launcher *launcher);
+void ub_launcher_release(ub_launcher *self);
 
 /* These need the GPU entered. */
 bool ub_launcher_run(const ub_launcher *launcher, const ub_cuda_job *job, ub_error *error);

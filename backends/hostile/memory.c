@@ -143,7 +143,7 @@ static hostile_outcome may_replace(const hostile_memory *memory, const hostile_w
     for (uint32_t i = old->read_by; i; i = all[i].next)
         if (!hostile_follows(&memory->order, agent, all[i].moment))
             return (hostile_outcome){HOSTILE_STORE_TOO_EARLY, all[i].moment.agent, word * WORD};
-    return (hostile_outcome){HOSTILE_FINE};
+    return (hostile_outcome){.trouble = HOSTILE_FINE};
 }
 
 static hostile_write describe(const hostile_memory *memory, hostile_access access,
@@ -194,7 +194,7 @@ hostile_outcome hostile_memory_store(hostile_memory *memory, hostile_access acce
             versions[memory->versions.count++] = made;
         newest[word] = memory->versions.count - 1;
     }
-    return (hostile_outcome){HOSTILE_FINE};
+    return (hostile_outcome){.trouble = HOSTILE_FINE};
 }
 
 /* ---- loads ---- */
@@ -223,7 +223,7 @@ static hostile_outcome load_plainly(hostile_memory *memory, hostile_access acces
         to += bytes;
         at += bytes;
     }
-    return (hostile_outcome){HOSTILE_FINE};
+    return (hostile_outcome){.trouble = HOSTILE_FINE};
 }
 
 /* Finds the version that a racing load gets. */
@@ -245,7 +245,7 @@ static hostile_outcome pick_version(hostile_memory *memory, hostile_access acces
             return (hostile_outcome){.trouble = HOSTILE_EXHAUSTED};
         break;
     }
-    return (hostile_outcome){HOSTILE_FINE};
+    return (hostile_outcome){.trouble = HOSTILE_FINE};
 }
 
 hostile_outcome hostile_memory_load(hostile_memory *memory, hostile_access access, void *to)
@@ -265,7 +265,7 @@ hostile_outcome hostile_memory_load(hostile_memory *memory, hostile_access acces
         memcpy((char *)to + (word - first) * WORD, &memory->versions.items[version].value, WORD);
     }
     memory->stale_loads += is_stale;
-    return (hostile_outcome){HOSTILE_FINE};
+    return (hostile_outcome){.trouble = HOSTILE_FINE};
 }
 
 bool hostile_memory_pending(const hostile_memory *memory, hostile_access range, int64_t since,

@@ -221,7 +221,7 @@ static bool advance(fit *self, ub_error *error)
 /* Rows that miss by more than their noise widen the uncertainty as much. */
 static bool conclude(fit *self, ub_error *error)
 {
-    double best[UB_MOST_PARAMETERS], spreads[UB_MOST_PARAMETERS];
+    double best[UB_MOST_PARAMETERS], spreads[UB_MOST_PARAMETERS] = {0};
     int spare_rows = self->count - self->parameters->count;
     double widening = sqrt(fmax(1, squares(self, false) / (spare_rows > 1 ? spare_rows : 1)));
     let_move(self, false);
