@@ -5,11 +5,6 @@
 #include "report/explain.h"
 #include "report/json_text.h"
 
-static json_t *number(double value)
-{
-    return json_real(round(value * 1e6) / 1e6);
-}
-
 static json_t *index_or_null(int index)
 {
     return index < 0 ? json_null() : json_integer(index);
@@ -26,16 +21,16 @@ static json_t *parts_json(const double *part_us)
     json_t *parts = json_object();
     for (int part = 0; part < UB_PARTS; part++)
         if (part_us[part] > 0)
-            json_object_set_new(parts, ub_part_name(part), number(part_us[part]));
+            json_object_set_new(parts, ub_part_name(part), ub_json_rounded(part_us[part]));
     return parts;
 }
 
 static json_t *leg_json(const ub_replay *replay, const ub_story *story, const ub_leg *leg)
 {
-    return json_pack("{so so si so so so so}", "from_us", number(leg->from_us), "to_us",
-                     number(leg->to_us), "rank", leg->rank, "waiter", index_or_null(leg->waiter),
-                     "link", link_json(replay, story, leg->link), "part_us",
-                     parts_json(leg->part_us), "text",
+    return json_pack("{so so si so so so so}", "from_us", ub_json_rounded(leg->from_us), "to_us",
+                     ub_json_rounded(leg->to_us), "rank", leg->rank, "waiter",
+                     index_or_null(leg->waiter), "link", link_json(replay, story, leg->link),
+                     "part_us", parts_json(leg->part_us), "text",
                      ub_json_text(ub_say_leg(replay, story, leg).text));
 }
 
@@ -43,8 +38,9 @@ static json_t *culprit_json(const ub_replay *replay, const ub_story *story,
                             const ub_culprit *culprit)
 {
     static const char *const kinds[] = {"rank", "link", "late", "latency"};
-    json_t *cause = json_pack("{ss so so}", "kind", kinds[culprit->kind], "us", number(culprit->us),
-                              "text", ub_json_text(ub_say_culprit(replay, story, culprit).text));
+    json_t *cause =
+        json_pack("{ss so so}", "kind", kinds[culprit->kind], "us", ub_json_rounded(culprit->us),
+                  "text", ub_json_text(ub_say_culprit(replay, story, culprit).text));
     if (culprit->kind != UB_BLAME_LINK)
         json_object_set_new(cause, "rank", json_integer(culprit->index));
     if (culprit->kind == UB_BLAME_LATE)
@@ -52,14 +48,15 @@ static json_t *culprit_json(const ub_replay *replay, const ub_story *story,
     const ub_rank_load *load = &culprit->load;
     json_object_set_new(cause, "load",
                         json_pack("{si so so so so}", "rank", load->rank, "received",
-                                  number(load->received), "sent", number(load->sent), "expert",
+                                  ub_json_rounded(load->received), "sent",
+                                  ub_json_rounded(load->sent), "expert",
                                   index_or_null(load->expert), "expert_share",
-                                  number(load->expert_share)));
+                                  ub_json_rounded(load->expert_share)));
     if (culprit->kind == UB_BLAME_LATENCY) {
         json_object_set_new(cause, "transfers", json_integer(culprit->transfers));
         return cause;
     }
-    json_object_set_new(cause, "slowdown", number(culprit->slowdown));
+    json_object_set_new(cause, "slowdown", ub_json_rounded(culprit->slowdown));
     if (culprit->kind == UB_BLAME_RANK) {
         json_object_set_new(cause, "part", json_string(ub_part_name(culprit->part)));
         return cause;
@@ -67,8 +64,8 @@ static json_t *culprit_json(const ub_replay *replay, const ub_story *story,
     const ub_link_use *link = story->links.items + culprit->index;
     json_object_update_new(
         cause, json_pack("{so sI so so}", "link", link_json(replay, story, culprit->index), "bytes",
-                         (json_int_t)link->bytes, "busy_us", number(link->busy_us),
-                         "bytes_over_mean", number(culprit->link_load)));
+                         (json_int_t)link->bytes, "busy_us", ub_json_rounded(link->busy_us),
+                         "bytes_over_mean", ub_json_rounded(culprit->link_load)));
     return cause;
 }
 
@@ -79,7 +76,7 @@ static json_t *story_json(const ub_replay *replay, const ub_story *story)
         json_array_append_new(path, leg_json(replay, story, story->legs.items + i));
     for (int i = 0; i < story->culprit_count; i++)
         json_array_append_new(causes, culprit_json(replay, story, story->culprits + i));
-    return json_pack("{so si sb so so so}", "us", number(story->time_us), "slowest_rank",
+    return json_pack("{so si sb so so so}", "us", ub_json_rounded(story->time_us), "slowest_rank",
                      story->slowest_rank, "complete", !story->overflowed, "part_us",
                      parts_json(story->part_us), "path", path, "causes", causes);
 }
@@ -92,7 +89,7 @@ static json_t *excess_json(const ub_replay *replay, int protocol)
     json_t *phases = json_object();
     for (int phase = 0; phase < UB_PHASES; phase++)
         json_object_set_new(phases, ub_phase_names[phase],
-                            number(ub_phase_excess_us(replay, protocol, phase)));
+                            ub_json_rounded(ub_phase_excess_us(replay, protocol, phase)));
     return json_pack("{ss so ss}", "protocol", replay->protocols[fastest].name, "phase_us", phases,
                      "text", ub_say_saving(replay, protocol).text);
 }

@@ -1,23 +1,20 @@
 #include <jansson.h>
 
 #include "report/figures.h"
+#include "report/json_text.h"
 
 enum { JSON_SCHEMA = 1 };
-
-static json_t *number_json(double value)
-{
-    return isfinite(value) ? json_real(value) : json_null();
-}
 
 static json_t *point_json(const ub_panel *panel, int series, int x)
 {
     const ub_point *point = &panel->points[series][x];
     double low = point->published_low, high = point->published_high;
-    return json_pack(
-        "{ss ss so so so ss?}", "series", panel->series[series].text, "x", panel->xs[x].text,
-        "published", low < high ? json_pack("[ff]", low, high) : number_json(low), "simulated",
-        number_json(point->ours.value), "difference", number_json(ub_difference(panel, point)),
-        "outside", ub_is_outside(point) ? point->ours.trust.outside : NULL);
+    return json_pack("{ss ss so so so ss?}", "series", panel->series[series].text, "x",
+                     panel->xs[x].text, "published",
+                     low < high ? json_pack("[ff]", low, high) : ub_json_finite(low), "simulated",
+                     ub_json_finite(point->ours.value), "difference",
+                     ub_json_finite(ub_difference(panel, point)), "outside",
+                     ub_is_outside(point) ? point->ours.trust.outside : NULL);
 }
 
 static json_t *panel_json(const ub_panel *panel)

@@ -18,12 +18,6 @@ static json_t *text_list(const char *const *values, int count)
     return list;
 }
 
-/* To the picosecond, which is what the simulator counts in. */
-static json_t *number(double value)
-{
-    return json_real(round(value * 1e6) / 1e6);
-}
-
 static json_t *switches_json(const ub_switches *switches)
 {
     return json_pack(
@@ -38,15 +32,17 @@ static json_t *switches_json(const ub_switches *switches)
 
 static json_t *times_json(const ub_summary *summary)
 {
-    return json_pack("{so so so so}", "mean", number(summary->mean), "p50", number(summary->p50),
-                     "p99", number(summary->p99), "max", number(summary->max));
+    return json_pack("{so so so so}", "mean", ub_json_rounded(summary->mean), "p50",
+                     ub_json_rounded(summary->p50), "p99", ub_json_rounded(summary->p99), "max",
+                     ub_json_rounded(summary->max));
 }
 
 static json_t *phases_json(const ub_summary *summary)
 {
     json_t *phases = json_object();
     for (int phase = 0; phase < UB_PHASES; phase++)
-        json_object_set_new(phases, ub_phase_names[phase], number(summary->phase_us[phase]));
+        json_object_set_new(phases, ub_phase_names[phase],
+                            ub_json_rounded(summary->phase_us[phase]));
     return phases;
 }
 
@@ -62,8 +58,10 @@ static json_t *controls_json(const ub_replay *replay, const ub_protocol_result *
     json_t *all = json_object();
     for (int control = UB_CONTROL_SHUFFLED; control < UB_CONTROL_KINDS; control++) {
         json_t *one = calls_json(protocol->controls[control]);
-        json_object_set_new(one, "gain", number(ub_control_gain(replay, protocol, control)));
-        json_object_set_new(one, "trace_takes", number(ub_control_excess(protocol, control)));
+        json_object_set_new(one, "gain",
+                            ub_json_rounded(ub_control_gain(replay, protocol, control)));
+        json_object_set_new(one, "trace_takes",
+                            ub_json_rounded(ub_control_excess(protocol, control)));
         json_object_set_new(all, ub_control_names[control], one);
     }
     return all;
@@ -71,9 +69,10 @@ static json_t *controls_json(const ub_replay *replay, const ub_protocol_result *
 
 static json_t *p99_change_json(const ub_protocol_result *protocol)
 {
-    return json_pack("{so so so}", "dispatch", number(ub_p99_change(protocol, UB_DISPATCH)),
-                     "combine", number(ub_p99_change(protocol, UB_COMBINE)), "round_trip",
-                     number(ub_p99_change(protocol, UB_OPERATIONS)));
+    return json_pack("{so so so}", "dispatch",
+                     ub_json_rounded(ub_p99_change(protocol, UB_DISPATCH)), "combine",
+                     ub_json_rounded(ub_p99_change(protocol, UB_COMBINE)), "round_trip",
+                     ub_json_rounded(ub_p99_change(protocol, UB_OPERATIONS)));
 }
 
 static json_t *timeouts_json(const ub_replay *replay, const ub_timeouts *timeouts)
@@ -87,22 +86,24 @@ static json_t *timeouts_json(const ub_replay *replay, const ub_timeouts *timeout
             json_object_set_new(steps, ub_step_names[step], json_integer(timeouts->in_step[step]));
     return json_pack("{si si so so s{so so}}", "survivors", timeouts->survivors, "gave_up",
                      timeouts->gave_up, "named", named, "steps", steps, "after_us", "min",
-                     number(timeouts->shortest_us), "max", number(timeouts->longest_us));
+                     ub_json_rounded(timeouts->shortest_us), "max",
+                     ub_json_rounded(timeouts->longest_us));
 }
 
 static json_t *trust_json(const ub_replay *replay, const ub_protocol_result *protocol)
 {
     const ub_calibration *range = &replay->machine.system.calibration;
     bool is_known = ub_has_measured_error(&replay->machine);
-    json_t *all = json_pack("{so so}", "fit_error",
-                            is_known ? json_pack("{so so}", "mean", number(range->fit_error / 100),
-                                                 "worst", number(range->fit_worst / 100))
-                                     : json_null(),
-                            "test_error",
-                            is_known && range->test_rows
-                                ? json_pack("{so so}", "mean", number(range->test_error / 100),
-                                            "worst", number(range->test_worst / 100))
-                                : json_null());
+    json_t *all =
+        json_pack("{so so}", "fit_error",
+                  is_known ? json_pack("{so so}", "mean", ub_json_rounded(range->fit_error / 100),
+                                       "worst", ub_json_rounded(range->fit_worst / 100))
+                           : json_null(),
+                  "test_error",
+                  is_known && range->test_rows
+                      ? json_pack("{so so}", "mean", ub_json_rounded(range->test_error / 100),
+                                  "worst", ub_json_rounded(range->test_worst / 100))
+                      : json_null());
     for (int operation = 0; operation < UB_OPERATIONS; operation++) {
         ub_trust trust = ub_trust_of(replay, protocol, operation);
         json_object_set_new(
@@ -138,18 +139,20 @@ static json_t *result_json(const ub_replay *replay, const ub_protocol_result *pr
     json_object_set_new(result, "round_trip_us", times_json(protocol->operations + UB_OPERATIONS));
     json_object_set_new(result, "floor_us",
                         replay->machine.ops->floor_ns
-                            ? json_pack("{so so}", "dispatch", number(dispatch->floor_us),
-                                        "combine", number(combine->floor_us))
+                            ? json_pack("{so so}", "dispatch", ub_json_rounded(dispatch->floor_us),
+                                        "combine", ub_json_rounded(combine->floor_us))
                             : json_null());
-    json_object_set_new(result, "gain",
-                        json_pack("{so so so}", "dispatch",
-                                  number(ub_replay_gain(replay, protocol, UB_DISPATCH)), "combine",
-                                  number(ub_replay_gain(replay, protocol, UB_COMBINE)), "total",
-                                  number(ub_replay_gain(replay, protocol, UB_OPERATIONS))));
+    json_object_set_new(
+        result, "gain",
+        json_pack("{so so so}", "dispatch",
+                  ub_json_rounded(ub_replay_gain(replay, protocol, UB_DISPATCH)), "combine",
+                  ub_json_rounded(ub_replay_gain(replay, protocol, UB_COMBINE)), "total",
+                  ub_json_rounded(ub_replay_gain(replay, protocol, UB_OPERATIONS))));
     if (replay->has_controls)
         json_object_set_new(result, "controls", controls_json(replay, protocol));
     if (protocol->mover == UB_BY_FLOOR && replay->machine.backend == UB_BACKEND_CUDA)
-        json_object_set_new(result, "copy_gb_per_s", number(ub_copy_gb_per_s(replay, protocol)));
+        json_object_set_new(result, "copy_gb_per_s",
+                            ub_json_rounded(ub_copy_gb_per_s(replay, protocol)));
     if (replay->explanation)
         json_object_set_new(result, "explanation",
                             ub_explanation_json(replay, (int)(protocol - replay->protocols)));

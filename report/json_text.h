@@ -1,7 +1,9 @@
+/* Text and numbers as JSON values. */
 #ifndef UB_REPORT_JSON_TEXT_H
 #define UB_REPORT_JSON_TEXT_H
 
 #include <jansson.h>
+#include <math.h>
 #include <string.h>
 
 /* JSON is UTF-8, and a file's name need not be. */
@@ -18,6 +20,17 @@ static inline json_t *ub_json_text(const char *value)
     string = json_string(ascii);
     free(ascii);
     return string;
+}
+
+/* To six places: for a time in us, the picosecond that the simulator counts in. */
+static inline json_t *ub_json_rounded(double value)
+{
+    return json_real(round(value * 1e6) / 1e6);
+}
+
+static inline json_t *ub_json_finite(double value)
+{
+    return isfinite(value) ? json_real(value) : json_null();
 }
 
 #endif

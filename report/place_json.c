@@ -8,11 +8,6 @@ enum { JSON_SCHEMA = 1 };
 
 static const char *const part_keys[UB_PARTS] = {"fitted", "held_out"};
 
-static json_t *number(double value)
-{
-    return isfinite(value) ? json_real(value) : json_null();
-}
-
 static json_t *groups_json(const ub_place *place, const ub_place_score *mean)
 {
     json_t *groups = json_array();
@@ -20,8 +15,8 @@ static json_t *groups_json(const ub_place *place, const ub_place_score *mean)
         const ub_grouping *grouping = &place->hops.groupings[i];
         json_array_append_new(
             groups, json_pack("{so si so so}", "name", ub_json_text(grouping->name), "ranks",
-                              grouping->ranks, "busiest", number(mean->busiest[i]), "leaving",
-                              number(mean->leaving[i])));
+                              grouping->ranks, "busiest", ub_json_finite(mean->busiest[i]),
+                              "leaving", ub_json_finite(mean->leaving[i])));
     }
     return groups;
 }
@@ -30,16 +25,16 @@ static json_t *contender_json(const ub_place *place, int part, int contender)
 {
     json_t *by_layer = json_array();
     for (int row = 0; row < place->use.layer_count; row++)
-        json_array_append_new(by_layer,
-                              number(place->layers[row].scores[part][contender].busiest[0]));
+        json_array_append_new(
+            by_layer, ub_json_finite(place->layers[row].scores[part][contender].busiest[0]));
     ub_place_score mean = ub_place_mean(place, part, contender);
     ub_place_duel duel = ub_place_against_eplb(place, part, contender);
-    return json_pack("{so so s{ss so so si si si} so so}", "mean", number(mean.busiest[0]), "worst",
-                     number(ub_place_worst(place, part, contender)), "against_eplb", "verdict",
-                     ub_place_verdict(&duel), "change", number(duel.change), "standard_error",
-                     number(duel.standard_error), "lighter", duel.lighter, "equal", duel.equal,
-                     "heavier", duel.heavier, "groups", groups_json(place, &mean), "by_layer",
-                     by_layer);
+    return json_pack(
+        "{so so s{ss so so si si si} so so}", "mean", ub_json_finite(mean.busiest[0]), "worst",
+        ub_json_finite(ub_place_worst(place, part, contender)), "against_eplb", "verdict",
+        ub_place_verdict(&duel), "change", ub_json_finite(duel.change), "standard_error",
+        ub_json_finite(duel.standard_error), "lighter", duel.lighter, "equal", duel.equal,
+        "heavier", duel.heavier, "groups", groups_json(place, &mean), "by_layer", by_layer);
 }
 
 static json_t *part_json(const ub_place *place, int part)

@@ -1,11 +1,6 @@
 /* What comes before any table: the notes, the machine and the workload. */
 #include "report/report.h"
 
-static const char *plural(int count)
-{
-    return count == 1 ? "" : "s";
-}
-
 void ub_print_notes(FILE *out, const ub_notes *notes)
 {
     for (int i = 0; i < notes->count; i++) {
@@ -22,7 +17,7 @@ static void print_gpus(FILE *out, const ub_replay *replay)
     fprintf(out, "%s on %d x ", team->is_emulated ? "Emulated" : "Measured", team->gpus);
     ub_print_text(out, team->name);
     fprintf(out, " (%s, %d warp%s a rank", ub_gpu_mode_names[team->mode], machine->lanes,
-            plural(machine->lanes));
+            ub_plural(machine->lanes));
     if (machine->topology.hop_classes) {
         fputs(", hop classes of ", out);
         ub_print_text(out, machine->system.name);
@@ -40,7 +35,7 @@ static void print_machine(FILE *out, const ub_machine *machine, const ub_machine
 {
     if (machine->backend != UB_BACKEND_SIM) {
         fprintf(out, "Measured on this host (%s, %d lane%s a rank).\n", machine->vector->name,
-                machine->lanes, plural(machine->lanes));
+                machine->lanes, ub_plural(machine->lanes));
         return;
     }
     fputs("Simulated on ", out);
@@ -50,7 +45,7 @@ static void print_machine(FILE *out, const ub_machine *machine, const ub_machine
         ub_print_text(out, options->settings[i]);
     }
     fprintf(out, " (%d lane%s a rank, %s network, %s payload).\n", machine->lanes,
-            plural(machine->lanes), ub_network_names[machine->network],
+            ub_plural(machine->lanes), ub_network_names[machine->network],
             ub_payload_names[machine->payload]);
     if (!machine->system.calibrated)
         fputs("Uncalibrated: its costs are assumed, not fitted to measurements.\n", out);
@@ -66,11 +61,11 @@ void ub_print_setting(FILE *out, const ub_replay *replay)
     else
         print_machine(out, &replay->machine, &replay->options.machine);
     fprintf(out, "%d rank%s x %s%d token%s, top-%d of %d experts, hidden %d, %s; ", workload->ranks,
-            plural(workload->ranks), workload->is_ragged ? "up to " : "", workload->tokens,
-            plural(workload->tokens), workload->topk, workload->experts, workload->hidden,
+            ub_plural(workload->ranks), workload->is_ragged ? "up to " : "", workload->tokens,
+            ub_plural(workload->tokens), workload->topk, workload->experts, workload->hidden,
             ub_dtype_names[replay->dtype]);
-    fprintf(out, "%d layer%s x %d step%s.\n", workload->layer_count, plural(workload->layer_count),
-            workload->steps, plural(workload->steps));
+    fprintf(out, "%d layer%s x %d step%s.\n", workload->layer_count,
+            ub_plural(workload->layer_count), workload->steps, ub_plural(workload->steps));
     if (replay->has_faults)
         ub_print_faults(out, replay);
     fputc('\n', out);

@@ -2,24 +2,19 @@
 
 #include "report/report.h"
 
-static const char *plural(int count)
-{
-    return count == 1 ? "" : "s";
-}
-
 void ub_print_trace_shape(FILE *out, const ub_trace *trace, int experts)
 {
     if (trace->counts)
-        fprintf(out, "load counts of %d step%s", trace->count_steps, plural(trace->count_steps));
+        fprintf(out, "load counts of %d step%s", trace->count_steps, ub_plural(trace->count_steps));
     else
-        fprintf(out, "%d token%s", trace->tokens, plural(trace->tokens));
-    fprintf(out, " x %d layer%s", trace->layers, plural(trace->layers));
+        fprintf(out, "%d token%s", trace->tokens, ub_plural(trace->tokens));
+    fprintf(out, " x %d layer%s", trace->layers, ub_plural(trace->layers));
     if (trace->moe_layers < trace->layers)
         fprintf(out, " (%d dense)", trace->layers - trace->moe_layers);
     if (!trace->counts)
         fprintf(out, ", top-%d", trace->topk);
     if (experts)
-        fprintf(out, "%s %d expert%s", trace->counts ? "," : " of", experts, plural(experts));
+        fprintf(out, "%s %d expert%s", trace->counts ? "," : " of", experts, ub_plural(experts));
 }
 
 static void print_heading(FILE *out, const ub_stats *stats)
@@ -29,9 +24,9 @@ static void print_heading(FILE *out, const ub_stats *stats)
     fputs(": ", out);
     ub_print_trace_shape(out, trace, stats->shape.experts);
     if (trace->step)
-        fprintf(out, ", %d step%s", stats->steps, plural(stats->steps));
+        fprintf(out, ", %d step%s", stats->steps, ub_plural(stats->steps));
     if (trace->source_rank)
-        fprintf(out, ", %d source rank%s", stats->source_ranks, plural(stats->source_ranks));
+        fprintf(out, ", %d source rank%s", stats->source_ranks, ub_plural(stats->source_ranks));
     fprintf(out,
             "%s.\n\nImbalance is the busiest expert's load over the mean of all experts.\n"
             "It is %.2f in the median layer and %.2f in the worst, layer %d.\n"

@@ -14,4 +14,9 @@ typedef struct {
 void ub_note(ub_notes *notes, const char *format, ...) UB_PRINTF(2, 3);
 void ub_notes_free(ub_notes *notes);
 
+static inline const char *ub_plural(long long count)
+{
+    return count == 1 ? "" : "s";
+}
+
 #endif

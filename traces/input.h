@@ -8,6 +8,7 @@
 #include <stdio.h>
 
 #include "support/error.h"
+#include "support/notes.h"
 
 /* Opens a file, a pipe, or "-" for standard input. Unpacks gzip, turns UTF-16 into UTF-8, and
  * refuses forms that no reader takes, such as pickles and workbooks. Returns NULL on failure.
@@ -52,10 +53,5 @@ bool ub_input_whole(const json_t *value, int least, int most, int *number);
 
 /* Spells a value for a message, cut short if long, and returns `text`. */
 const char *ub_input_spell(const json_t *value, char *text, size_t size);
-
-static inline const char *ub_plural(long long count)
-{
-    return count == 1 ? "" : "s";
-}
 
 #endif

@@ -31,9 +31,6 @@ bool ub_read_file(ub_trace *trace, FILE *file, const ub_trace_hints *hints, ub_n
 bool ub_read_text(ub_trace *trace, FILE *file, const ub_trace_hints *hints, ub_notes *notes,
                   ub_error *error);
 
-/* Makes room for `tokens` tokens of the trace's layers and top-k, keeping the ids so far. */
-bool ub_trace_reserve(ub_trace *trace, uint64_t tokens, ub_error *error);
-
 /* Adds the tokens, or the steps of counts, of `more` to `trace`, which may be zeroed. Layers and
  * top-k must agree. Steps are numbered on; weights, ranks and steps stay only if both have them.
  * Frees `more` either way. */

@@ -1,6 +1,5 @@
 #include "traces/trace.h"
 
-#include <limits.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -9,14 +8,6 @@
 #include "traces/input.h"
 #include "traces/readers.h"
 #include "traces/safetensors.h"
-
-bool ub_trace_reserve(ub_trace *trace, uint64_t tokens, ub_error *error)
-{
-    if (tokens > INT_MAX)
-        return ub_bad_input(error, "it has over %d tokens; replay a part of it", INT_MAX);
-    return ub_input_resize(&trace->ids, tokens * trace->layers * trace->topk, sizeof *trace->ids,
-                           error);
-}
 
 static bool read_one_rank(ub_trace *trace, FILE *file, ub_notes *notes, ub_error *error)
 {

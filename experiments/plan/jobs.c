@@ -49,6 +49,7 @@ typedef struct {
     int count;
     ub_journal *journal;
     ub_layer *layers; /* shared */
+    uint64_t *digests;
     bool *is_saved;
 } jobs;
 
@@ -69,7 +70,7 @@ static bool tell(void *context, int task, ub_error *error)
     const ub_layer_run *run = self->runs + task;
     if (self->journal && !self->is_saved[task] &&
         !ub_journal_add(self->journal, &run->what,
-                        &(ub_journal_row){digest_of(run), self->layers[task]}, error))
+                        &(ub_journal_row){self->digests[task], self->layers[task]}, error))
         return false;
     if (self->predictor->tell)
         self->predictor->tell(self->predictor->context, task + 1, self->count);
@@ -96,13 +97,14 @@ bool ub_forecaster_run(ub_forecaster *self, const ub_predictor *predictor, ub_er
     if (count == 0)
         return true;
     ub_mapping shared;
-    jobs batch = {predictor, self->runs.items + self->done, count, self->journal, NULL, NULL};
+    jobs batch = {predictor, self->runs.items + self->done, count, self->journal, NULL, NULL, NULL};
     if (!fit_in_memory(&batch, &width, error) ||
-        !ub_map(&shared, (uint64_t)count, sizeof(ub_layer) + sizeof(bool), UB_SHARED,
-                "the layers' times", error))
+        !ub_map(&shared, (uint64_t)count, sizeof(ub_layer) + sizeof(uint64_t) + sizeof(bool),
+                UB_SHARED, "the layers' times", error))
         return false;
     batch.layers = (ub_layer *)shared.base;
-    batch.is_saved = (bool *)(batch.layers + count);
+    batch.digests = (uint64_t *)(batch.layers + count);
+    batch.is_saved = (bool *)(batch.digests + count);
     if (predictor->tell)
         predictor->tell(predictor->context, 0, count);
     ub_sweep sweep = {{"layer", count, width, simulate, tell, &batch, 0},
@@ -111,7 +113,7 @@ bool ub_forecaster_run(ub_forecaster *self, const ub_predictor *predictor, ub_er
                       batch.is_saved,
                       0};
     for (int i = 0; i < count; i++) {
-        uint64_t digest = digest_of(batch.runs + i);
+        uint64_t digest = batch.digests[i] = digest_of(batch.runs + i);
         sweep.inputs = ub_digest_more(sweep.inputs, &digest, sizeof digest);
         batch.is_saved[i] =
             self->journal && ub_journal_find(self->journal, digest, batch.layers + i);
