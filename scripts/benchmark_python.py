@@ -7,6 +7,7 @@ weighted sum. The experts do nothing. docs/results/performance.md has the method
 
 import argparse
 import datetime
+import functools
 import multiprocessing
 import os
 import statistics
@@ -14,11 +15,13 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
+from unittest import mock
 
 import torch
 import torch.distributed as dist
 
-from ubep.deep_ep import Buffer
+from ubep.deep_ep import Buffer, ElasticBuffer
+from ubep.libubep import Member
 from ubep.torch import Config, Group
 
 Job = Callable[[], object]
@@ -156,11 +159,29 @@ def call_us(job: Job, rounds: int) -> float:
     return statistics.median(times) / 2000
 
 
+def bare_calls(job: Job) -> Job:
+    """The library's calls in a job, with no Python around them. The job owns their memory."""
+    with mock.patch.object(Member, "call", autospec=True, side_effect=Member.call) as spy:
+        job()
+    calls = [
+        functools.partial(function, member._pointer, *structs, None)
+        for (member, function, *structs), _ in spy.call_args_list
+    ]
+
+    def again(owner: Job = job) -> None:
+        for call in calls:
+            assert call() == 0
+
+    return again
+
+
 def measure_overhead(alone: dist.ProcessGroup, rounds: int) -> list[str]:
     """Whole calls on one rank with one short token. The library's own work is counted too."""
     batch = Batch(1, 128, 8, 32)
     x, ids, weights = batch.x, batch.ids, batch.weights
     group, buffer = Group(batch.config, alone), Buffer(alone)
+    elastic = ElasticBuffer(alone, num_max_tokens_per_rank=1)
+    x_with_grad = x.clone().requires_grad_()
     results = torch.zeros(32, 1, 128, dtype=torch.bfloat16)
 
     def allocating() -> None:
@@ -179,11 +200,30 @@ def measure_overhead(alone: dist.ProcessGroup, rounds: int) -> list[str]:
         assert hook
         hook()
 
+    def as_v2(do_expand: bool, do_cpu_sync: bool) -> Job:
+        def job() -> None:
+            rows, _, _, handle, _ = elastic.dispatch(
+                x, ids, weights, num_experts=32, do_expand=do_expand, do_cpu_sync=do_cpu_sync
+            )
+            assert isinstance(rows, torch.Tensor)
+            elastic.combine(rows, handle)
+
+        return job
+
+    def with_autograd() -> None:
+        group.combine(group.dispatch(x_with_grad, ids, weights).rows)
+
     jobs = {
+        "The library's two calls alone, through ctypes": bare_calls(through_ubep(batch, group)),
         "ubep.torch, with out=": through_ubep(batch, group),
         "ubep.torch, allocating its outputs": allocating,
-        "ubep.deep_ep, allocating its outputs": as_deep_ep,
-        "ubep.deep_ep, with fp8; a call and its hook": with_hooks,
+        "ubep.torch, compiled": torch.compile(allocating, fullgraph=True),
+        "ubep.torch, recording for autograd": with_autograd,
+        "DeepEP V1, low latency": as_deep_ep,
+        "DeepEP V1, with fp8; a call and its hook": with_hooks,
+        "DeepEP V2": as_v2(do_expand=False, do_cpu_sync=False),
+        "DeepEP V2, expanded": as_v2(do_expand=True, do_cpu_sync=False),
+        "DeepEP V2, with a CPU sync": as_v2(do_expand=False, do_cpu_sync=True),
     }
     return [f"{call_us(job, rounds):6.1f}  {name}" for name, job in jobs.items()]
 

@@ -226,7 +226,7 @@ def test_a_wrong_tensor_is_named_and_nothing_is_sent():
         "x is on device meta, but the group is on cpu": {"x": x.to("meta")},
         "x has layout torch.sparse_coo": {"x": x.to_sparse()},
         "x has 12 tokens, but the group's max_tokens is 8": {"x": x.repeat(3, 1)},
-        "x requires grad": {"x": x.clone().requires_grad_()},
+        "requires grad, and a call with `out`": {"x": x.clone().requires_grad_(), "out": out},
         "ids is list, and must be a tensor": {"ids": ids.tolist()},
         "ids has dtype torch.int16": {"ids": ids.short()},
         r"ids has shape \[3, 3\]": {"ids": ids[:3]},

@@ -11,6 +11,7 @@ torch = pytest.importorskip("torch")
 import cuda_stand_in
 import moe_layers as layers
 import moe_reference as reference
+import moe_training as training
 import ranks
 import test_torch_serving as serving
 import torch.distributed as dist
@@ -253,6 +254,24 @@ def test_streaming_routes_and_payloads_agree_with_plain_pytorch():
     for payload in ("nvfp4", "mxfp8"):
         with Group(dataclasses.replace(config, payload=payload, **tiled)) as group:
             layers.check_payload(group, (9, 4))
+
+
+class Finishing(Group):
+    """PyTorch's work on these CPU tensors is not behind the stream's, as a GPU's would be."""
+
+    def _run(self, *arguments):
+        outcome = super()._run(*arguments)
+        self.wait()
+        return outcome
+
+
+@ranks.on(2)
+def test_gradients_are_those_of_one_process():
+    cuda_stand_in.Cuda(dist.get_rank())
+    with Finishing(dataclasses.replace(CONFIG, dedup=False)) as group:
+        for layer in (training.by_round, training.with_late_weights):
+            training.check(group, layer, (4, 3))
+        training.check(group, training.by_route, (4, 0), frozen=["x", "weights"])
 
 
 @ranks.on(2)

@@ -14,7 +14,7 @@ import ranks
 import torch.distributed as dist
 
 import ubep
-from ubep.deep_ep import Buffer
+from ubep.deep_ep import Buffer, ElasticBuffer
 from ubep.torch import Config, Group
 
 TIMEOUT_MS = 2000  # which set-up must also meet, on a busy machine
@@ -133,6 +133,20 @@ def test_deep_ep_names_a_stalled_rank_which_fails_in_its_turn(call, is_first, ch
     dist.barrier()
     assert not ranks.windows()
     assert call(Buffer(dist.group.WORLD)).eq(2).all()
+
+
+@pytest.mark.parametrize("do_cpu_sync", [False, True])
+@ranks.on(2)
+def test_an_elastic_buffer_waits_as_long_as_it_is_told(do_cpu_sync):
+    os.environ["UBEP_TIMEOUT_MS"] = "100000"
+    buffer = ElasticBuffer(None, num_max_tokens_per_rank=4, num_gpu_timeout_secs=TIMEOUT_MS / 1000)
+    dist.barrier()
+    rows, *_, handle, _ = buffer.dispatch(*batch(), num_experts=6, do_cpu_sync=do_cpu_sync)
+    if buffer.rank_idx == 0:
+        with gives_up("for rank 1 in"):
+            buffer.combine(rows, handle)
+        with pytest.raises(ubep.Broken):
+            buffer.dispatch(*batch(), num_experts=6, do_cpu_sync=do_cpu_sync)
 
 
 @ranks.on(2)

@@ -1,7 +1,8 @@
-"""The output of a dispatch."""
+"""The outputs of a dispatch: what arrived, and its route."""
 
 import ctypes
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from typing import ClassVar
 
 import torch
 
@@ -9,9 +10,9 @@ from ubep import libubep
 from ubep.errors import BadInput
 from ubep.torch.config import Config, Opaque, Sizes, code_of
 from ubep.torch.recycling import WORTH_BYTES, Recycler
-from ubep.torch.tensors import Shape, address, as_tensor
+from ubep.torch.tensors import CPU, Shape, address, as_tensor
 
-_POINTERS = ("rows", "scales", "slot_rows", "source_rows", "origins", "slots", "weights")
+PARTS = ("rows", "scales", "slot_rows", "source_rows", "origins", "slots", "weights")
 _SIZE = ctypes.sizeof(libubep.Arrivals)
 _Part = tuple[str, torch.dtype, Shape]
 
@@ -40,6 +41,55 @@ class Arrivals:
     """By rank, int32 [capacity, picks]: each row's local slots, or -1."""
     weights: torch.Tensor | None = None
     """By rank, float32 [capacity, picks]. By slot, from a call with a route, [capacity]."""
+
+
+def blank(out: Arrivals) -> None:
+    """For a new output whose padding will be read: 0 throughout, and -1 for each index."""
+    for name in PARTS:
+        if (part := getattr(out, name)) is not None:
+            part.untyped_storage().fill_(0xFF if name in ("origins", "slots") else 0)
+
+
+class EncodedRoute(libubep.Route):
+    """With a `Route`'s numbers after it, so that its bytes and the memory are the whole route."""
+
+    _fields_ = [(name, ctypes.c_int64) for name in ("tokens", "capacity", "rows")]
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Route:
+    """Where a dispatch sent each token. It owns its memory, so to drop it is enough."""
+
+    WORDS: ClassVar[int] = ctypes.sizeof(EncodedRoute) // 8
+
+    tokens: int
+    capacity: int
+    """Of the dispatch's output, and so of each new one along the route."""
+    rows: int
+    """That results and outputs must have: on the CPU those that came, and on a GPU or from compiled
+    code `capacity`."""
+    _memory: torch.Tensor = field(repr=False)
+    _encoded: libubep.Route | None = field(repr=False)
+    """None in a route from the operators."""
+    _words: torch.Tensor = field(repr=False)
+    """An `EncodedRoute`, as int64 on the CPU."""
+    _row_weights: torch.Tensor | None = field(default=None, repr=False)
+    """From the operators: the arrivals' weights, through which a combine's gradient goes back."""
+
+    @property
+    def nbytes(self) -> int:
+        return self._memory.nbytes
+
+    @staticmethod
+    def of(memory: torch.Tensor, words: torch.Tensor) -> "Route":
+        """From those two of a route, or from copies of them."""
+        start = address("words", words, CPU, torch.int64, (Route.WORDS,))
+        encoded = EncodedRoute.from_buffer_copy(EncodedRoute.from_address(start))
+        encoded.memory = address("memory", memory, memory.device, torch.uint8, (encoded.bytes,))
+        return Route(encoded.tokens, encoded.capacity, encoded.rows, memory, encoded, words)
+
+    def _struct(self) -> libubep.Route:
+        return self._encoded or Route.of(self._memory, self._words)._struct()
 
 
 def _blocks(count: int, size: int) -> int:
@@ -98,28 +148,38 @@ class Form:
         self._recycler = recycler if is_on and recycler.size_bytes >= WORTH_BYTES else None
 
     def _parts_for(self, capacity: int) -> list[_Part]:
-        """Those that the config has, from the rows on, with each shape as it lies in memory."""
         if capacity != self._capacity:
-            payload, sizes, slots = self.payload, self._sizes, self._sizes.slots_per_rank
-            rows: Shape = (slots, capacity // slots) if self.padded else (capacity,)
-            scales = (*rows, payload.scales)
-            if self._by_column:
-                scales = (rows[0], payload.scales, rows[1])
-            weights = (*rows, sizes.picks) if sizes.by_rank else rows
-            forms = (
-                (payload.dtype, (*rows, 0 if self._config.rows_in_window else payload.width)),
-                (payload.scale_dtype, scales) if payload.scales else None,
-                (torch.int32, (sizes.slots_per_rank,)),
-                (torch.int32, (self._ranks,)),
-                (torch.int32, (*rows, 2)),
-                (torch.int32, (*rows, sizes.picks)) if sizes.by_rank else None,
-                (torch.float32, weights) if sizes.by_rank or self._routed else None,
-            )
-            self._parts = [
-                (name, *form) for name, form in zip(_POINTERS, forms, strict=True) if form
-            ]
-            self._capacity = capacity
+            self._parts, self._capacity = self._list_parts(capacity), capacity
         return self._parts
+
+    def _list_parts(self, capacity: int) -> list[_Part]:
+        """Those that the config has, from the rows on, with each shape as it lies in memory."""
+        payload, sizes, slots = self.payload, self._sizes, self._sizes.slots_per_rank
+        rows: Shape = (slots, capacity // slots) if self.padded else (capacity,)
+        scales = (*rows, payload.scales)
+        if self._by_column:
+            scales = (rows[0], payload.scales, rows[1])
+        weights = (*rows, sizes.picks) if sizes.by_rank else rows
+        forms = (
+            (payload.dtype, (*rows, 0 if self._config.rows_in_window else payload.width)),
+            (payload.scale_dtype, scales) if payload.scales else None,
+            (torch.int32, (sizes.slots_per_rank,)),
+            (torch.int32, (self._ranks,)),
+            (torch.int32, (*rows, 2)),
+            (torch.int32, (*rows, sizes.picks)) if sizes.by_rank else None,
+            (torch.float32, weights) if sizes.by_rank or self._routed else None,
+        )
+        return [(name, *form) for name, form in zip(PARTS, forms, strict=True) if form]
+
+    def empty(self, capacity: int) -> Arrivals:
+        """As `fresh`, for tensors that have no memory, and a capacity that may be a symbol."""
+        made = {
+            name: torch.empty(shape, dtype=dtype, device=self._device)
+            for name, dtype, shape in self._list_parts(capacity)
+        }
+        if self._by_column:
+            made["scales"] = made["scales"].mT
+        return Arrivals(**made)
 
     def fresh(
         self, capacity: int | None, origins: bool, slot_capacity: int = 0

@@ -6,15 +6,17 @@ from typing import Any, NamedTuple
 
 import torch
 import torch.distributed as dist
+from torch.compiler import is_compiling
 
 from ubep import libubep
 from ubep.errors import BadId, BadInput, Broken, Error, LostExpert
 from ubep.libubep import library
-from ubep.torch.arrivals import Form
+from ubep.torch import operators
+from ubep.torch.arrivals import Form, Route
 from ubep.torch.config import Config, Opaque, whole_number
 from ubep.torch.membership import Membership
 from ubep.torch.peers import Peers, Seat
-from ubep.torch.tensors import Shape, address, ids_address, matrix_shape, picks_shape
+from ubep.torch.tensors import Shape, address, matrix_shape, picks_shape, point_at_ids
 
 TOKENS_SIZE = ctypes.sizeof(libubep.Tokens)
 RESULTS_SIZE = ctypes.sizeof(libubep.Results)
@@ -46,6 +48,10 @@ class Calls(Membership):
         )
         self._sum_hidden = config.combine_hidden or config.hidden
         self._has_failed = False
+        self._has_gaps = bool(config.alignment > 1 or config.slot_capacity)  # between slots' rows
+        self._last_route: Route | None = None
+        self.name = operators.enrol(self)
+        """What the operators in `torch.ops.ubep` know this group by."""
 
     def place_layer(self, layer: int, placement: torch.Tensor) -> None:
         """Gives one layer the placement int32 [ranks, slots_per_rank], on the group's device.
@@ -56,10 +62,16 @@ class Calls(Membership):
         shape = (self.ranks, self.sizes.slots_per_rank)
         pointer = address("placement", placement, self.device, torch.int32, shape)
         index = ctypes.c_int32(whole_number("layer", layer))
+        self._common_placement = None
         self._run(library.ubep_place_layer, index, ctypes.c_void_p(pointer))
 
     def count_rows(self, ids: torch.Tensor, *, layer: int = 0) -> RowCounts:
         """What a dispatch of ids[tokens, topk] would bring this rank. It needs `routes`."""
+        if is_compiling():
+            return RowCounts(*operators.count_rows(self.name, ids, layer))
+        return self._count_rows(ids, layer)
+
+    def _count_rows(self, ids: torch.Tensor, layer: int) -> RowCounts:
         tokens = libubep.Tokens(TOKENS_SIZE)
         self._encode_ids(tokens, "ids", matrix_shape("ids", ids)[0], ids, layer)
         counts, bad_id = self._count(tokens)
@@ -82,7 +94,10 @@ class Calls(Membership):
             raise BadInput(
                 "an output of the exact size waits for the GPU, which a capture cannot; give `out`"
             )
-        return self._place.read(self._count(tokens)[0].rows)
+        rows = torch.empty((), dtype=torch.int32, device=self.device)
+        counts = libubep.Counts(ctypes.sizeof(libubep.Counts), rows.data_ptr())
+        self._run(library.ubep_count_rows, byref(tokens), byref(counts))
+        return self._place.read(rows)
 
     def _run(self, function: Any, *structs: object) -> BadId | LostExpert | None:
         """A call that gives one of these was made all the same, so it must still be noted."""
@@ -140,10 +155,7 @@ class Calls(Membership):
             )
         picks = (count, config.topk) if count else picks_shape("ids", ids, count, config.topk)
         tokens.tokens = count
-        if getattr(ids, "dtype", None) is torch.int32:
-            tokens.ids = address("ids", ids, self.device, torch.int32, picks)
-        else:
-            tokens.wide_ids = address("ids", ids, self.device, torch.int64, picks)
+        point_at_ids(tokens, "ids", ids, self.device, picks)
         if layer != 0:
             tokens.layer = whole_number("layer", layer)
         return picks
@@ -188,8 +200,7 @@ class Calls(Membership):
             picks = picks_shape("weights", weights, tokens, config.topk)
             sums.weights = address("weights", weights, device, torch.float32, picks)
             if ids is not None:
-                pointer = ids_address("ids", ids, device, picks)
-                setattr(sums, "ids" if ids.dtype is torch.int32 else "wide_ids", pointer)
+                point_at_ids(sums, "ids", ids, device, picks)
         elif ids is not None:
             raise BadInput("ids are given, and need weights")
         return out, sums

@@ -44,7 +44,7 @@ _NUMBERS = (
     *("max_tokens", "hidden", "topk", "experts", "shared_expert", "slots_per_rank", "alignment"),
     *("slot_capacity", "result_rows", "rows_in_window", "round_scales", "lanes"),
     *("max_sms", "atomic_bytes", "allow_pcie"),
-    *("window_tokens", "routes", "elastic", "layers", "combine_hidden"),
+    *("window_tokens", "elastic", "layers", "combine_hidden"),
     *(name for name, values in libubep.SWITCHES.items() if not values),
 )
 
@@ -93,7 +93,8 @@ class Config:
 
     max_window_bytes: int = 0
     window_tokens: int = 0
-    routes: bool = False
+    routes: bool | None = None
+    """None: with protocol "auto", on if the group can have them and no more batches then stream."""
     elastic: bool = False
 
     lanes: int = 0
@@ -209,4 +210,16 @@ def encode(config: Config, rank: int, ranks: int, backend: int) -> libubep.Confi
             c.slots_per_rank = len(config.placement[0])
         c.kept = encode_placement(config.placement, ranks, c.slots_per_rank)
         c.placement = ctypes.addressof(c.kept)
+    if config.routes is not None:
+        c.routes = whole_number("routes", config.routes)
+    elif config.protocol == "auto":
+        _add_routes_if_harmless(c)
     return c
+
+
+def _add_routes_if_harmless(c: libubep.Config) -> None:
+    window_tokens, c.routes = libubep.get_sizes(c).window_tokens, 1
+    try:
+        c.routes = libubep.get_sizes(c).window_tokens == window_tokens
+    except BadInput:
+        c.routes = 0

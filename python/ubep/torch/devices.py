@@ -9,11 +9,12 @@ import torch
 from ubep import libubep
 from ubep.errors import BadInput
 from ubep.torch.config import backend_of
+from ubep.torch.tensors import CPU
 
 
 class Host:
     backend = libubep.BACKEND_HOST
-    device = torch.device("cpu")
+    device = CPU
     queues = False
 
     @contextlib.contextmanager

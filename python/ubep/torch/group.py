@@ -8,16 +8,19 @@ from typing import NoReturn
 
 import torch
 import torch.distributed as dist
+from torch.compiler import is_compiling
 
 from ubep import libubep
 from ubep.errors import BadId, BadInput, Broken, LostExpert
 from ubep.libubep import library
-from ubep.torch.arrivals import Arrivals
+from ubep.torch import traced
+from ubep.torch.arrivals import Arrivals, Route
 from ubep.torch.calls import RESULTS_SIZE
 from ubep.torch.config import Config
 from ubep.torch.peers import Peers, Seat
 from ubep.torch.routes import Routing
 from ubep.torch.tensors import address, check_apart, matrix_shape, spoil
+from ubep.torch.traced import needs_grad
 
 
 @dataclass(slots=True)
@@ -50,6 +53,10 @@ class Group(Routing):
         self._sent: deque[_Round] = deque()
         self._received: deque[_Round] = deque()
         self._returned: deque[_Round] = deque()
+        # Each one's tokens in `_received`, in a form that the compiler can follow.
+        self._tokens_due: tuple[int, ...] = ()
+        # Of a dispatch with a gradient that awaits its combine.
+        self._route_due: Route | None = None
         self._views: dict[int, torch.Tensor] = {}
 
     def new_arrivals(
@@ -79,6 +86,9 @@ class Group(Routing):
         With `exact`, which all ranks give or none, it counts them first, and the output has room
         for no more. That needs `routes`, and on a GPU it waits for the stream.
         """
+        if is_compiling() or self._route_due or needs_grad(x, weights, shared_weights):
+            sent = traced.Sent(x, ids, weights, scales, shared_weights, global_scale, layer)
+            return traced.dispatch(self, sent, exact, out)
         tokens = self._encode_tokens(x, ids, weights, scales, shared_weights, global_scale, layer)
         if out is None:
             capacity = self._exact_capacity(tokens) if exact else None
@@ -123,6 +133,17 @@ class Group(Routing):
         `weights` replace those of the dispatch, in a group with `dedup=False`. `ids` then say whose
         they are, and a pick that they leave out is skipped.
         """
+        if is_compiling() or self._route_due or needs_grad(results, weights):
+            return traced.combine(self, results, weights, ids, out)
+        return self._combine(results, weights, ids, out)
+
+    def _combine(
+        self,
+        results: torch.Tensor,
+        weights: torch.Tensor | None,
+        ids: torch.Tensor | None,
+        out: torch.Tensor | None,
+    ) -> torch.Tensor:
         try:
             encoded = self._encode_results(results)
             due = self._received[0] if self._received else self._refuse_order()
@@ -132,15 +153,21 @@ class Group(Routing):
         except Broken:
             spoil(out)
             raise
-        self._received.popleft()
+        self._take_received()
         if isinstance(notice, LostExpert):
             notice.sums = out
             raise notice
         return out
 
+    def drop_dispatch(self) -> None:
+        """Gives up a dispatch with a gradient, if one awaits its combine. All ranks do so."""
+        self._route_due = None
+
     def combine_send(self, results: torch.Tensor) -> None:
+        if self._route_due:
+            raise BadInput("a dispatch that needs a gradient takes a whole combine")
         self._run(library.ubep_combine_send, byref(self._encode_results(results)))
-        self._returned.append(self._received.popleft())
+        self._returned.append(self._take_received())
 
     def combine_receive(
         self,
@@ -187,18 +214,20 @@ class Group(Routing):
             for rounds in (self._sent, self._received, self._returned):
                 while rounds and rounds[-1].is_captured and not self._place.is_capturing():
                     rounds.pop()
+            self._tokens_due = self._tokens_due[: len(self._received)]
 
     def close(self, *, with_peers: bool = True) -> None:
         try:
             super().close(with_peers=with_peers)
         finally:
             self._views.clear()
+            self._route_due = self._last_route = None
             self._form.recycle_rows(False)
 
     def _forget_rounds(self) -> None:
         for rounds in (self._sent, self._received, self._returned):
             rounds.clear()
-        self._has_failed = False
+        self._tokens_due, self._route_due, self._has_failed = (), None, False
 
     def _view(self, pointer: ctypes.c_void_p, size_bytes: int) -> torch.Tensor:
         start = pointer.value or 0
@@ -245,7 +274,15 @@ class Group(Routing):
         due.rows = min(encoded.capacity, self._result_rows())
         if not self._place.queues and not self._form.padded:
             due.rows = min(due.rows, self._form.rows_used(out))
+        self._add_received(due)
+
+    def _add_received(self, due: _Round) -> None:
         self._received.append(due)
+        self._tokens_due += (due.tokens,)
+
+    def _take_received(self) -> _Round:
+        self._tokens_due = self._tokens_due[1:]
+        return self._received.popleft()
 
     def _encode_results(self, results: torch.Tensor) -> libubep.Results:
         config = self.config

@@ -45,6 +45,8 @@ class Membership:
             peers = process_group if isinstance(process_group, Peers) else Peers(process_group)
             self._meet(peers, device)
         self.device, self.queues = self._place.device, self._place.queues
+        # Every layer's, for compiled code, which cannot ask the library.
+        self._common_placement: list[list[int]] | None = self._read_placements()[0]
 
     def _meet(self, peers: Peers, device: torch.device | str) -> None:
         self.rank, self.ranks = peers.rank, peers.ranks
@@ -214,6 +216,11 @@ class Membership:
     @property
     def placements(self) -> list[list[list[int]]]:
         """That of each layer. After `place_layer` on a GPU, it waits for the stream."""
+        if torch.compiler.is_compiling() and self._common_placement is not None:
+            return [self._common_placement] * (self.config.layers or 1)
+        return self._read_placements()
+
+    def _read_placements(self) -> list[list[list[int]]]:
         layer = ctypes.c_int32 * self.sizes.slots_per_rank * self.ranks
         layers = (layer * (self.config.layers or 1))()
         with self._no_peeking:
@@ -225,6 +232,7 @@ class Membership:
         encoded = configs.encode_placement(placement, self.ranks, self.sizes.slots_per_rank)
         with self._no_peeking:
             self._open().call(library.ubep_set_placement, encoded)
+        self._common_placement = self._read_placements()[0]
 
     def counters(self) -> Counters:
         """On a GPU it waits for the stream."""

@@ -1,36 +1,25 @@
-"""A route as a value, and the calls that make one or follow it."""
+"""The calls that make a route or follow one."""
 
 import ctypes
+from collections.abc import Callable
 from ctypes import byref
-from dataclasses import dataclass, field
 from typing import Any
 
 import torch
+from torch.compiler import is_compiling
 
 from ubep import libubep
 from ubep.errors import BadId, BadInput, Broken, Error, LostExpert
 from ubep.libubep import library
-from ubep.torch.arrivals import Arrivals
+from ubep.torch import traced
+from ubep.torch.arrivals import Arrivals, EncodedRoute
+from ubep.torch.arrivals import Route as Route
 from ubep.torch.calls import RESULTS_SIZE, TOKENS_SIZE, Calls
 from ubep.torch.config import Opaque
 from ubep.torch.tensors import Shape, address, as_tensor, check_apart, matrix_shape, spoil
+from ubep.torch.traced import needs_grad
 
-
-@dataclass(frozen=True, eq=False, slots=True)
-class Route:
-    """Where a dispatch sent each token. It owns its memory, so to drop it is enough."""
-
-    tokens: int
-    capacity: int
-    """Of the dispatch's output, and so of each new one along the route."""
-    rows: int
-    """That results and outputs must have: on the CPU those that came, and on a GPU `capacity`."""
-    _memory: torch.Tensor = field(repr=False)
-    _encoded: libubep.Route = field(repr=False)
-
-    @property
-    def nbytes(self) -> int:
-        return self._memory.nbytes
+_ROUTE_SIZE = ctypes.sizeof(libubep.Route)
 
 
 class Routing(Calls):
@@ -52,25 +41,38 @@ class Routing(Calls):
 
         All ranks give `out`, or none. Without it the output has the exact size, as with `exact`.
         """
+        if is_compiling() or needs_grad(x, weights, shared_weights):
+            sent = traced.Sent(x, ids, weights, scales, shared_weights, global_scale, layer)
+            return traced.dispatch_routed(self, sent, out is None, out)
         tokens = self._encode_tokens(x, ids, weights, scales, shared_weights, global_scale, layer)
-        form, sizes = self._routed_form, self.sizes
+        form = self._routed_form
         if out is None:
             out, arrivals = form.fresh(self._exact_capacity(tokens), origins=True)
         else:
             arrivals = form.encode(out)
             check_apart("x", x, out.rows)
-        capacity = arrivals.capacity
-        listed = min(capacity, self.ranks * self.config.max_tokens)
-        size_bytes = sizes.route_bytes + listed * sizes.route_row_bytes
+        return out, self._dispatch_routed(tokens, out, arrivals)
+
+    def _route_bytes(self, capacity: int, least: Callable[..., Any] = min) -> int:
+        listed: int = least(capacity, self.ranks * self.config.max_tokens)
+        return self.sizes.route_bytes + listed * self.sizes.route_row_bytes
+
+    def _dispatch_routed(
+        self, tokens: libubep.Tokens, out: Arrivals, arrivals: libubep.Arrivals
+    ) -> Route:
+        form, capacity = self._routed_form, arrivals.capacity
+        size_bytes = self._route_bytes(capacity)
         memory = torch.empty(size_bytes, dtype=torch.uint8, device=self.device)
-        encoded = libubep.Route(ctypes.sizeof(libubep.Route), memory.data_ptr(), size_bytes)
+        encoded = EncodedRoute(_ROUTE_SIZE, memory.data_ptr(), size_bytes)
         bad_id = self._deliver(library.ubep_dispatch_routed, out, tokens, arrivals, encoded)
         rows = capacity if self.queues or form.padded else form.rows_used(out)
-        route = Route(tokens.tokens, capacity, rows, memory, encoded)
+        encoded.tokens, encoded.capacity, encoded.rows = tokens.tokens, capacity, rows
+        words = torch.frombuffer(encoded, dtype=torch.int64)
+        route = Route(tokens.tokens, capacity, rows, memory, encoded, words)
         if isinstance(bad_id, BadId):
             bad_id.arrivals, bad_id.route = out, route
             raise bad_id
-        return out, route
+        return route
 
     def dispatch_along(
         self,
@@ -87,8 +89,22 @@ class Routing(Calls):
         The rows arrive as they are. With `as_payload` they are taken, and quantised, as by
         `dispatch`.
         """
+        given = _checked(route), x, as_payload, scales, global_scale, out
+        if is_compiling() or needs_grad(x, route._row_weights):
+            return traced.dispatch_along(self, *given)
+        return self._dispatch_along(*given)
+
+    def _dispatch_along(
+        self,
+        route: Route,
+        x: torch.Tensor,
+        as_payload: bool,
+        scales: torch.Tensor | None,
+        global_scale: torch.Tensor | None,
+        out: Arrivals | None,
+    ) -> Arrivals:
         form, tokens = self._routed_form, libubep.Tokens(TOKENS_SIZE)
-        tokens.tokens = count = _checked(route).tokens
+        tokens.tokens = count = route.tokens
         if as_payload:
             self._encode_payload(tokens, count, x, scales, global_scale)
         elif scales is not None or global_scale is not None:
@@ -105,7 +121,7 @@ class Routing(Calls):
             arrivals = form.encode(out)
             check_apart("x", x, out.rows)
             _check_rows("out", arrivals.capacity, route)
-        self._deliver(library.ubep_dispatch_along, out, route._encoded, tokens, arrivals)
+        self._deliver(library.ubep_dispatch_along, out, route._struct(), tokens, arrivals)
         return out
 
     def combine_along(
@@ -122,6 +138,8 @@ class Routing(Calls):
 
         If it is not `weighted`, every weight counts as 1.
         """
+        if is_compiling() or needs_grad(results, weights, _checked(route)._row_weights):
+            return traced.combine_along(self, route, results, weights, ids, weighted, out)
         return self._combine_along(route, results, weights, ids, weighted, None, out)
 
     def combine_with_weights(
@@ -138,7 +156,20 @@ class Routing(Calls):
         `row_weights` are laid out as the arrivals' `weights`, and have no part in the sums. They
         come back as float32 [route.tokens, picks], with 0 for a pick of nothing.
         """
-        shape = (_checked(route).tokens, self.sizes.picks)
+        given = _checked(route), results, row_weights, weighted, out
+        if is_compiling():
+            return traced.combine_with_weights(self, *given)
+        return self._combine_with_weights(*given)
+
+    def _combine_with_weights(
+        self,
+        route: Route,
+        results: torch.Tensor,
+        row_weights: torch.Tensor,
+        weighted: bool,
+        out: torch.Tensor | None,
+    ) -> tuple[torch.Tensor, torch.Tensor]:
+        shape = (route.tokens, self.sizes.picks)
         picks = torch.empty(shape, dtype=torch.float32, device=self.device)
         both = row_weights, picks
         return self._combine_along(route, results, None, None, weighted, both, out), picks
@@ -172,7 +203,7 @@ class Routing(Calls):
             encoded.weights = address("row_weights", returned[0], device, torch.float32, shape)
             sums.pick_weights = returned[1].data_ptr()
         try:
-            structs = byref(route._encoded), byref(encoded), byref(sums)
+            structs = byref(route._struct()), byref(encoded), byref(sums)
             notice = self._run(library.ubep_combine_along, *structs)
         except Broken:
             spoil(out)

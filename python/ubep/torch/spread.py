@@ -2,8 +2,9 @@
 
 import torch
 
-from ubep.errors import BadId, BadInput, Broken, LostExpert
+from ubep.errors import BadInput
 from ubep.torch.arrivals import Arrivals
+from ubep.torch.experts import through_group
 from ubep.torch.group import Group
 
 
@@ -26,31 +27,9 @@ class SpreadExperts(torch.nn.Module):
     def forward(
         self, hidden_states: torch.Tensor, top_k_index: torch.Tensor, top_k_weights: torch.Tensor
     ) -> torch.Tensor:
-        x = hidden_states.flatten(0, -2).contiguous()
-        ids, weights = top_k_index.contiguous(), top_k_weights.float().contiguous()
-        # A round that is left without its combine would get the results of the next one.
-        try:
-            out = self._group.dispatch(
-                x, ids, weights, layer=self._layer, exact=self._out is None, out=self._out
-            )
-        except BadId:
-            self._group.disconnect()
-            raise
-        try:
-            self._run_experts(out, top_k_weights.dtype)
-            return self._group.combine(out.rows).view_as(hidden_states)
-        except (Broken, LostExpert):
-            raise  # the round is over, and an elastic group can go on
-        except BaseException:
-            self._group.disconnect()
-            raise
-
-    def _run_experts(self, out: Arrivals, weights_dtype: torch.dtype) -> None:
-        slots = torch.repeat_interleave(out.slot_rows.long())[:, None]
-        if count := len(slots):
-            # To the model's own code, each row is a token that picked one slot, with weight 1.
-            ones = torch.ones_like(slots, dtype=weights_dtype)
-            out.rows[:count] = self.local(out.rows[:count], slots, ones)
+        given = hidden_states.flatten(0, -2), top_k_index, top_k_weights
+        sums = through_group(self._group, self.local, *given, self._layer, self._out)
+        return sums.view_as(hidden_states)
 
 
 def _check_layer(name: str, experts: torch.nn.Module, count: int) -> None:
@@ -65,8 +44,8 @@ def _check_layer(name: str, experts: torch.nn.Module, count: int) -> None:
 def spread_experts(model: torch.nn.Module, group: Group) -> int:
     """Sends every MoE layer's tokens through `group`, and returns the number of such layers.
 
-    From then on all ranks must run the model equally often, each on its own batch. In a group with
-    `routes`, each layer counts its rows and keeps no output of the worst case. In one with
+    From then on all ranks must run the model equally often, each on its own batch. With
+    `routes=True`, each layer counts its rows and keeps no output of the worst case. With
     `layers`, each has its own placement, which must be in force by now.
     """
     config = group.config

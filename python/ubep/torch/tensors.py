@@ -1,5 +1,6 @@
 """From a tensor to a pointer. The library trusts its pointers, so all checks are here."""
 
+import ctypes
 from collections.abc import Iterable
 from typing import NoReturn
 
@@ -8,6 +9,7 @@ import torch
 from ubep.errors import BadInput
 
 Shape = tuple[int, ...]
+CPU = torch.device("cpu")
 
 
 def address(
@@ -19,7 +21,7 @@ def address(
         and tensor.dtype is dtype
         and tensor.layout is torch.strided
         and tensor.shape == shape
-        and tensor.device == device
+        and (tensor.is_cpu if device is CPU else tensor.device == device)  # the first is quicker
         and tensor.is_contiguous()
         and not (tensor.requires_grad and torch.is_grad_enabled())
     ):
@@ -41,7 +43,10 @@ def _refuse(
         raise BadInput(f"{name} has shape {list(tensor.shape)}, and must have {list(shape)}")
     if not tensor.is_contiguous():
         raise BadInput(f"{name} has strides {list(tensor.stride())}, and must be contiguous")
-    raise BadInput(f"{name} requires grad, and ubep has no backward pass: use torch.no_grad()")
+    raise BadInput(
+        f"{name} requires grad, and has no gradient here: use torch.no_grad(), or a whole dispatch "
+        "and combine"
+    )
 
 
 def as_tensor(name: str, tensor: object) -> torch.Tensor:
@@ -55,6 +60,16 @@ def matrix_shape(name: str, tensor: object) -> Shape:
     if len(shape) != 2:
         raise BadInput(f"{name} has shape {list(shape)}, and must have two dimensions")
     return shape
+
+
+def point_at_ids(
+    struct: ctypes.Structure, name: str, ids: object, device: torch.device, shape: Shape
+) -> None:
+    """The library's tokens and sums each have a field for 32-bit ids, and one for 64-bit ids."""
+    if getattr(ids, "dtype", None) is torch.int32:
+        struct.ids = address(name, ids, device, torch.int32, shape)
+    else:
+        struct.wide_ids = address(name, ids, device, torch.int64, shape)
 
 
 def ids_address(name: str, ids: object, device: torch.device, shape: Shape) -> int:
