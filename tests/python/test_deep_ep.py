@@ -1,6 +1,5 @@
-"""ubep.deep_ep against plain PyTorch, called as vLLM and SGLang call DeepEP."""
+"""DeepEP's V1 interface against plain PyTorch, called as the engines and its own tests call it."""
 
-import functools
 import os
 import subprocess
 import sys
@@ -14,7 +13,7 @@ import ranks
 import torch.distributed as dist
 
 import ubep
-from ubep.deep_ep import Buffer, Config, prefill
+from ubep.deep_ep import Buffer, Config
 
 TOKENS, HIDDEN, TOPK, EXPERTS = 8, 1024, 4, 8
 
@@ -137,8 +136,6 @@ def test_two_batches_overlap_through_hooks():
         buffer.low_latency_combine(sent[0][0], ids, weights, sent[0][2])
     sent[1][4](), sent[0][4](), sent[1][4]()
     assert torch.equal(totals, 1 + sent[0][1] + sent[1][1])
-    with pytest.raises(ubep.Unsupported, match="older `handle`"):
-        buffer.low_latency_combine(sent[1][0], ids, weights, sent[1][2])
 
     combined = []
     for batches, (received, counts, handle, _, _) in zip(rounds, sent, strict=True):
@@ -197,6 +194,93 @@ def test_the_sum_is_over_the_picks_that_the_combine_is_given(hooks):
     never_sent = ids.clone()
     never_sent[2, 0] = 3  # that token picked nothing
     assert combined(never_sent, weights).isnan().all(1).tolist() == [t == 2 for t in range(TOKENS)]
+
+
+@pytest.mark.parametrize("use_fp8", [False, True])
+@pytest.mark.parametrize("hooks", [False, True])
+@ranks.on(2)
+def test_a_decode_is_combined_late_twice_or_never(hooks, use_fp8):
+    buffer, sent = make_buffer(), []
+    for batches in (draw(seed, [TOKENS, seed]) for seed in range(5)):
+        x, ids, _ = batches[buffer.rank]
+        received, counts, handle, _, hook = buffer.low_latency_dispatch(
+            x, ids, TOKENS, EXPERTS, use_fp8=use_fp8, return_recv_hook=hooks
+        )
+        if hooks:
+            hook()
+        x = reference.from_fp8(*reference.to_fp8(x)) if use_fp8 else x
+        sent.append((serve(received, counts, batches), batches[buffer.rank], x, handle))
+
+    def combined(results, ids, weights, handle):
+        sums, _, hook = buffer.low_latency_combine(
+            results, ids, weights, handle, return_recv_hook=hooks
+        )
+        if hooks:
+            hook()
+        return sums
+
+    for results, batch, x, handle in (sent[number] for number in (4, 4, 1, 3, 1)):
+        reference.assert_sums(combined(results, *batch[1:], handle), batch, x)
+    fewer = batch._replace(ids=batch.ids.masked_fill(batch.ids % 3 == 0, -1))
+    reference.assert_sums(combined(results, *fewer[1:], handle), fewer, x)
+    never_sent = batch.ids.clone()
+    never_sent[2:3, 0] = 3  # that token picked nothing
+    is_nan = combined(results, never_sent, batch.weights, handle).isnan().all(1)
+    assert is_nan.tolist() == [token == 2 for token in range(len(x))]
+    decode(buffer, draw(0), use_fp8)
+    assert len(ranks.windows()) == 2
+
+
+@ranks.on(2)
+def test_a_rank_that_skips_a_combine_gives_its_peer_nan_and_no_stale_sums():
+    buffer, x, ids = make_buffer(), draw(0, [4, 4])[0].x, torch.tensor([[0, EXPERTS - 1]] * 4)
+    sent = [buffer.low_latency_dispatch(x, ids, 4, EXPERTS, use_fp8=False) for _ in range(2)]
+    for rows, _, handle, _, _ in sent[buffer.rank :]:
+        sums, _, _ = buffer.low_latency_combine(rows, ids, torch.ones(4, 2), handle)
+        assert torch.equal(sums, 2 * x) if handle is sent[1][2] else sums.isnan().all()
+
+
+@ranks.on(4)
+def test_a_decode_handle_has_each_rows_token_and_each_sources_range():
+    buffer, batches = make_buffer(), draw(0)
+    x, ids, _ = batches[buffer.rank]
+    _, counts, handle, _, _ = buffer.low_latency_dispatch(x, ids, TOKENS, EXPERTS)
+    tokens, ranges, *shape = handle
+    assert shape == [TOKENS, HIDDEN, EXPERTS]
+    assert (tokens.dtype, ranges.dtype) == (torch.int32, torch.int64)
+    for slot, expert in enumerate(local_experts()):
+        for batch, packed in zip(batches, ranges[slot].tolist(), strict=True):
+            first, count = divmod(packed, 1 << 32)
+            expected = (batch.ids == expert).any(1).nonzero().flatten()
+            assert tokens[slot, first : first + count].tolist() == expected.tolist()
+        assert first + count == counts[slot]
+
+
+@pytest.mark.parametrize("scale_shape", [(), (1,), (EXPERTS,)])
+@ranks.on(2)
+def test_nvfp4_arrives_as_the_engines_grouped_gemm_takes_it(scale_shape):
+    buffer, scale, slots = make_buffer(), torch.full(scale_shape, 3.0), len(local_experts())
+    for cap, height in [(128, 256), (TOKENS, 128)]:
+        batches = draw(cap, [TOKENS, 3])
+        x, ids, weights = batch = batches[buffer.rank]
+        (codes, tiles), counts, handle, _, hook = buffer.low_latency_dispatch(
+            x, ids, cap, EXPERTS, return_recv_hook=True, use_nvfp4=True, x_global_scale=scale
+        )
+        hook()
+        assert codes.shape == (height, HIDDEN // 2, slots) and codes.dtype == torch.uint8
+        assert tiles.shape == (32, 4, height // 128, 4, HIDDEN // 64, slots)
+        assert codes.permute(2, 0, 1).is_contiguous()
+        assert tiles.permute(5, 2, 4, 0, 1, 3).is_contiguous()
+        scales = tiles.permute(5, 2, 1, 0, 4, 3).reshape(slots, height, HIDDEN // 16)
+        results = torch.full((slots, height, HIDDEN), torch.nan, dtype=torch.bfloat16)
+        for slot, expert in enumerate(local_experts()):
+            rows = reference.rows_for(batches, expert)
+            expected_codes, expected_scales = reference.to_nvfp4(rows, 3.0)
+            assert counts[slot] == len(rows)
+            assert torch.equal(codes[: len(rows), :, slot], expected_codes.view(torch.uint8))
+            assert reference.same_bits(scales[slot, : len(rows)], expected_scales)
+            results[slot, : len(rows)] = reference.run_expert(expert, rows)
+        reference.assert_sums(buffer.low_latency_combine(results, ids, weights, handle)[0], batch)
 
 
 @ranks.on(2)
@@ -316,6 +400,15 @@ def test_decoding_dispatches_packed_rows_and_combines_wider_results(packed, hook
     assert len(ranks.windows()) == 2
 
 
+def layout_of(buffer, ids, experts=EXPERTS):
+    per_rank, _, per_expert, in_rank, _ = buffer.get_dispatch_layout(ids, experts)
+    return {
+        "num_tokens_per_rank": per_rank,
+        "num_tokens_per_expert": per_expert,
+        "is_token_in_rank": in_rank,
+    }
+
+
 def begin_prefill(buffer, batches, use_fp8=False, alignment=1):
     """Checks the layout and the dispatch. Gives a function that combines, and checks that."""
     x, ids, weights = batch = batches[buffer.rank]
@@ -392,6 +485,87 @@ def test_prefill_agrees_with_plain_pytorch_between_decodes(size):
     ranks.run(size, play)
 
 
+def arriving(batches):
+    """All ranks' batches as one, and which of its tokens come here."""
+    everyone = reference.Batch(*map(torch.cat, zip(*batches, strict=True)))
+    return everyone, (everyone.ids // len(local_experts()) == dist.get_rank()).any(1)
+
+
+@pytest.mark.parametrize("with_topk", [False, True])
+@ranks.on(4)
+def test_a_prefill_handle_serves_further_dispatches_and_any_combines(with_topk):
+    buffer, batches = make_buffer(), draw(0)
+    (x, ids, weights), (everyone, here) = batches[buffer.rank], arriving(batches)
+    layout = layout_of(buffer, ids)
+    picks = {"topk_idx": ids, "topk_weights": weights} if with_topk else {}
+    assert Buffer.is_sm90_compiled()
+    buffer.dispatch(x, **layout, **picks)  # which is never combined
+    rows, slots, shares, counts, handle, _ = buffer.dispatch(x, **layout, **picks)
+    assert reference.same_bits(rows, everyone.x[here])
+    assert (slots is None, shares is None) == (not with_topk, not with_topk)
+    assert counts == [len(reference.rows_for(batches, expert)) for expert in local_experts()]
+    ends = torch.tensor([len(batch.x) for batch in batches]).cumsum(0)
+    assert handle[0][:, buffer.rank].tolist() == [here[:end].sum() for end in ends]
+
+    wider, *nothing, _ = buffer.dispatch(x.float().repeat(1, 2), handle)
+    assert torch.equal(wider, rows.float().repeat(1, 2)) and nothing == [None] * 4
+    codes = buffer.dispatch(reference.to_fp8(x), handle)[0]
+    assert all(map(reference.same_bits, codes, reference.to_fp8(rows)))
+    copies, bias = layout["is_token_in_rank"].sum(1, keepdim=True), torch.ones_like(x)
+    for given, added in [(None, 0), (bias, 1), ((bias, 2 * bias), 3)]:
+        sums, _, _ = buffer.combine(rows, handle, bias=given)
+        assert torch.equal(sums, ((x.float() * copies).bfloat16().float() + added).bfloat16())
+
+
+@pytest.mark.parametrize("hidden", [8, HIDDEN])
+@ranks.on(4)
+def test_a_prefill_combine_sums_the_rows_of_weights_in_float32(hidden):
+    buffer, batches = make_buffer(), draw(0)
+    (x, ids, weights), (everyone, here) = batches[buffer.rank], arriving(batches)
+    layout = layout_of(buffer, ids)
+    rows, _, shares, _, handle, _ = buffer.dispatch(
+        x[:, :hidden].contiguous(), topk_idx=ids, topk_weights=weights, **layout
+    )
+    is_same = ids[:, :, None] == ids[:, None, :]
+    merged = (is_same * weights[:, None, :]).sum(2).where(ids >= 0, 0)
+    torch.testing.assert_close(buffer.combine(rows, handle, topk_weights=shares)[1], merged)
+    # Entries for other ranks' picks count too, as in DeepEP.
+    returned = buffer.combine(rows, handle, topk_weights=everyone.weights[here] * 2**buffer.rank)[1]
+    gains = (layout["is_token_in_rank"] * 2 ** torch.arange(4)).sum(1, keepdim=True)
+    of_first_picks = weights.gather(1, is_same.byte().argmax(2)).where(ids >= 0, weights)
+    torch.testing.assert_close(returned, of_first_picks * gains, rtol=3e-7, atol=0)
+
+
+@ranks.on(2)
+def test_a_rank_without_tokens_or_rows_gives_ids_of_no_width():
+    buffer, count = make_buffer(), 3 * dist.get_rank()
+    x, ids = torch.ones(count, 8).bfloat16(), torch.full((count, 2 * dist.get_rank()), EXPERTS - 1)
+    picks = {"topk_idx": ids, "topk_weights": torch.ones(ids.shape), **layout_of(buffer, ids)}
+    for worst in (0, 6):
+        rows, _, shares, _, handle, _ = buffer.dispatch(x, num_worst_tokens=worst, **picks)
+        sums, weights, _ = buffer.combine(rows, handle, topk_weights=shares)
+        assert torch.equal(sums, x) and torch.equal(weights, torch.full(ids.shape, 2.0))
+    with pytest.raises(ubep.BadInput, match=r"num_worst_tokens: they have \[300, 303\]"):
+        buffer.dispatch(x, num_worst_tokens=300 + count, **picks)
+
+
+@ranks.on(2)
+def test_num_worst_tokens_pads_the_output_and_counts_nothing():
+    buffer, sent = make_buffer(), []
+    for seed in range(4):
+        batches = draw(seed)
+        (x, ids, weights), (_, here) = batches[buffer.rank], arriving(batches)
+        layout = layout_of(buffer, ids) | {"topk_idx": ids, "topk_weights": weights}
+        exact = buffer.dispatch(x, **layout)
+        *padded, counts, handle, _ = buffer.dispatch(x, num_worst_tokens=2 * TOKENS, **layout)
+        for whole, part in zip(padded, exact, strict=False):
+            assert len(whole) == 2 * TOKENS and reference.same_bits(whole[: len(part)], part)
+        assert counts == [] and padded[1][here.sum() :].eq(-1).all()
+        sent.append((padded[0], handle, x * layout["is_token_in_rank"].sum(1, keepdim=True)))
+    for rows, handle, expected in (sent[number] for number in (3, 0, 3)):
+        assert torch.equal(buffer.combine(rows, handle)[0], expected)
+
+
 @ranks.on(2)
 def test_prefill_outgrows_its_window_with_a_round_in_flight():
     def windows():
@@ -403,7 +577,7 @@ def test_prefill_outgrows_its_window_with_a_round_in_flight():
     buffer = make_buffer()
     first = begin_prefill(buffer, draw(0))
     second = begin_prefill(buffer, draw(1, [3, 300]))
-    assert windows() == 4
+    assert windows() == 2
     first(), second()
     assert windows() == 2
     begin_prefill(buffer, draw(2, [520, 1]))()
@@ -423,7 +597,7 @@ def test_a_long_prefill_streams_through_a_bounded_window():
     rows, *_, handle, _ = buffer.dispatch(
         x, None, per_rank, None, in_rank, per_expert, ids, weights
     )
-    assert len(rows) == 22 and handle.channel.group.sizes.window_tokens < 20_000
+    assert len(rows) == 22 and handle.batch.channel.group.sizes.window_tokens < 20_000
     assert max(ranks.windows()) <= 1 << 30
     sums, _, _ = buffer.combine(rows, handle)
     assert torch.equal(sums[::999], 2 * x[::999]) and not sums[1::999].any()
@@ -431,12 +605,11 @@ def test_a_long_prefill_streams_through_a_bounded_window():
 
 @ranks.on(2)
 def test_two_prefills_that_stream_are_in_flight_together():
-    prefill.GroupConfig = functools.partial(prefill.GroupConfig, window_tokens=2)
     buffer = make_buffer()
     for use_fp8 in (False, True):
         first = begin_prefill(buffer, draw(0, [200, 1]), use_fp8=use_fp8)
         second = begin_prefill(buffer, draw(1, [30, 150]), use_fp8=use_fp8)
-        first(), second()
+        second(), first(), second()
 
 
 @ranks.on(1)
@@ -529,35 +702,30 @@ def test_what_is_lacking_is_refused_by_name():
         return pytest.raises(ubep.Unsupported, match=f"`{name}`")
 
     x, ids, weights = draw(0)[0]
-    for options in [
-        {"enable_shrink": True},
-        {"comm": object()},
-        {"allow_nvlink_for_low_latency_mode": False},
-    ]:
+    for options in [{"comm": object()}, {"allow_nvlink_for_low_latency_mode": False}]:
         with lacks(*options):
             Buffer(dist.group.WORLD, **options)
     buffer = make_buffer()
-    for options in [
-        {"use_nvfp4": True},
-        {"x_global_scale": x},
-        {"dispatch_wait_recv_cost_stats": x},
-    ]:
+    for options in [{"use_mxfp4": True}, {"dispatch_wait_recv_cost_stats": x}]:
         with lacks(*options):
             buffer.low_latency_dispatch(x, ids, TOKENS, EXPERTS, **options)
+    nvfp4 = {"use_nvfp4": True, "x_global_scale": torch.ones(2)}
+    buffer.low_latency_dispatch(x, ids, TOKENS, EXPERTS, **nvfp4)
+    nvfp4["x_global_scale"][1] = 2
+    with lacks("x_global_scale"):
+        buffer.low_latency_dispatch(x, ids, TOKENS, EXPERTS, **nvfp4)
     rows, _, handle, _, _ = buffer.low_latency_dispatch(x, ids, TOKENS, EXPERTS, use_fp8=False)
     for options in [{"use_logfmt": True}, {"overlap": True}, {"combine_wait_recv_cost_stats": x}]:
         with lacks(*options):
             buffer.low_latency_combine(rows, ids, weights, handle, **options)
     buffer.low_latency_combine(rows, ids, weights, handle, overlap=False)
-    with lacks("handle"):
-        buffer.low_latency_combine(rows, ids, weights, handle)
-    for options in [{"handle": handle}, {"num_worst_tokens": 8}, {"topk_idx": None}]:
-        with lacks(*options):
-            buffer.dispatch(x, **{"topk_idx": ids, "topk_weights": weights, **options})
-    for options in [{"bias": x}, {"topk_weights": weights}]:
-        with lacks(*options):
-            buffer.combine(x, handle, **options)
-    with lacks("low_latency_query_mask_buffer"):
+    with lacks("quant_mode"):
+        buffer.dispatch(x, quant_mode="int8")
+    with lacks(r"handle\[1\]"):
+        buffer.dispatch(x, **layout_of(buffer, ids))[4][1]
+    with lacks("get_local_buffer_tensor"):
+        buffer.get_local_buffer_tensor(torch.int8, use_rdma_buffer=True)
+    with pytest.raises(ubep.BadInput, match="needs a buffer with enable_shrink"):
         buffer.low_latency_query_mask_buffer(ids)
 
 
@@ -631,5 +799,9 @@ def test_an_engine_imports_it_as_deep_ep():
 
     folder = python("-m", "ubep.stand_ins").strip()
     path = os.pathsep.join([folder, os.environ.get("PYTHONPATH", "")])
-    program = "import deep_ep as d; print(d.Buffer.__module__, hasattr(d, 'ElasticBuffer'))"
-    assert python("-c", program, PYTHONPATH=path) == "ubep.deep_ep.buffer False\n"
+    program = (
+        "from deep_ep import Buffer, ElasticBuffer; from deep_ep.utils import EventOverlap\n"
+        "print(Buffer.__module__, ElasticBuffer.__module__, EventOverlap.__module__)"
+    )
+    modules = python("-c", program, PYTHONPATH=path).split()
+    assert modules == ["ubep.deep_ep.buffer", "ubep.deep_ep.elastic", "ubep.deep_ep.events"]

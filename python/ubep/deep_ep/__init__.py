@@ -1,4 +1,4 @@
-"""DeepEP's `Buffer`, as vLLM and SGLang call it. docs/guide/engines.md is the manual."""
+"""DeepEP's V1 and V2 interfaces, as engines call them. docs/guide/deep-ep.md is the manual."""
 
 from ubep import build
 
@@ -7,9 +7,18 @@ build.require("torch", "ubep.deep_ep")
 import torch  # noqa: E402
 
 from ubep.deep_ep.buffer import Buffer  # noqa: E402
+from ubep.deep_ep.elastic import ElasticBuffer, EPHandle  # noqa: E402
 from ubep.deep_ep.events import EventHandle, EventOverlap  # noqa: E402
 from ubep.deep_ep.prefill import Config  # noqa: E402
 
 topk_idx_t = torch.int64
 
-__all__ = ["Buffer", "Config", "EventHandle", "EventOverlap", "topk_idx_t"]
+__all__ = [
+    "Buffer",
+    "Config",
+    "EPHandle",
+    "ElasticBuffer",
+    "EventHandle",
+    "EventOverlap",
+    "topk_idx_t",
+]

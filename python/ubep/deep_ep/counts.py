@@ -1,4 +1,4 @@
-"""What ranks tell each other before a prefill dispatch, so that each can size its output.
+"""What ranks tell each other before a dispatch of V1's prefill, so that each can size its output.
 
 It is a round of a small group of its own. So it waits, and fails, as any other round does.
 """
@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import torch
 
-from ubep.deep_ep.rounds import local_experts
+from ubep.deep_ep.arguments import local_experts
 from ubep.errors import BadId, BadInput
 from ubep.torch import Config, Group, Opaque
 from ubep.torch.tensors import address
@@ -26,17 +26,32 @@ class Counts:
     expert_rows: list[int]
 
 
-def config_for(ranks: int, experts: int) -> Config:
-    slots = local_experts(experts, ranks)
+def config_for(ranks: int, dtype: torch.dtype, width: int) -> Config:
+    """Of a group for `swap`."""
+    payload = Opaque(dtype, width)
     return Config(
         max_tokens=ranks,
         hidden=1,
         topk=1,
-        experts=experts,
-        payload=Opaque(torch.int32, len(_COLUMNS) + slots),
+        experts=ranks,
+        payload=payload,
         layout="rank",
+        routes=False,
         max_sms=1,
     )
+
+
+def swap(group: Group, own: torch.Tensor) -> list[list[int]]:
+    """Gives own[r] to rank r, and waits. Gives the columns of the rows that the members sent."""
+    excluded = group.excluded
+    to = torch.arange(group.ranks, device=group.device)[:, None]
+    if excluded:
+        to[excluded] = -1
+    out = group.dispatch(own, to, out=group.new_arrivals(group.ranks, origins=False))
+    group.combine(torch.empty((group.ranks, 1), dtype=group.config.dtype, device=group.device))
+    group.wait()
+    columns: list[list[int]] = out.rows[: group.ranks - len(excluded)].T.tolist()
+    return columns
 
 
 def named_by(ids: torch.Tensor, count: int) -> torch.Tensor:
@@ -49,16 +64,16 @@ def own_rows(
     ranks: int,
     payload: Opaque,
     topk_idx: torch.Tensor,
+    experts: int,
     in_rank: torch.Tensor | None,
     per_rank: torch.Tensor,
     per_expert: torch.Tensor,
 ) -> torch.Tensor:
     """A row for each rank. DeepEP routes by `in_rank` and we by the ids, so they must agree."""
-    device, experts = topk_idx.device, per_expert.numel()
-    slots = local_experts(experts, ranks)
+    device = topk_idx.device
     address("num_tokens_per_rank", per_rank, device, torch.int32, (ranks,))
-    address("num_tokens_per_expert", per_expert, device, torch.int32, (experts,))
-    picked = named_by(topk_idx // slots, ranks)
+    address("num_tokens_per_expert", per_expert, device, torch.int32, (per_expert.numel(),))
+    picked = named_by(topk_idx // local_experts(experts, ranks), ranks)
     if in_rank is None:
         in_rank = picked
     else:
@@ -69,14 +84,9 @@ def own_rows(
     return torch.cat([head.expand(ranks, -1), per_rank[:, None], per_expert.view(ranks, -1)], 1)
 
 
-def exchange(group: Group, own: torch.Tensor, topk_idx: torch.Tensor) -> Counts:
+def exchange(group: Group, own: torch.Tensor, topk_idx: torch.Tensor, experts: int) -> Counts:
     """The CPU waits here, as it does in DeepEP. What is wrong on one rank is raised on all."""
-    experts, slots = group.config.experts, group.sizes.slots_per_rank
-    firsts = torch.arange(0, experts, slots, device=group.device)[:, None]
-    out = group.dispatch(own, firsts, out=group.new_arrivals(group.ranks, origins=False))
-    group.combine(torch.empty((group.ranks, 1), dtype=group.config.dtype, device=group.device))
-    group.wait()
-    columns: list[list[int]] = out.rows.T.tolist()
+    columns = swap(group, own)
     said = dict(zip(_COLUMNS, columns, strict=False))
 
     for name in _AGREED:

@@ -31,7 +31,7 @@ class EventOverlap:
         self.current_stream_wait()
 
 
-def wait_for(previous_event: EventOverlap | None) -> None:
+def wait_for(previous_event: EventOverlap | EventHandle | None) -> None:
     if previous_event is not None:
         previous_event.current_stream_wait()
 

@@ -1,29 +1,34 @@
-"""The interface for decoding: padded outputs, and counts that stay on the device."""
+"""V1's interface for decoding: padded outputs, and counts that stay on the device."""
 
-from typing import NamedTuple
+import functools
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
 
 import torch
+from torch.utils.weak import WeakTensorKeyDictionary
 
-from ubep.deep_ep.channels import Channels
-from ubep.deep_ep.events import EventOverlap, finish
-from ubep.deep_ep.rounds import (
+from ubep.deep_ep.arguments import (
     SUMMED_DTYPES,
-    Channel,
-    Handle,
-    Hook,
     ResultForm,
-    due_handle,
+    Rows,
+    aligned,
+    check_cap,
+    check_totals,
     likely_results,
     local_experts,
     refuse,
 )
-from ubep.errors import BadInput, Broken
-from ubep.torch import UNBOUNDED, Arrivals, Config, Opaque
-from ubep.torch.tensors import address, ids_address, matrix_shape, spoil
+from ubep.deep_ep.channels import Channels
+from ubep.deep_ep.events import EventOverlap, finish
+from ubep.deep_ep.masks import ShrinkingChannels
+from ubep.deep_ep.rounds import Channel, Hook, Round
+from ubep.errors import BadInput, Broken, Unsupported
+from ubep.torch import UNBOUNDED, Arrivals, Config, Opaque, devices
+from ubep.torch.arrivals import Form
+from ubep.torch.config import ScaleLayout
+from ubep.torch.tensors import address, as_tensor, ids_address, matrix_shape, spoil
 
-Rows = torch.Tensor | tuple[torch.Tensor, torch.Tensor]
-
-Sent = tuple[Arrivals, Handle, Hook | None]
+_TILE_ROWS = 128
 
 
 class Kind(NamedTuple):
@@ -33,43 +38,101 @@ class Kind(NamedTuple):
     hidden: int
     experts: int
     dtype: torch.dtype = torch.bfloat16
-    use_fp8: bool = False
-    round_scale: bool = False
-    use_ue8m0: bool = False
+    payload: Literal["plain", "fp8", "nvfp4"] = "plain"
+    round_scales: bool = False
+    scale_layout: ScaleLayout = "row"
+
+    def height(self, ranks: int, cap: int) -> int:
+        """The rows of a slot."""
+        return aligned(ranks * cap, _TILE_ROWS) if self.payload == "nvfp4" else ranks * cap
+
+
+@dataclass(eq=False, slots=True)
+class Handle:
+    kind: Kind
+    cap: int
+    tokens: int
+    ranks: int
+    counts: torch.Tensor
+    origins: torch.Tensor
+    begun: tuple[Channel, Round] | None = None
+    is_received: bool = True
+    results: torch.Tensor | None = None  # for zero_copy
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """The slots, and the rows of each."""
+        return self.origins.shape[0], self.origins.shape[1]
+
+    def __getitem__(self, index: int) -> object:
+        """DeepEP's tuple. It starts with each row's token, and each source's first row and rows."""
+        if index in (1, -4):
+            sources = self.sources() // self.cap
+            counts = sources.new_zeros(len(sources), self.ranks + 1)
+            counts = counts.scatter_add_(1, sources, torch.ones_like(sources))[:, :-1]
+            return (counts.cumsum(1) - counts) << 32 | counts
+        return (self.origins[..., 1], None, self.cap, self.kind.hidden, self.kind.experts)[index]
+
+    def sources(self) -> torch.Tensor:
+        """For each row of each slot, its rank * cap + its token; for padding, ranks * cap."""
+        ranks, tokens = self.origins.long().unbind(2)
+        is_used = torch.arange(ranks.shape[1], device=ranks.device) < self.counts[:, None]
+        return (ranks * self.cap + tokens).where(is_used, self.ranks * self.cap)
+
+
+Sent = tuple[Arrivals, Handle, Hook | None]
+Summed = tuple[torch.Tensor, Hook | None]
 
 
 def config_for(
-    kind: Kind, ranks: int, max_tokens: int, topk: int, results: ResultForm | None = None
+    kind: Kind,
+    ranks: int,
+    max_tokens: int,
+    topk: int,
+    results: ResultForm | None = None,
+    elastic: bool = False,
 ) -> Config:
-    _, hidden, experts, dtype, use_fp8, round_scale, use_ue8m0 = kind
-    rows = Opaque(dtype, hidden)
-    if not use_fp8:
+    rows, (hidden, dtype) = Opaque(kind.dtype, kind.hidden), (kind.hidden, kind.dtype)
+    if kind.payload == "plain":
         hidden, dtype = results or likely_results(hidden, dtype)
     return Config(
         max_tokens=max_tokens,
         hidden=hidden,
         topk=topk,
-        experts=experts,
-        slots_per_rank=local_experts(experts, ranks),
-        slot_capacity=ranks * max_tokens,
+        experts=kind.experts,
+        slots_per_rank=local_experts(kind.experts, ranks),
+        slot_capacity=kind.height(ranks, max_tokens),
         dedup=False,  # the weights come too late for ranks to sum first
         max_window_bytes=UNBOUNDED,  # hooks need halves, which a round that streams lacks
         dtype=dtype,
-        payload="fp8" if use_fp8 else "plain" if rows == Opaque(dtype, hidden) else rows,
-        round_scales=round_scale,
-        scale_layout="row" if not use_fp8 else "ue8m0" if use_ue8m0 else "column",
+        payload=kind.payload if rows == Opaque(dtype, hidden) else rows,
+        round_scales=kind.round_scales,
+        scale_layout=kind.scale_layout,
+        routes=False,
+        elastic=elastic,
     )
 
 
+def _as_grouped_gemms_take_it(rows: torch.Tensor, scales: torch.Tensor) -> Rows:
+    """NVFP4 as views [rows, hidden / 2, slots] and [32, 4, tiles down, 4, tiles across, slots]."""
+    slots, height, width = scales.shape
+    tiles = scales.view(slots, height // _TILE_ROWS, width // 4, 32, 4, 4)
+    return rows.view(torch.uint8).permute(1, 2, 0), tiles.permute(3, 4, 1, 5, 2, 0)
+
+
+def _nothing() -> None:
+    """The hook of a call that is done already."""
+
+
 class LowLatency:
+    rank: int
     group_size: int
     _channels: Channels
+    _masks: ShrinkingChannels | None
 
     def __init__(self) -> None:
-        # By kind: the groups that graphs hold on to, smallest first, and then the current one.
-        self._decoding: dict[tuple[object, ...], list[Channel]] = {}
-        self._kinds: dict[int, Kind] = {}  # by a channel's number
-        self._decoding_results: dict[Kind, ResultForm] = {}
+        self._results: dict[Kind, ResultForm] = {}  # as the first combine of each kind had them
+        self._checked_scales: Any = WeakTensorKeyDictionary()
 
     @staticmethod
     def get_low_latency_rdma_size_hint(
@@ -85,6 +148,8 @@ class LowLatency:
     ) -> None:
         """There is nothing to clean: prefill has windows of its own."""
 
+    # ---- dispatch ----
+
     def low_latency_dispatch(
         self,
         x: torch.Tensor,
@@ -98,85 +163,122 @@ class LowLatency:
         use_ue8m0: bool = False,
         async_finish: bool = False,
         return_recv_hook: bool = False,
+        *,
+        use_nvfp4: bool = False,
+        x_global_scale: torch.Tensor | None = None,
         **others: object,
     ) -> tuple[Rows, torch.Tensor, Handle, EventOverlap, Hook | None]:
-        """Gives recv_x, recv_count, handle, event and hook."""
+        """Gives recv_x, recv_count, handle, event and hook. `use_nvfp4` overrides `use_fp8`."""
         if others or dispatch_wait_recv_cost_stats is not None:
             others["dispatch_wait_recv_cost_stats"] = dispatch_wait_recv_cost_stats
             refuse("low_latency_dispatch", **others)
-        if use_fp8 and use_ue8m0 and not round_scale:
-            raise BadInput("use_ue8m0 needs round_scale")
-        (tokens, hidden), topk = matrix_shape("x", x), matrix_shape("topk_idx", topk_idx)[1]
+        tokens, hidden = matrix_shape("x", x)
+        matrix_shape("topk_idx", topk_idx)
         cap, totals = num_max_dispatch_tokens_per_rank, cumulative_local_expert_recv_stats
-        if not hasattr(cap, "__index__") or cap < 1 or tokens > cap:
-            raise BadInput(
-                f"x has {tokens} tokens, but num_max_dispatch_tokens_per_rank is {cap!r}; it must "
-                "be at least that, and at least 1"
-            )
+        check_cap("num_max_dispatch_tokens_per_rank", cap, tokens)
         if totals is not None:
-            slots = (local_experts(num_experts, self.group_size),)
-            address("cumulative_local_expert_recv_stats", totals, x.device, torch.int32, slots)
-        form = (True, bool(round_scale), bool(use_ue8m0)) if use_fp8 else (False, False, False)
-        kind, channel = (x.device, hidden, num_experts, x.dtype, *form), None
-        for each in self._decoding.get(kind, ()):
-            if cap <= each.group.config.max_tokens:
-                channel = each
-                break
-        if channel is not None and topk == channel.topk:
-            sent = self._send(channel, x, topk_idx, tokens, cap, totals, return_recv_hook)
+            check_totals(totals, x.device, local_experts(num_experts, self.group_size))
+        if x_global_scale is not None:
+            self._check_global_scale(x_global_scale, x.device, use_nvfp4)
+        if use_nvfp4:
+            kind = Kind(x.device, hidden, num_experts, x.dtype, "nvfp4", False, "tiled")
+        elif not use_fp8:
+            kind = Kind(x.device, hidden, num_experts, x.dtype)
+        elif use_ue8m0 and not round_scale:
+            raise BadInput("use_ue8m0 needs round_scale")
         else:
-            sent = self._fit_and_send(
-                Kind(*kind), channel, x, topk_idx, cap, totals, return_recv_hook
-            )
-        out, handle, hook = sent
-        rows = out.rows if out.scales is None else (out.rows, out.scales)
+            layout: ScaleLayout = "ue8m0" if use_ue8m0 else "column"
+            kind = Kind(x.device, hidden, num_experts, x.dtype, "fp8", bool(round_scale), layout)
+
+        send = self._send_shrinking if self._masks else self._send
+        out, handle, hook = send(kind, cap, x, topk_idx, x_global_scale, totals, return_recv_hook)
+        rows: Rows = out.rows
+        if out.scales is not None:
+            both = out.rows, out.scales
+            rows = _as_grouped_gemms_take_it(*both) if use_nvfp4 else both
         return rows, out.slot_rows, handle, finish(async_finish), hook
+
+    def _check_global_scale(self, scale: torch.Tensor, device: torch.device, is_used: bool) -> None:
+        """vLLM repeats it for each expert. To compare those waits for a GPU, so it is noted."""
+        if not is_used:
+            raise BadInput("x_global_scale is given, and needs use_nvfp4")
+        shape = as_tensor("x_global_scale", scale).shape if scale.numel() else (1,)
+        address("x_global_scale", scale, device, torch.float32, shape)
+        version = 0 if scale.is_inference() else scale._version
+        if scale.numel() == 1 or (scale.is_cuda and self._checked_scales.get(scale) == version):
+            return
+        if not devices.place_for(device).is_capturing():
+            if scale.min() != scale.max():
+                raise Unsupported(
+                    "a token is quantised once, so `x_global_scale` must be one value"
+                )
+            self._checked_scales[scale] = version
 
     def _send(
         self,
-        channel: Channel,
+        kind: Kind,
+        cap: int,
         x: torch.Tensor,
         topk_idx: torch.Tensor,
-        tokens: int,
-        cap: int,
+        global_scale: torch.Tensor | None,
         totals: torch.Tensor | None,
         defers: bool,
     ) -> Sent:
-        group, height = channel.group, self.group_size * cap
+        channel = self._channels.find(kind, cap)
+        if channel is None or topk_idx.shape[1] != channel.topk:
+            channel, sent = self._fit(kind, cap, channel, x, topk_idx, totals)
+            if sent:
+                return sent[0], sent[1], _nothing if defers else None
+        return self._send_on(channel, kind, cap, x, topk_idx, global_scale, totals, defers)
+
+    def _send_on(
+        self,
+        channel: Channel,
+        kind: Kind,
+        cap: int,
+        x: torch.Tensor,
+        topk_idx: torch.Tensor,
+        global_scale: torch.Tensor | None,
+        totals: torch.Tensor | None,
+        defers: bool,
+    ) -> Sent:
+        group, tokens, height = channel.group, x.shape[0], kind.height(self.group_size, cap)
         if not defers and channel.dispatches.due:
             channel.dispatches.run_all()
-        out, rest = channel.dispatch(group.dispatch_padded, x, topk_idx, tokens, height, defers)
-        handle = channel.begin(tokens, height)
-        if channel.guesses_results:
-            handle.ids = topk_idx.clone()
+        begun, (out, rest) = channel.begin(
+            height, group.dispatch_padded, x, topk_idx, global_scale, tokens, height, defers
+        )
+        assert out.origins is not None
+        handle = Handle(
+            kind, cap, tokens, group.ranks, out.slot_rows, out.origins, (channel, begun), not rest
+        )
+        if not rest:
+            if totals is not None:
+                totals.add_(out.slot_rows)
+            return out, handle, None
 
         def receive() -> None:
-            if rest:
-                rest()
+            rest()
             handle.is_received = True
             if totals is not None:
                 totals.add_(out.slot_rows)
 
-        if rest:
-            return out, handle, channel.dispatches.defer(group.on_this_stream(receive))
-        receive()
-        return out, handle, None
+        return out, handle, channel.dispatches.defer(group.on_this_stream(receive))
 
-    def _fit_and_send(
+    def _fit(
         self,
         kind: Kind,
+        cap: int,
         channel: Channel | None,
         x: torch.Tensor,
         topk_idx: torch.Tensor,
-        cap: int,
         totals: torch.Tensor | None,
-        defers: bool,
-    ) -> Sent:
+    ) -> tuple[Channel, Sent | None]:
         """For a cap that no group holds, or another top-k than that of `channel`.
 
         All ranks see the cap grow, but the top-k of one without tokens says nothing. So ranks that
         need a wider group announce it, and send a blank round. A rank without tokens takes part in
-        the round as usual, and then looks whether it was one.
+        the round as usual, and then looks whether it was one. If not, its call is done.
         """
         tokens, topk = len(x), topk_idx.shape[1]
         address("x", x, kind.device, kind.dtype, x.shape)
@@ -185,81 +287,49 @@ class LowLatency:
             group, key = channel.group, f"blank/{channel.number}/{channel.rounds}"
             if group.is_capturing():
                 if not tokens or topk <= group.config.topk:
-                    return self._send(channel, x, topk_idx, tokens, cap, totals, defers)
+                    return channel, None
             elif tokens and topk <= channel.topk:
-                return self._send(channel, x, topk_idx, tokens, cap, totals, defers)
+                return channel, None
             else:
                 if tokens:
                     self._channels.announce(key)
-                out, handle, _ = self._send(channel, x[:0], topk_idx[:0], 0, cap, totals, False)
-                channel.dispatch(group.wait)
+                sent = self._send_on(channel, kind, cap, x[:0], topk_idx[:0], None, totals, False)
+                channel.checked(group.wait)
                 if not tokens and not self._channels.is_announced(key):
-                    return out, handle, (lambda: None) if defers else None
-                handle.is_blank = True
-        channel = self._regroup(kind, channel, cap, tokens, topk)
-        return self._send(channel, x, topk_idx, tokens, cap, totals, defers)
+                    return channel, sent
+        return self._new_channel(kind, channel, cap, tokens, topk), None
 
-    def _regroup(
-        self, kind: Kind, narrow: Channel | None, cap: int, tokens: int, topk: int
+    def _new_channel(
+        self, kind: Kind, unfit: Channel | None, cap: int, tokens: int, topk: int
     ) -> Channel:
-        """Makes a group in place of the `narrow` one, or else of the largest."""
-        channels = self._decoding.setdefault(kind, [])
-        old = narrow or (channels[-1] if channels else None)
-        own = [int(cap), topk, topk if tokens else -1, old is not None and old.group.was_captured]
-        caps, widths, needs, captures = self._channels.gather(own, kind.device)
+        old = unfit or self._channels.largest(kind)
+        own = [int(cap), topk, topk if tokens else -1]
+        caps, widths, needs = self._channels.gather(own, kind.device)
         if len(set(caps)) > 1:
             raise BadInput(f"ranks differ in num_max_dispatch_tokens_per_rank: they have {caps}")
         needed = max(*needs, old.topk if old else -1)
         if old:  # doubling keeps new groups few, and all that graphs hold within twice the last
-            cap = max(cap, old.group.config.max_tokens * (1 if narrow else 2))
+            cap = max(cap, old.group.config.max_tokens * (1 if unfit else 2))
         width = max(1, *(widths if needed < 0 else [needed]))
-        config = config_for(kind, self.group_size, cap, width, self._decoding_results.get(kind))
-        config.sizes(self.group_size, kind.device)  # so that a refusal leaves the old group
-
-        if old:
-            old.group.poll()
-            old.is_kept |= any(captures)
-            if narrow or not old.is_kept:
-                old.is_retired = True
-                self._wind_up(old)
-                channels.remove(old)
-        channel = self._channels.connect(config, kind.device)
+        results = self._results.get(kind)
+        config = config_for(kind, self.group_size, cap, width, results, bool(self._masks))
+        channel = self._channels.add(kind, config, kind.device, unfit)
         channel.topk = needed if needed < 0 else config.topk
-        channel.guesses_results = not kind.use_fp8 and kind not in self._decoding_results
-        self._kinds[channel.number] = kind
-        channels.append(channel)
-        channels.sort(key=lambda each: each.group.config.max_tokens)
         return channel
 
-    def _wind_up(self, channel: Channel) -> None:
-        """Ends a retired group, unless the caller has yet to combine on it."""
-        if not all(handle.is_blank for handle in channel.handles):
-            return
-        channel.combines.run_all()
-        while channel.handles:
-            self._combine_nothing(channel.handles.popleft())
-        if not channel.is_kept:
-            self._channels.disconnect(channel)
+    # ---- combine ----
 
-    def _combine_nothing(self, handle: Handle) -> None:
-        """Ends a round whose sums nobody wants."""
-        group = handle.channel.group
-        ids = torch.full((handle.tokens, group.config.topk), -1, device=group.device)
-        results, weights = self._results_for(handle), ids.float()
-        group.combine_padded(results, ids, weights, None, handle.tokens, handle.rows, False)
-        group.wait()
-
-    @staticmethod
-    def _results_for(handle: Handle) -> torch.Tensor:
-        group, config = handle.channel.group, handle.channel.group.config
-        shape = (group.sizes.slots_per_rank, handle.rows, config.hidden)
-        return torch.empty(shape, dtype=config.dtype, device=group.device)
+    def _result_form(self, kind: Kind) -> ResultForm:
+        return self._results.get(kind) or likely_results(kind.hidden, kind.dtype)
 
     def get_next_low_latency_combine_buffer(self, handle: Handle) -> torch.Tensor:
         """For `zero_copy`. Any tensor would do, as results go from it straight to their peers."""
-        handle = due_handle(handle, "low_latency_dispatch", padded=True)
-        if handle.results is None:
-            handle.results = self._results_for(handle)
+        if _checked(handle).results is None:
+            kind = handle.kind
+            width, dtype = self._result_form(kind)
+            shape = (*handle.shape, width)
+            handle.results = torch.empty(shape, dtype=dtype, device=kind.device)
+        assert handle.results is not None
         return handle.results
 
     def low_latency_combine(
@@ -280,69 +350,153 @@ class LowLatency:
         if others or use_logfmt or combine_wait_recv_cost_stats is not None:
             others["combine_wait_recv_cost_stats"] = combine_wait_recv_cost_stats
             refuse("low_latency_combine", use_logfmt=use_logfmt, **others)
+        _checked(handle)
+        if zero_copy:
+            if handle.results is None:
+                raise BadInput(
+                    "zero_copy needs the results in get_next_low_latency_combine_buffer()"
+                )
+            x = handle.results
+        combine = self._combine_shrinking if self._masks else self._combine
         try:
-            channel = due_handle(handle, "low_latency_dispatch", padded=True).channel
-            if zero_copy:
-                if handle.results is None:
-                    raise BadInput(
-                        "zero_copy needs the results in get_next_low_latency_combine_buffer()"
-                    )
-                x = handle.results
-            if handle.ids is not None and self._is_unforeseen(x, handle):
-                out = self._combine_unforeseen(x, topk_idx, topk_weights, handle, out)
-                return out, finish(async_finish), (lambda: None) if return_recv_hook else None
-            if not return_recv_hook and channel.combines.due:
-                channel.combines.run_all()
-            out, rest = channel.group.combine_padded(
-                x, topk_idx, topk_weights, out, handle.tokens, handle.rows, return_recv_hook
-            )
-            hook = channel.combines.defer(channel.group.on_this_stream(rest)) if rest else None
-            channel.handles.popleft().results = None
-            if channel.guesses_results:
-                self._note_results(channel, x)
-            if channel.is_retired:
-                self._wind_up(channel)
+            out, hook = combine(handle, x, topk_idx, topk_weights, out, return_recv_hook)
         except Broken:
             spoil(out)
             raise
+        handle.results = None
         return out, finish(async_finish), hook
 
-    @staticmethod
-    def _is_unforeseen(x: torch.Tensor, handle: Handle) -> bool:
-        """Whether these are proper results, but of another width or dtype than the group's."""
-        group = handle.channel.group
-        return (
-            getattr(x, "dtype", None) in SUMMED_DTYPES
-            and x.shape[:-1] == (group.sizes.slots_per_rank, handle.rows)
-            and (x.shape[2], x.dtype) != (group.config.hidden, group.config.dtype)
-        )
-
-    def _note_results(self, channel: Channel, x: torch.Tensor) -> None:
-        self._decoding_results[self._kinds[channel.number]] = x.shape[2], x.dtype
-        channel.guesses_results = False
-
-    def _combine_unforeseen(
+    def _combine(
         self,
+        handle: Handle,
         x: torch.Tensor,
         topk_idx: torch.Tensor,
         topk_weights: torch.Tensor,
-        handle: Handle,
         out: torch.Tensor | None,
-    ) -> torch.Tensor:
-        """It also makes the right group at once, since the next round may be captured."""
-        channel, tokens, height = handle.channel, handle.tokens, handle.rows
-        assert handle.ids is not None
-        with self._channels.spare_for(handle, x) as (spare, rows):
-            spare.dispatch_padded(rows, handle.ids, tokens, height, False)
-            out, _ = spare.combine_padded(x, topk_idx, topk_weights, out, tokens, height, False)
-        channel.combines.run_all()
-        self._combine_nothing(channel.handles.popleft())
-        self._note_results(channel, x)
-        if channel.is_retired:
-            self._wind_up(channel)
-        kind = self._kinds[channel.number]
-        current = self._decoding[kind][-1]
-        config = current.group.config
-        if (config.hidden, config.dtype) != self._decoding_results[kind]:
-            self._regroup(kind, current, config.max_tokens, 0, config.topk)
-        return out
+        defers: bool,
+    ) -> Summed:
+        if handle.begun and not handle.is_received and handle.begun[1] in handle.begun[0].open:
+            handle.begun[0].group.poll()  # since a failure leaves a round so too
+            raise BadInput("the hook of this handle's dispatch has not been called")
+        if handle.kind not in self._results:
+            self._learn_results(handle, x)
+        if not (handle.begun and handle.begun[0].turn_to(handle.begun[1])):
+            handle, x = self._repeat_round(handle, x, topk_idx, topk_weights, out)
+        assert handle.begun
+        channel, begun = handle.begun
+        if not defers and channel.combines.due:
+            channel.combines.run_all()
+        out, rest = channel.group.combine_padded(
+            x, topk_idx, topk_weights, out, handle.tokens, begun.rows, defers
+        )
+        channel.open.popleft()
+        return out, channel.combines.defer(channel.group.on_this_stream(rest)) if rest else None
+
+    def _learn_results(self, handle: Handle, x: torch.Tensor) -> None:
+        """The first proper results of a kind settle their form, which its groups may not have."""
+        kind = handle.kind
+        form = guess = likely_results(kind.hidden, kind.dtype)
+        if kind.payload == "plain":
+            if getattr(x, "dtype", None) not in SUMMED_DTYPES or x.shape[:-1] != handle.shape:
+                return
+            form = x.shape[2], x.dtype
+        self._results[kind] = form
+        channel = self._channels.find(kind, handle.cap)
+        if form != guess and channel:
+            try:
+                self._new_channel(kind, channel, handle.cap, 0, channel.group.config.topk)
+            except Broken:
+                del self._results[kind]  # for survivors to try again
+                raise
+
+    def _repeat_round(
+        self,
+        handle: Handle,
+        x: torch.Tensor,
+        topk_idx: torch.Tensor,
+        topk_weights: torch.Tensor,
+        out: torch.Tensor | None,
+    ) -> tuple[Handle, torch.Tensor]:
+        """For a handle whose round has ended: one of the same picks, and the results in its order.
+
+        A pick that the first round lacked gets NaN.
+        """
+        kind, device, tokens = handle.kind, handle.kind.device, handle.tokens
+        width, dtype = self._result_form(kind)
+        address("x", x, device, dtype, (*handle.shape, width))
+        picks = (tokens, matrix_shape("topk_idx", topk_idx)[1])
+        address("topk_weights", topk_weights, device, torch.float32, picks)
+        if out is not None:
+            address("out", out, device, dtype, (tokens, width))
+        size = (tokens, kind.hidden * kind.dtype.itemsize)
+        nan = torch.empty(size, dtype=torch.uint8, device=device).fill_(0xFF).view(kind.dtype)
+        again = self._send(kind, handle.cap, nan, topk_idx, None, None, False)[1]
+        assert again.begun
+        again.begun[0].turn_to(again.begun[1])
+
+        slots, height = handle.shape
+        numbers = torch.arange(height, device=device).expand(slots, -1)
+        rows = numbers.new_full((slots, height + 1), -1).scatter_(1, handle.sources(), numbers)
+        rows = rows.gather(1, again.sources())
+        results = x[torch.arange(slots, device=device)[:, None], rows]
+        return again, results.masked_fill_(rows[..., None] < 0, torch.nan)
+
+    # ---- with enable_shrink ----
+
+    def _send_shrinking(
+        self,
+        kind: Kind,
+        cap: int,
+        x: torch.Tensor,
+        topk_idx: torch.Tensor,
+        global_scale: torch.Tensor | None,
+        totals: torch.Tensor | None,
+        defers: bool,
+    ) -> Sent:
+        """On the CPU it is one whole call, which can be made again after a timeout."""
+        masks, slots = self._masks, local_experts(kind.experts, self.group_size)
+        assert masks
+
+        def send() -> Sent:
+            ids = masks.skipping_masked(topk_idx, slots)
+            return self._send(kind, cap, x, ids, global_scale, totals, defers and masks.queues)
+
+        out, handle, hook = masks.attempt(send, functools.partial(self._no_rows, kind, cap, len(x)))
+        return out, handle, masks.guarded(hook or _nothing) if defers else None
+
+    def _no_rows(self, kind: Kind, cap: int, tokens: int) -> Sent:
+        config, ranks = config_for(kind, self.group_size, cap, 1), self.group_size
+        form = Form(config, config.sizes(ranks, kind.device), ranks, kind.device)
+        out = form.fresh(None, origins=True)[0]
+        assert out.origins is not None
+        return out, Handle(kind, cap, tokens, ranks, out.slot_rows.zero_(), out.origins), None
+
+    def _combine_shrinking(
+        self,
+        handle: Handle,
+        x: torch.Tensor,
+        topk_idx: torch.Tensor,
+        topk_weights: torch.Tensor,
+        out: torch.Tensor | None,
+        defers: bool,
+    ) -> Summed:
+        masks = self._masks
+        assert masks
+
+        def combine() -> Summed:
+            ids = masks.skipping_masked(as_tensor("topk_idx", topk_idx), handle.shape[0])
+            return self._combine(handle, x, ids, topk_weights, out, defers and masks.queues)
+
+        def no_sums() -> Summed:
+            sums = x.new_empty(handle.tokens, x.shape[-1]) if out is None else out
+            spoil(sums)
+            return sums, None
+
+        sums, hook = masks.attempt(combine, no_sums)
+        return sums, masks.guarded(hook or _nothing) if defers else None
+
+
+def _checked(handle: Handle) -> Handle:
+    if not isinstance(handle, Handle):
+        raise BadInput("the handle is not one that low_latency_dispatch gave")
+    return handle

@@ -1,30 +1,33 @@
-"""The interface for prefill: one row for each token and rank, in an output of the exact size."""
+"""V1's interface for prefill and training: one row for each token and rank."""
 
 import dataclasses
-from typing import NamedTuple
 
 import torch
 
-from ubep.deep_ep import counts
+from ubep.deep_ep import counts, flat
+from ubep.deep_ep.arguments import (
+    Bias,
+    Rows,
+    aligned,
+    check_alignment,
+    check_cap,
+    local_experts,
+    pack_like,
+    refuse,
+    unpack,
+)
 from ubep.deep_ep.channels import Channels
 from ubep.deep_ep.events import EventOverlap, finish, wait_for
-from ubep.deep_ep.low_latency import Rows
-from ubep.deep_ep.rounds import (
-    SUMMED_DTYPES,
-    Channel,
-    Handle,
-    ResultForm,
-    due_handle,
-    likely_results,
-    local_experts,
-    refuse,
-)
+from ubep.deep_ep.masks import ShrinkingChannels
 from ubep.errors import BadInput, Unsupported
-from ubep.torch import Config as GroupConfig
-from ubep.torch import Group, Opaque
-from ubep.torch.tensors import address, as_tensor, ids_address, matrix_shape
+from ubep.torch import Group
+from ubep.torch.tensors import address, as_tensor, ids_address, matrix_shape, picks_shape
 
-_TOKEN_STEP = 256
+_MOST_PICKS = 64  # of the library
+
+Dispatched = tuple[
+    Rows, torch.Tensor | None, torch.Tensor | None, list[int] | None, "Handle | None", EventOverlap
+]
 
 
 @dataclasses.dataclass
@@ -45,28 +48,19 @@ class Config:
         return 0
 
 
-class _Kind(NamedTuple):
-    """What dispatches must have in common to share a group."""
+@dataclasses.dataclass(eq=False, slots=True)
+class Handle:
+    batch: flat.Batch
+    rank: int
 
-    payload: Opaque
-    topk: int
-    experts: int
-    device: torch.device
-
-
-def _unpack(x: Rows) -> tuple[torch.Tensor, torch.Tensor | None, Opaque]:
-    if isinstance(x, tuple) and len(x) != 2:
-        raise BadInput(f"x is a tuple of {len(x)}, and must be a tensor or (rows, scales)")
-    rows, scales = x if isinstance(x, tuple) else (x, None)
-    tokens, hidden = matrix_shape("x", rows)
-    if scales is None:
-        return rows, None, Opaque(rows.dtype, hidden)
-    # Engines make these by column. They are a thirty-second of the rows, so a copy is cheap.
-    scales = as_tensor("x's scales", scales).contiguous()
-    scales = scales[:, None] if scales.dim() == 1 else scales
-    payload = Opaque(rows.dtype, hidden, scales.dtype, matrix_shape("x's scales", scales)[1])
-    address("x's scales", scales, rows.device, scales.dtype, (tokens, payload.scales))
-    return rows, scales, payload
+    def __getitem__(self, index: int) -> torch.Tensor:
+        """The first of DeepEP's tuple: in this rank's column, the rows from ranks 0 to i."""
+        if index != 0:
+            raise Unsupported(f"ubep has `handle[0]` of a dispatch, and no `handle[{index}]`")
+        counts = self.batch.source_rows
+        matrix = counts.new_zeros(len(counts), len(counts))
+        matrix[:, self.rank] = counts.cumsum(0)
+        return matrix
 
 
 class Prefill:
@@ -74,12 +68,8 @@ class Prefill:
     rank: int
     group_size: int
     _channels: Channels
-
-    def __init__(self) -> None:
-        self._counting: dict[tuple[int, torch.device], Channel] = {}
-        self._prefilling: dict[_Kind, Channel] = {}
-        # The width and dtype of each kind's results, where a combine has corrected our guess.
-        self._results: dict[_Kind, ResultForm] = {}
+    _masks: ShrinkingChannels | None
+    _last_topk = 0
 
     def get_dispatch_layout(
         self,
@@ -116,122 +106,145 @@ class Prefill:
         async_finish: bool = False,
         allocate_on_comm_stream: bool = False,
         **others: object,
-    ) -> tuple[Rows, torch.Tensor, torch.Tensor, list[int], Handle, EventOverlap]:
+    ) -> Dispatched:
         """Gives recv_x, local ids, weights, tokens for each local expert, handle and event."""
-        refuse("dispatch", handle=handle, num_worst_tokens=num_worst_tokens, **others)
-        if topk_idx is None or topk_weights is None:
-            raise Unsupported(
-                "ubep does not support dispatch without `topk_idx` and `topk_weights`"
-            )
-        if expert_alignment < 1:
-            raise BadInput(f"expert_alignment is {expert_alignment}, and must be at least 1")
+        refuse("dispatch", **others)
+        self._check_unmasked("dispatch")
+        check_alignment(expert_alignment)
         wait_for(previous_event)
-        rows, scales, payload = _unpack(x)
-        device, picks = rows.device, (len(rows), matrix_shape("topk_idx", topk_idx)[1])
-        address("x", rows, device, rows.dtype, rows.shape)
-        ids_address("topk_idx", topk_idx, device, picks)
-        address("topk_weights", topk_weights, device, torch.float32, picks)
-        per_rank = as_tensor("num_tokens_per_rank", num_tokens_per_rank)
+        rows, scales, payload = unpack(x)
+        if handle is not None:
+            if topk_idx is not None or topk_weights is not None:
+                raise BadInput("with a handle, topk_idx and topk_weights must be None")
+            out = flat.dispatch_again(self._channels, _batch_of(handle), rows, scales, payload)
+            return pack_like(x, out.rows, out.scales), None, None, None, None, finish(async_finish)
+
         per_expert = as_tensor("num_tokens_per_expert", num_tokens_per_expert)
-        own = counts.own_rows(
-            self.group_size, payload, topk_idx, is_token_in_rank, per_rank, per_expert
-        )
-        agreed = counts.exchange(self._counting_group(len(per_expert), device), own, topk_idx)
+        local_experts(per_expert.numel(), self.group_size)
+        if topk_idx is not None:
+            ids, experts = topk_idx, per_expert.numel()
+        elif topk_weights is None:
+            ids, experts = self._ranks_as_ids(rows, is_token_in_rank), self.group_size
+        else:
+            raise BadInput("topk_weights are given, and need topk_idx")
+        tokens, topk = flat.check_tokens(rows, ids, topk_weights)
+        if num_worst_tokens:
+            check_cap("num_worst_tokens", num_worst_tokens, tokens)
+            width = topk if tokens else self._last_topk or topk
+            agreed = counts.Counts(num_worst_tokens, width, num_worst_tokens, [])
+        else:
+            per_rank = as_tensor("num_tokens_per_rank", num_tokens_per_rank)
+            own = counts.own_rows(
+                self.group_size, payload, ids, experts, is_token_in_rank, per_rank, per_expert
+            )
+            agreed = counts.exchange(self._counting_group(own), own, ids, experts)
 
         # If no rank has tokens, any top-k will do that all choose alike.
-        topk = agreed.topk or next((kind.topk for kind in self._prefilling), 1)
-        kind = _Kind(payload, topk, len(per_expert), device)
+        self._last_topk = agreed.topk or self._last_topk
+        kind = flat.Kind(payload, self._last_topk or 1, experts, rows.device)
         sms = config.num_sms if config else self.num_sms
-        channel = self._channel_for(kind, agreed.most_tokens, sms)
-        out = channel.group.new_arrivals(agreed.rows, origins=False)
-        channel.group.dispatch(rows, topk_idx, topk_weights, scales=scales, out=out)
-        channel.group.wait()  # the counts that we return could not show a later failure
-        made = channel.begin(len(rows), agreed.rows)
-        made.is_received, made.ids = True, topk_idx.clone()
+        batch = flat.Batch(kind, agreed.most_tokens, sms, ids.clone(), agreed.rows)
+        if num_worst_tokens:
+            self._check_worst_case(kind, num_worst_tokens)
+            out = flat.dispatch_as_round(self._channels, batch, rows, scales, topk_weights)
+        else:
+            out = flat.dispatch_routed(self._channels, batch, rows, scales, topk_weights)
+            batch.channel.group.wait()  # the counts that we return could not show a later failure
 
-        aligned = [-(-count // expert_alignment) * expert_alignment for count in agreed.expert_rows]
         assert out.slots is not None and out.weights is not None
-        received: Rows = out.rows
-        if isinstance(x, tuple) and out.scales is not None:
-            received = out.rows, out.scales[:, 0] if x[1].dim() == 1 else out.scales
-        ids, weights = out.slots.long(), out.weights
-        if not agreed.topk:
-            ids, weights = ids.view(picks), weights.view(picks)
-        return received, ids, weights, aligned, made, finish(async_finish)
+        slots, weights = out.slots.long(), out.weights
+        if num_worst_tokens:
+            is_spare = torch.arange(num_worst_tokens, device=kind.device) >= out.source_rows.sum()
+            slots.masked_fill_(is_spare[:, None], -1)
+        if not agreed.topk and not agreed.rows:
+            slots, weights = slots.view(0, topk), weights.view(0, topk)
+        return (
+            pack_like(x, out.rows, out.scales),
+            None if topk_idx is None else slots,
+            None if topk_weights is None else weights,
+            [aligned(count, expert_alignment) for count in agreed.expert_rows],
+            Handle(batch, self.rank),
+            finish(async_finish),
+        )
 
     def combine(
         self,
         x: torch.Tensor,
         handle: Handle,
         topk_weights: torch.Tensor | None = None,
-        bias: object = None,
+        bias: Bias | None = None,
         config: Config | None = None,
         previous_event: EventOverlap | None = None,
         async_finish: bool = False,
         allocate_on_comm_stream: bool = False,
         **others: object,
-    ) -> tuple[torch.Tensor, None, EventOverlap]:
-        """Adds up each token's rows, which the caller has weighted. Gives them, None and event."""
-        refuse("combine", topk_weights=topk_weights, bias=bias, **others)
-        channel = due_handle(handle, "dispatch", padded=False).channel
+    ) -> tuple[torch.Tensor, torch.Tensor | None, EventOverlap]:
+        """Adds up each token's rows, which the caller has weighted, and its rows of `topk_weights`.
+
+        Gives both sums, and the event.
+        """
+        refuse("combine", **others)
+        self._check_unmasked("combine")
+        batch = _batch_of(handle)
         wait_for(previous_event)
-        group, hidden = channel.group, matrix_shape("x", x)[1]
-        if (hidden, x.dtype) == (group.config.hidden, group.config.dtype):
-            sums = group.combine(x)
-        else:
-            sums = self._combine_elsewhere(x, handle)
-        channel.handles.popleft()
-        if channel.is_retired and not channel.handles:
-            self._channels.disconnect(channel)
-        return sums, None, finish(async_finish)
+        if topk_weights is not None:
+            shape = picks_shape(
+                "topk_weights", topk_weights, matrix_shape("x", x)[0], batch.kind.topk
+            )
+            address("topk_weights", topk_weights, x.device, torch.float32, shape)
+        sums, _ = flat.combine(self._channels, batch, x, None, bias)
+        if topk_weights is not None:
+            topk_weights = self._sum_weights(batch, topk_weights, x.dtype)
+        return sums, topk_weights, finish(async_finish)
 
-    def _combine_elsewhere(self, x: torch.Tensor, handle: Handle) -> torch.Tensor:
-        """For results of another width than the group's. The next group of its kind has theirs."""
-        group, config, hidden = handle.channel.group, handle.channel.group.config, x.shape[1]
-        if x.dtype not in SUMMED_DTYPES:
-            raise BadInput(f"x has dtype {x.dtype}, and must have one of {SUMMED_DTYPES}")
-        address("x", x, group.device, x.dtype, (max(len(x), handle.rows), hidden))
-        assert handle.ids is not None and isinstance(config.payload, Opaque)
-        with self._channels.spare_for(handle, x) as (spare, rows):
-            spare.dispatch(rows, handle.ids, out=spare.new_arrivals(handle.rows, origins=False))
-            sums = spare.combine(x)
-        # The round must end in its own group too, whose sums are of no use.
-        group.combine(torch.empty(handle.rows, config.hidden, dtype=config.dtype, device=x.device))
-        kind = _Kind(config.payload, config.topk, config.experts, group.device)
-        self._results[kind] = hidden, x.dtype
-        return sums
+    def _sum_weights(
+        self, batch: flat.Batch, weights: torch.Tensor, dtype: torch.dtype
+    ) -> torch.Tensor:
+        """A combine sums in 16 bits, which hold any byte. So each rank's floats go back as bytes,
+        in a place of the row that no other rank fills: that of the first pick that it serves."""
+        assert batch.slots is not None
+        topk, rows = batch.kind.topk, min(len(weights), batch.capacity)
+        first = (batch.slots[:rows] >= 0).byte().argmax(1)
+        is_own = first[:, None] == torch.arange(topk, device=weights.device)
+        as_bytes = weights[:rows].reshape(rows, topk).view(torch.uint8).to(dtype)
+        results = (is_own[:, :, None] * as_bytes[:, None, :]).flatten(1)
+        returned, _ = flat.combine(self._channels, batch, results)
+        sums = returned.to(torch.uint8).view(torch.float32).view(-1, topk, topk).sum(1)
+        sums.masked_fill_(returned[:, :1].isnan(), torch.nan)
+        # An id that a token repeats travelled as its first pick.
+        ids = batch.ids.view(-1, topk)
+        firsts = (ids[:, :, None] == ids[:, None, :]).byte().argmax(2)
+        return sums.gather(1, firsts).where(ids >= 0, sums).view(batch.ids.shape)
 
-    def _counting_group(self, experts: int, device: torch.device) -> Group:
-        if (experts, device) not in self._counting:
-            config = counts.config_for(self.group_size, experts)
-            self._counting[experts, device] = self._channels.connect(config, device)
-        return self._counting[experts, device].group
+    def _check_worst_case(self, kind: flat.Kind, num_worst_tokens: int) -> None:
+        """With no counts, it is all that tells each rank how large a group to make."""
+        if not self._channels.find(kind, num_worst_tokens):
+            (given,) = self._channels.gather([num_worst_tokens], kind.device)
+            if len(set(given)) > 1:
+                raise BadInput(f"ranks differ in num_worst_tokens: they have {given}")
 
-    def _channel_for(self, kind: _Kind, tokens: int, sms: int) -> Channel:
-        """All ranks see the same largest batch, so all outgrow a group in the same call."""
-        payload, topk, experts, device = kind
-        hidden, dtype = self._results.get(kind) or likely_results(payload.width, payload.dtype)
-        if old := self._prefilling.get(kind):
-            config = old.group.config
-            if tokens <= config.max_tokens and (hidden, dtype) == (config.hidden, config.dtype):
-                return old
-            old.group.poll()
-            grown = config.max_tokens * 3 // 2 if tokens > config.max_tokens else config.max_tokens
-            tokens, old.is_retired = max(tokens, grown), True
-            if not old.handles:  # else its last combine ends it
-                self._channels.disconnect(old)
-            del self._prefilling[kind]
-        config = GroupConfig(
-            max_tokens=max(1, -(-tokens // _TOKEN_STEP)) * _TOKEN_STEP,
-            hidden=hidden,
-            topk=topk,
-            experts=experts,
-            slots_per_rank=local_experts(experts, self.group_size),
-            dtype=dtype,
-            payload=payload,
-            layout="rank",
-            combine="push" if self.group_size >= topk else "pull",  # for the smaller window
-            max_sms=sms,
+    def _ranks_as_ids(self, rows: torch.Tensor, in_rank: torch.Tensor | None) -> torch.Tensor:
+        """For a dispatch without top-k, in which each rank is taken for one expert."""
+        in_rank, ranks = as_tensor("is_token_in_rank", in_rank), self.group_size
+        address("is_token_in_rank", in_rank, rows.device, torch.bool, (len(rows), ranks))
+        ids = torch.arange(ranks, device=rows.device).where(in_rank, -1)
+        return ids if ranks <= _MOST_PICKS else ids.topk(_MOST_PICKS).values
+
+    def _counting_group(self, own: torch.Tensor) -> Group:
+        kind = ("counts", own.shape[1], own.device)
+        channel = self._channels.largest(kind) or self._channels.add(
+            kind, counts.config_for(self.group_size, own.dtype, own.shape[1]), own.device
         )
-        self._prefilling[kind] = self._channels.connect(config, device)
-        return self._prefilling[kind]
+        return channel.group
+
+    def _check_unmasked(self, call: str) -> None:
+        if self._masks:
+            self._masks.apply_changes()
+        if self._masks and self._masks.masked:
+            raise Unsupported(f"ranks are masked, and as in DeepEP `{call}` cannot skip them")
+
+
+def _batch_of(handle: object) -> flat.Batch:
+    if not isinstance(handle, Handle):
+        raise BadInput("the handle is not one that dispatch gave")
+    return handle.batch
