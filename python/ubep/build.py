@@ -9,8 +9,8 @@ from ubep.errors import NotInstalled
 # Not resolved: in a build tree, this file is a link to its source.
 FOLDER = Path(__file__).absolute().parent
 REINSTALL = (
-    "repeat the pip install of ubep from its source, with --force-reinstall --no-deps "
-    "--no-cache-dir"
+    "pip install ubep from its source (a checkout or its git URL), with --force-reinstall "
+    "--no-deps --no-cache-dir"
 )
 
 
