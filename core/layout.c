@@ -173,9 +173,16 @@ static void lay_out_cells(ub_group_layout *layout)
             take_cells(layout, result_cells(layout), pull ? layout->combine.wire.bytes : 0, false);
 }
 
+/* Rows that are shorter than a line share one. */
+static uint32_t row_stride(uint64_t bytes)
+{
+    uint64_t unit = (uint64_t)1 << bits_for((uint32_t)larger(bytes, sizeof(ub_pick)));
+    return (uint32_t)round_up(bytes, smaller(unit, ROW_ALIGNMENT));
+}
+
 static ub_cells take_rows(ub_group_layout *layout, uint64_t count, const ub_format *format)
 {
-    return take_cells(layout, count, (uint32_t)round_up(format->wire.bytes, ROW_ALIGNMENT), false);
+    return take_cells(layout, count, row_stride(format->wire.bytes), false);
 }
 
 static void lay_out_token_cells(ub_group_layout *layout)
@@ -214,9 +221,8 @@ static void lay_out_queue(ub_group_layout *layout)
     layout->queue.weights_per_token = shape->is_elastic ? own_weights : shape->topk;
     layout->queue.results_per_token =
         shape->is_elastic && ub_sums_first(layout) ? shape->ranks : layout->queue.weights_per_token;
-    layout->queue.cell_bytes = (uint32_t)round_up(
-        larger(layout->dispatch.metadata_at + shape->scale_bytes, widest_row_bytes(shape)),
-        ROW_ALIGNMENT);
+    layout->queue.cell_bytes = row_stride(
+        larger(layout->dispatch.metadata_at + shape->scale_bytes, widest_row_bytes(shape)));
 
     uint32_t stride = (uint32_t)round_up(
         sizeof(uint64_t) * (UB_HANDSHAKE_SLOTS + (uint64_t)shape->slots_per_rank), UB_LINE_BYTES);
@@ -263,7 +269,7 @@ static void lay_out_window(ub_group_layout *layout)
     layout->barriers_at = take(&layout->window_bytes, sizeof(uint64_t) * lanes, MAX_ATOMIC_BYTES);
 }
 
-static void lay_out_route(ub_group_layout *layout)
+static void lay_out_route(ub_group_layout *layout, uint64_t most_picks)
 {
     const ub_shape *shape = &layout->shape;
     uint64_t ranks = (uint64_t)shape->ranks, tokens = (uint64_t)shape->max_tokens;
@@ -287,8 +293,8 @@ static void lay_out_route(ub_group_layout *layout)
         take(end, sizeof(uint32_t) * (uint64_t)shape->slots_per_rank, UB_LINE_BYTES);
     layout->routing.outgoing = take(end, sizeof(ub_outgoing) * picks, UB_LINE_BYTES);
     layout->routing.links = take(end, sizeof(ub_tile_link) * tiles * ranks, UB_LINE_BYTES);
-    layout->routing.incoming = take(
-        end, ub_can_stream(shape) ? ranks * tokens * ub_route_row_bytes(layout) : 0, UB_LINE_BYTES);
+    uint64_t arrivals = ub_can_stream(shape) ? smaller(ranks * tokens, most_picks) : 0;
+    layout->routing.incoming = take(end, arrivals * ub_route_row_bytes(layout), UB_LINE_BYTES);
 }
 
 static void lay_out_paper_routing(ub_group_layout *layout)
@@ -319,11 +325,11 @@ static void lay_out_token_routing(ub_group_layout *layout)
         take(end, sizeof(ub_served) * rows * (uint64_t)layout->picks_per_row, UB_LINE_BYTES);
 }
 
-static void lay_out_routing(ub_group_layout *layout)
+static void lay_out_routing(ub_group_layout *layout, uint64_t most_picks)
 {
     const ub_shape *shape = &layout->shape;
     uint64_t *end = &layout->routing.bytes;
-    lay_out_route(layout);
+    lay_out_route(layout, most_picks);
     layout->routing.zeros =
         take(end, !ub_sums_first(layout) || shape->is_elastic ? widest_row_bytes(shape) : 0,
              UB_LINE_BYTES);
@@ -420,7 +426,7 @@ static void lay_out_scratch(ub_group_layout *layout)
     layout->scratch.plain_stride = (uint32_t)row_bytes;
 }
 
-static bool size_output(ub_group_layout *layout, ub_error *error)
+static bool size_output(ub_group_layout *layout, uint64_t most_picks, ub_error *error)
 {
     const ub_shape *shape = &layout->shape;
     bool by_rank = layout->switches.output_layout == UB_LAYOUT_RANK;
@@ -438,6 +444,7 @@ static bool size_output(ub_group_layout *layout, ub_error *error)
 
     uint64_t rows = (uint64_t)shape->ranks * (uint64_t)shape->max_tokens *
                     (uint64_t)(by_rank ? 1 : layout->picks_per_peer);
+    rows = smaller(rows, most_picks);
     if (shape->alignment)
         rows = (rows + slots * (shape->alignment - 1)) / shape->alignment * shape->alignment;
     if (shape->slot_capacity)
@@ -555,14 +562,26 @@ bool ub_group_layout_make(ub_group_layout *layout, const ub_shape *shape, ub_swi
         layout->bundle_shift++;
     layout->split = ub_split_model_make(costs, layout->dispatch.wire.nominal, shape->slots_per_rank,
                                         shape->window_tokens * shape->topk);
-    if (!size_output(layout, error) || !check_queue_and_members(layout, error))
+    if (!size_output(layout, UINT64_MAX, error) || !check_queue_and_members(layout, error))
         return false;
     lay_out_window(layout);
-    lay_out_routing(layout);
+    lay_out_routing(layout, UINT64_MAX);
     lay_out_table(layout);
     if (layout->by_token || shape->queue_tokens)
         lay_out_shared(layout);
     if (!layout->by_token)
         lay_out_scratch(layout);
+    return true;
+}
+
+bool ub_group_layout_narrow(ub_group_layout *layout, ub_load load, ub_error *error)
+{
+    uint64_t most_picks = larger(load.from_all, 1);
+    if (!size_output(layout, most_picks, error))
+        return false;
+    layout->rows_per_peer = (uint32_t)smaller(layout->rows_per_peer, larger(load.from_one, 1));
+    layout->buffer.bytes = layout->routing.bytes = 0;
+    lay_out_window(layout);
+    lay_out_routing(layout, most_picks);
     return true;
 }

@@ -398,4 +398,14 @@ ub_setting ub_setting_of(const ub_shape *shape, const ub_costs *costs);
 bool ub_group_layout_make(ub_group_layout *layout, const ub_shape *shape, ub_switches switches,
                           const ub_costs *costs, ub_error *error);
 
+/* The most picks that come to a rank in a round: from one rank whose batch does not stream, and
+ * from all ranks. */
+typedef struct {
+    uint64_t from_one, from_all;
+} ub_load;
+
+/* Leaves room for no more than that. Nothing checks a round against it, so this is only for a
+ * caller that knows every rank's batches, as a simulated replay does. */
+bool ub_group_layout_narrow(ub_group_layout *layout, ub_load load, ub_error *error);
+
 #endif

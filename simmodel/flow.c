@@ -174,7 +174,10 @@ ub_network *ub_flow_create(const ub_fabric *fabric, ub_error *error)
         ub_error_set(error, UB_FAILED, "out of memory for the network");
         return NULL;
     }
-    self->network = (ub_network){UB_NEVER_PS, flow_send, flow_advance, flow_destroy};
+    self->network = (ub_network){.idle_until_ps = UB_NEVER_PS,
+                                 .send = flow_send,
+                                 .advance = flow_advance,
+                                 .destroy = flow_destroy};
     self->fabric = fabric;
     self->event_s = INFINITY;
     return &self->network;

@@ -26,3 +26,14 @@ bool ub_network_advance(ub_network *network, int64_t until_ps, int64_t *arrival_
     return until_ps >= network->idle_until_ps &&
            network->advance(network, until_ps, arrival_ps, ticket);
 }
+
+const ub_calendar *ub_network_arrivals(const ub_network *network)
+{
+    static ub_calendar none;
+    return network->arrivals ? network->arrivals : &none;
+}
+
+bool ub_network_is_out_of_memory(const ub_network *network)
+{
+    return network->is_out_of_memory;
+}

@@ -4,6 +4,7 @@
 
 #include <stdint.h>
 
+#include "simmodel/calendar.h"
 #include "simmodel/fabric.h"
 
 typedef enum { UB_NETWORK_PORT, UB_NETWORK_FLOW } ub_network_model;
@@ -27,5 +28,11 @@ bool ub_network_send(ub_network *network, int64_t start_ps, int from, int to, ui
  * and its clock stays at the last arrival. */
 bool ub_network_advance(ub_network *network, int64_t until_ps, int64_t *arrival_ps,
                         uint32_t *ticket);
+
+/* The tickets that are about to arrive, as a hint for the caller's cache. It may stay empty. */
+const ub_calendar *ub_network_arrivals(const ub_network *network);
+
+/* If so, ub_network_advance has dropped transfers. */
+bool ub_network_is_out_of_memory(const ub_network *network);
 
 #endif

@@ -2,6 +2,7 @@
 #ifndef UB_SIMMODEL_NETWORK_MODEL_H
 #define UB_SIMMODEL_NETWORK_MODEL_H
 
+#include "simmodel/calendar.h"
 #include "simmodel/fabric.h"
 
 typedef struct ub_network ub_network;
@@ -14,6 +15,8 @@ struct ub_network {
                  uint32_t ticket);
     bool (*advance)(ub_network *network, int64_t until_ps, int64_t *arrival_ps, uint32_t *ticket);
     void (*destroy)(ub_network *network);
+    const ub_calendar *arrivals; /* of tickets, if the model knows them beforehand */
+    bool is_out_of_memory;
 };
 
 ub_network *ub_port_create(const ub_fabric *fabric, ub_error *error);

@@ -5,76 +5,56 @@
  * itself come in, so a fast link neither hurries a slow transfer nor is held up by one. */
 #include <stdlib.h>
 
+#include "simmodel/calendar.h"
 #include "simmodel/network.h"
 #include "simmodel/network_model.h"
 #include "simmodel/routes.h"
-#include "simmodel/time_wheel.h"
+#include "support/memory.h"
 
 typedef struct {
     int64_t free_ps, latency_ps;
     double ps_per_byte;
 } port;
 
-/* Its timer is for when the head reaches the next link or, after the last, for the arrival. */
 typedef struct {
-    ub_timer timer;
     int64_t tail_ps; /* when the tail reaches the next link */
-    uint32_t bytes, ticket;
-    uint16_t links[UB_MAX_HOPS];
-    uint16_t hop, length;
+    uint32_t bytes;
+    uint32_t ticket; /* or, when it is unused, the next such one + 1 */
+    uint16_t from, to;
+    uint8_t tier, hop;
 } port_transfer;
-
-enum { BLOCK_TRANSFERS = 1023, CACHE_LINE_BYTES = 64 };
-
-/* Transfers come in blocks because the wheel points at them: they must never move. */
-typedef struct transfer_block {
-    _Alignas(CACHE_LINE_BYTES) port_transfer transfers[BLOCK_TRANSFERS];
-    struct transfer_block *next;
-} transfer_block;
 
 typedef struct {
     ub_network network;
     const ub_fabric *fabric;
-    transfer_block *blocks;
-    ub_timer *spare; /* unused transfers, chained through their timers */
-    ub_time_wheel wheel;
+    ub_mapping transfers;
+    uint32_t count, first_unused; /* the second + 1 */
+    ub_calendar heads;            /* of transfers: when each reaches its next link */
+    ub_calendar arrivals;         /* of tickets */
     port ports[];
 } port_network;
 
-static void release(port_network *self, port_transfer *done)
-{
-    done->timer.next = self->spare;
-    self->spare = &done->timer;
-}
+enum { FETCH_AHEAD = 8 };
 
-static bool add_block(port_network *self)
+static port_transfer *transfer_of(const port_network *self, uint32_t index)
 {
-    transfer_block *added = aligned_alloc(_Alignof(transfer_block), sizeof *added);
-    if (!added)
-        return false;
-    added->next = self->blocks;
-    self->blocks = added;
-    for (int i = BLOCK_TRANSFERS - 1; i >= 0; i--)
-        release(self, &added->transfers[i]);
-    return true;
+    return (port_transfer *)self->transfers.base + index;
 }
 
 static bool port_send(ub_network *network, int64_t start_ps, int from, int to, uint32_t bytes,
                       uint32_t ticket)
 {
     port_network *self = (port_network *)network;
-    if (!self->spare && !add_block(self))
+    if (!self->first_unused &&
+        !ub_map_grow(&self->transfers, (self->count + UINT64_C(1)) * sizeof(port_transfer)))
         return false;
-    port_transfer *booked = (port_transfer *)self->spare;
-    self->spare = booked->timer.next;
-
-    booked->timer.time_ps = booked->tail_ps = start_ps;
-    booked->bytes = bytes;
-    booked->ticket = ticket;
-    booked->hop = 0;
-    booked->length = (uint16_t)ub_fabric_route(self->fabric, from, to, booked->links);
-    ub_wheel_add(&self->wheel, &booked->timer);
-    return true;
+    uint32_t index = self->first_unused ? self->first_unused - 1 : self->count++;
+    port_transfer *booked = transfer_of(self, index);
+    self->first_unused = self->first_unused ? booked->ticket : 0;
+    int tier = ub_system_hop_class(&self->fabric->system, from, to) - 1;
+    *booked =
+        (port_transfer){start_ps, bytes, ticket, (uint16_t)from, (uint16_t)to, (uint8_t)tier, 0};
+    return ub_calendar_add(&self->heads, start_ps, index);
 }
 
 static int64_t later(int64_t a_ps, int64_t b_ps)
@@ -82,30 +62,46 @@ static int64_t later(int64_t a_ps, int64_t b_ps)
     return a_ps > b_ps ? a_ps : b_ps;
 }
 
-static void cross_link(port_network *self, port_transfer *moving)
+static bool cross_link(port_network *self, ub_event head)
 {
-    port *link = &self->ports[moving->links[moving->hop++]];
-    int64_t start_ps = later(moving->timer.time_ps, link->free_ps);
+    port_transfer *moving = transfer_of(self, head.subject);
+    const ub_half_routes *halves = self->fabric->halves[moving->tier];
+    int half = halves[moving->from].length, hop = moving->hop++;
+    port *link = self->ports +
+                 (hop < half ? halves[moving->from].up[hop] : halves[moving->to].down[hop - half]);
+    int64_t start_ps = later(head.time_ps, link->free_ps);
     link->free_ps = start_ps + ub_round_up_ps(moving->bytes * link->ps_per_byte);
     moving->tail_ps = later(moving->tail_ps, link->free_ps) + link->latency_ps;
-    moving->timer.time_ps =
-        moving->hop == moving->length ? moving->tail_ps : start_ps + link->latency_ps;
-    ub_wheel_add(&self->wheel, &moving->timer);
+    if (moving->hop < 2 * half)
+        return ub_calendar_add(&self->heads, start_ps + link->latency_ps, head.subject);
+    uint32_t ticket = moving->ticket;
+    moving->ticket = self->first_unused;
+    self->first_unused = head.subject + 1;
+    return ub_calendar_add(&self->arrivals, moving->tail_ps, ticket);
 }
 
 static bool port_advance(ub_network *network, int64_t until_ps, int64_t *arrival_ps,
                          uint32_t *ticket)
 {
     port_network *self = (port_network *)network;
-    for (ub_timer *due; (due = ub_wheel_take(&self->wheel, until_ps, &network->idle_until_ps));) {
-        port_transfer *moving = (port_transfer *)due;
-        if (moving->hop == moving->length) {
-            *arrival_ps = due->time_ps;
-            *ticket = moving->ticket;
-            release(self, moving);
+    while (!network->is_out_of_memory) {
+        const ub_event *head = ub_calendar_first(&self->heads);
+        const ub_event *arrival = ub_calendar_first(&self->arrivals);
+        const ub_event *first =
+            !arrival || (head && head->time_ps < arrival->time_ps) ? head : arrival;
+        if (!first || first->time_ps > until_ps) {
+            network->idle_until_ps = first ? first->time_ps : UB_NEVER_PS;
+            break;
+        }
+        if (first == arrival) {
+            *arrival_ps = first->time_ps;
+            *ticket = ub_calendar_take(&self->arrivals, first).subject;
             return true;
         }
-        cross_link(self, moving);
+        const ub_event *soon = ub_calendar_ahead(&self->heads, FETCH_AHEAD);
+        if (soon)
+            __builtin_prefetch(transfer_of(self, soon->subject));
+        network->is_out_of_memory = !cross_link(self, ub_calendar_take(&self->heads, first));
     }
     return false;
 }
@@ -113,10 +109,9 @@ static bool port_advance(ub_network *network, int64_t until_ps, int64_t *arrival
 static void port_destroy(ub_network *network)
 {
     port_network *self = (port_network *)network;
-    for (transfer_block *each = self->blocks, *next; each; each = next) {
-        next = each->next;
-        free(each);
-    }
+    ub_calendar_free(&self->heads);
+    ub_calendar_free(&self->arrivals);
+    ub_unmap(&self->transfers);
     free(self);
 }
 
@@ -127,7 +122,11 @@ ub_network *ub_port_create(const ub_fabric *fabric, ub_error *error)
         ub_error_set(error, UB_FAILED, "out of memory for the network");
         return NULL;
     }
-    self->network = (ub_network){UB_NEVER_PS, port_send, port_advance, port_destroy};
+    self->network = (ub_network){.idle_until_ps = UB_NEVER_PS,
+                                 .send = port_send,
+                                 .advance = port_advance,
+                                 .destroy = port_destroy,
+                                 .arrivals = &self->arrivals};
     self->fabric = fabric;
     for (int i = 0; i < fabric->link_count; i++)
         self->ports[i] = (port){.latency_ps = fabric->links[i].latency_ps,

@@ -31,6 +31,20 @@ bool ub_map(ub_mapping *mapping, uint64_t count, uint64_t bytes_each, ub_sharing
     return true;
 }
 
+bool ub_map_grow(ub_mapping *mapping, uint64_t bytes)
+{
+    const uint64_t page_bytes = 4096; /* doubled, it comes to whole huge pages */
+    if (!mapping->base)
+        return ub_map(mapping, bytes / page_bytes + 1, page_bytes, UB_DENSE, "", &(ub_error){0});
+    if (bytes <= mapping->bytes)
+        return true;
+    bytes = bytes > 2 * mapping->bytes ? bytes : 2 * mapping->bytes;
+    void *base = mremap(mapping->base, mapping->bytes, bytes, MREMAP_MAYMOVE);
+    if (base != MAP_FAILED)
+        *mapping = (ub_mapping){base, bytes};
+    return base != MAP_FAILED;
+}
+
 void ub_unmap(ub_mapping *mapping)
 {
     if (mapping->base)

@@ -24,6 +24,10 @@ bool ub_map(ub_mapping *mapping, uint64_t count, uint64_t bytes_each, ub_sharing
             const char *what, ub_error *error);
 void ub_unmap(ub_mapping *mapping);
 
+/* Makes a dense mapping, which may be empty, hold at least so many bytes. It keeps its contents and
+ * may move. False when out of memory. */
+bool ub_map_grow(ub_mapping *mapping, uint64_t bytes);
+
 /* Gives the next `bytes` of `memory`, on a cache line of their own. With no memory, it only adds up
  * the sizes. */
 static inline void *ub_carve(char *memory, uint64_t *used, uint64_t bytes)

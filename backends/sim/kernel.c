@@ -20,9 +20,18 @@ void sim_lane_main(void *argument)
         lane->phase = UB_PHASE_FIXED;
         lane->log = ub_log_begin(home->group.recording, lane->rank->index, lane->index,
                                  (uint64_t)world->now_ps);
-        sim_spend(lane, UB_PHASE_FIXED, sim_ps(fixed_ns(&home->costs, home->call->first_step)));
+        /* Peers that time out read how far it has come. And with overlap, as in a roll call, what a
+         * lane does next depends on what has landed by now. */
+        bool may_fail = world->timeout_ps || home->dies_ps != UB_NEVER_PS;
+        lane->room = may_fail ? 1 : SIM_AGENDA_ITEMS;
+        const ub_group_layout *layout = lane_layout(lane);
+        lane->looks_in_time =
+            may_fail || layout->shape.is_elastic ||
+            (layout->switches.overlap && home->call->first_step == UB_DISPATCH_SEND);
+        lane->owed_ps = sim_ps(fixed_ns(&home->costs, home->call->first_step));
         ub_run(lane, home->call, lane_layout(lane)->by_token);
         sim_drain(lane, UB_PHASE_WAIT);
+        sim_catch_up(lane);
 
         if (!home->last || lane->task.now_ps > home->last->task.now_ps)
             home->last = lane;

@@ -17,27 +17,54 @@
 /* A simulated lane stands for a warp or a vector core, which has so many accesses in flight. */
 enum { SIM_THREADS = 32 };
 
-UB_LANE void sim_spend(ub_lane *lane, ub_phase phase, int64_t ps)
+/* Waits until the world has worked off the agenda. */
+UB_LANE void sim_clear_agenda(ub_lane *lane)
 {
-    lane->phase_ps[phase] += ps;
-    lane->task.now_ps += ps;
-    if (lane->log)
-        sim_record(lane, phase);
+    if (lane->listed && !sim_work_off(lane))
+        ub_fiber_switch(&lane->task.fiber, &lane->world->scheduler);
+}
+
+/* Lists the time and the moves that the lane owes, and then an action. A copy is a read and a
+ * write. */
+UB_LANE sim_item *sim_list(ub_lane *lane, sim_action action)
+{
+    if (lane->listed == lane->room)
+        sim_clear_agenda(lane);
+    sim_item *item = lane->agenda + lane->listed++;
+    *item = (sim_item){.spent_ps = lane->owed_ps, .action = action, .phase = lane->phase};
+    lane->owed_ps = 0;
+    if (lane->owed_lane_bytes == 0)
+        return item;
+    const ub_system_costs *costs = &lane->home->costs;
+    item->has_moves = true;
+    item->follows_loads = lane->follows_loads;
+    item->own_ps = sim_ps((double)lane->owed_lane_bytes / (2 * costs->lane_gb_per_s));
+    item->memory_ps = sim_ps((double)lane->owed_memory_bytes / costs->memory_gb_per_s);
+    lane->owed_lane_bytes = lane->owed_memory_bytes = 0;
+    lane->follows_loads = false;
+    return item;
+}
+
+UB_LANE void sim_settle(ub_lane *lane)
+{
+    if (lane->owed_lane_bytes)
+        sim_list(lane, SIM_NOTHING);
+}
+
+/* After this, the lane's clock has its time. */
+UB_LANE void sim_catch_up(ub_lane *lane)
+{
+    sim_settle(lane);
+    sim_clear_agenda(lane);
+    if (lane->owed_ps)
+        sim_spend(lane, lane->phase, lane->owed_ps);
+    lane->owed_ps = 0;
 }
 
 UB_LANE void sim_sleep(ub_lane *lane, sim_state why, ub_phase phase)
 {
     sim_suspend(lane->world, &lane->task, why);
     sim_spend(lane, phase, lane->world->now_ps - lane->task.now_ps);
-}
-
-/* Lets the world reach the lane's own time, before it uses something that others compete for. */
-UB_LANE void sim_catch_up(ub_lane *lane)
-{
-    if (lane->task.now_ps <= lane->world->now_ps)
-        return;
-    sim_wake_lane(lane, 0);
-    sim_sleep(lane, SIM_RUNS, lane->phase);
 }
 
 /* Notes a read or a write of ordinary memory. Scratch stands for a core's own buffer, and is free.
@@ -57,57 +84,27 @@ UB_LANE char *sim_touch_window(ub_lane *lane, int peer, uint64_t at, uint32_t by
     return lane->world->ranks[peer].window + at;
 }
 
-/* Books the moves made so far. They take the longer of the lane's own time, where a copy is a read
- * and a write, and their turn at the rank's memory, which serves lanes in order of time. */
-UB_LANE void sim_settle(ub_lane *lane)
-{
-    if (lane->owed_lane_bytes == 0)
-        return;
-    sim_catch_up(lane);
-    int64_t now_ps = lane->task.now_ps, *free_ps = &lane->home->memory_free_ps;
-    int64_t own_ps = sim_ps((double)lane->owed_lane_bytes / (2 * lane->home->costs.lane_gb_per_s));
-    *free_ps = sim_later(*free_ps, now_ps) +
-               sim_ps((double)lane->owed_memory_bytes / lane->home->costs.memory_gb_per_s);
-    if (lane->log && *free_ps - now_ps > own_ps - lane->head_start_ps)
-        lane->cause_kind = UB_CAUSE_MEMORY;
-    sim_spend(lane, lane->phase, sim_later(own_ps - lane->head_start_ps, *free_ps - now_ps));
-    lane->head_start_ps = 0;
-    lane->owed_lane_bytes = lane->owed_memory_bytes = 0;
-}
-
-/* Waits until all of the lane's transfers have landed. */
 UB_LANE void sim_drain(ub_lane *lane, ub_phase phase)
 {
-    sim_settle(lane);
-    while (lane->task.rows_in_flight + lane->task.words_in_flight > 0)
-        sim_sleep(lane, SIM_DRAINS, phase);
+    sim_list(lane, SIM_DRAIN)->waits_in = phase;
 }
 
-/* The rank's places go to its lanes in the order in which they ask. */
-UB_LANE void sim_take_place(ub_lane *lane)
+/* Returns where to write the bytes that are to land in the window of `to`; NULL when out of memory.
+ */
+UB_LANE char *sim_transfer_for(ub_lane *lane, sim_item *item, int from, int to, uint64_t at,
+                               ub_size size)
 {
-    sim_rank *home = lane->home;
-    if (home->costs.rank_in_flight == UB_UNLIMITED)
-        return;
-    sim_catch_up(lane);
-    if (home->rows_in_flight++ < home->costs.rank_in_flight)
-        return;
-    lane->next_in_queue = NULL;
-    *(home->first_in_queue ? &home->last_in_queue->next_in_queue : &home->first_in_queue) = lane;
-    home->last_in_queue = lane;
-    sim_sleep(lane, SIM_QUEUES, lane->phase);
+    item->from = (uint16_t)from;
+    item->to = (uint16_t)to;
+    item->bytes = size.nominal;
+    return sim_transfer_make(lane, item, at, size.bytes);
 }
 
-/* A row between two ranks waits for one of the lane's `in_flight` places, and one of the rank's. */
-UB_LANE char *sim_move_row(ub_lane *lane, int from, int to, uint64_t at, ub_size size)
+UB_LANE char *sim_store_row(ub_lane *lane, int peer, uint64_t at, ub_size size)
 {
-    int limit = lane->home->costs.in_flight;
-    sim_settle(lane);
-    while (from != to && limit != UB_UNLIMITED && lane->task.rows_in_flight >= limit)
-        sim_sleep(lane, SIM_DRAINS, lane->phase);
-    if (from != to)
-        sim_take_place(lane);
-    return sim_transfer_start(lane, from, to, at, size, from != to);
+    int self = lane->rank->index;
+    sim_item *item = sim_list(lane, peer == self ? SIM_STORE_HERE : SIM_MOVE_ROW);
+    return sim_transfer_for(lane, item, self, peer, at, size);
 }
 
 UB_LANE ub_table lane_table(ub_lane *lane)
@@ -120,59 +117,53 @@ UB_LANE ub_table lane_table(ub_lane *lane)
 
 /* A lane that is ahead of the world may miss a word here. It then waits, and wakes at its own
  * time. */
-UB_LANE void lane_load_words(ub_lane *lane, uint64_t *words, uint64_t at, int count)
+UB_LANE void sim_look(ub_lane *lane, uint64_t *words, uint64_t at, int count, bool polls)
 {
-    sim_spend(lane, lane->phase, lane->home->poll_ps);
+    if (lane->looks_in_time)
+        sim_clear_agenda(lane);
+    lane->owed_ps += polls ? lane->home->poll_ps : 0;
     memcpy(words, lane->home->window + at, (size_t)count * sizeof *words);
 }
 
-/* A lane lists a large batch without a wait. So that its stores do not pile up in the simulator's
- * memory, it lets them land now and then, which takes none of its time. */
-enum { SIM_MOST_LISTED = 64 };
-
-UB_LANE void sim_send_words(ub_lane *lane, int peer, uint64_t at, const uint64_t *words, int count)
+UB_LANE void sim_store_words(ub_lane *lane, int peer, uint64_t at, const uint64_t *words, int count,
+                             bool polls)
 {
-    if (lane->task.words_in_flight >= SIM_MOST_LISTED && lane->home->call->queued_tokens)
-        sim_catch_up(lane);
     uint32_t bytes = (uint32_t)((size_t)count * sizeof *words);
-    char *data =
-        sim_transfer_start(lane, lane->rank->index, peer, at, (ub_size){bytes, bytes}, false);
+    sim_item *item = sim_list(lane, SIM_STORE_WORDS);
+    item->polls = polls;
+    char *data = sim_transfer_for(lane, item, lane->rank->index, peer, at, (ub_size){bytes, bytes});
     if (data)
         memcpy(data, words, bytes);
+}
+
+UB_LANE void lane_load_words(ub_lane *lane, uint64_t *words, uint64_t at, int count)
+{
+    sim_look(lane, words, at, count, true);
 }
 
 UB_LANE void lane_store_words(ub_lane *lane, int peer, uint64_t at, const uint64_t *words,
                               int count)
 {
-    sim_settle(lane);
-    sim_spend(lane, lane->phase, lane->home->poll_ps);
-    sim_send_words(lane, peer, at, words, count);
-}
-
-UB_LANE void sim_thread_access(ub_lane *lane)
-{
-    if (lane->thread_accesses++ % SIM_THREADS == 0)
-        sim_spend(lane, lane->phase, lane->home->poll_ps);
+    sim_store_words(lane, peer, at, words, count, true);
 }
 
 UB_LANE void thread_load_words(ub_lane *lane, uint64_t *words, uint64_t at, int count)
 {
-    sim_thread_access(lane);
-    memcpy(words, lane->home->window + at, (size_t)count * sizeof *words);
+    sim_look(lane, words, at, count, lane->thread_accesses++ % SIM_THREADS == 0);
 }
 
 UB_LANE void thread_store_words(ub_lane *lane, int peer, uint64_t at, const uint64_t *words,
                                 int count)
 {
-    sim_settle(lane);
-    sim_thread_access(lane);
-    sim_send_words(lane, peer, at, words, count);
+    sim_store_words(lane, peer, at, words, count, lane->thread_accesses++ % SIM_THREADS == 0);
 }
 
+/* The lane may go on to read its own stores, so they must really have landed. */
 UB_LANE void lane_release(ub_lane *lane)
 {
     sim_drain(lane, lane->phase);
-    sim_spend(lane, lane->phase, lane->home->fence_ps);
+    sim_clear_agenda(lane);
+    lane->owed_ps += lane->home->fence_ps;
 }
 
 UB_LANE void lane_acquire(ub_lane *lane)
@@ -193,7 +184,7 @@ UB_LANE bool workgroup_meet(ub_lane *lane, bool ok)
     lane->thread_accesses = 0;
     if (lane->place.members == 1)
         return ok;
-    sim_settle(lane);
+    sim_catch_up(lane);
     if (ub_come_to(&first->meeting, lane->place, ok)) {
         ub_lane *last = lane;
         for (int i = 0; i < lane->place.members * step; i += step)
@@ -211,6 +202,7 @@ UB_LANE bool workgroup_meet(ub_lane *lane, bool ok)
 UB_LANE void workgroup_release(ub_lane *lane)
 {
     sim_drain(lane, lane->phase);
+    sim_clear_agenda(lane);
     workgroup_meet(lane, true);
     if (workgroup_member(lane) == workgroup_lanes(lane) - 1)
         lane_release(lane);
@@ -221,6 +213,7 @@ UB_LANE bool lane_barrier(ub_lane *lane)
     sim_world *world = lane->world;
     sim_rank *home = lane->home;
     lane_release(lane);
+    sim_catch_up(lane);
     if (home->gave_up)
         return false;
     home->gathered_ps = sim_later(home->gathered_ps, lane->task.now_ps);
@@ -240,31 +233,49 @@ UB_LANE bool lane_barrier(ub_lane *lane)
 UB_LANE void lane_wait_begin(ub_lane *lane)
 {
     sim_settle(lane);
-    lane->looked_from_ps = lane->waits_since_ps = lane->task.now_ps;
+    lane->owed_before_look_ps = lane->owed_ps;
+    lane->accesses_before_look = lane->thread_accesses;
+    lane->has_slept = false;
 }
 
-UB_LANE bool lane_wait(ub_lane *lane, int peer, uint64_t at, uint32_t bytes)
+/* Only the look that succeeds is charged, from the moment at which it could. */
+UB_LANE bool sim_wait(ub_lane *lane, int peer, uint64_t at, uint32_t bytes, int accesses_after)
 {
-    if (lane->home->gave_up)
+    bool was_early = lane->listed;
+    if (lane->home->gave_up && !was_early) {
+        lane->thread_accesses = accesses_after;
         return false;
-    /* Only the look that succeeds is charged, from the moment at which it could. */
-    sim_spend(lane, lane->phase, lane->looked_from_ps - lane->task.now_ps);
+    }
+    lane->owed_ps = lane->owed_before_look_ps;
     lane->owed_lane_bytes = lane->owed_memory_bytes = 0;
+    if (was_early) { /* so it looks again, at its time */
+        lane->thread_accesses = lane->accesses_before_look;
+        sim_clear_agenda(lane);
+        return true;
+    }
+    sim_catch_up(lane);
+    int64_t from_ps = lane->task.now_ps;
+    lane->waits_since_ps = lane->has_slept ? lane->waits_since_ps : from_ps;
+    lane->has_slept = true;
+    lane->owed_before_look_ps = 0;
+    lane->thread_accesses = accesses_after;
     lane->home->watches[lane->home->watch_count++] = (sim_watch){at, at + bytes, lane};
     sim_set_alarm(lane);
     sim_sleep(lane, SIM_WATCHES, UB_PHASE_WAIT);
     _Atomic uint64_t *waited_ns =
         lane->home->group.peer_wait_ns + peer; /* no other thread has it */
-    atomic_init(waited_ns,
-                *waited_ns + (uint64_t)(lane->task.now_ps - lane->looked_from_ps) / 1000);
-    lane->looked_from_ps = lane->task.now_ps;
+    atomic_init(waited_ns, *waited_ns + (uint64_t)(lane->task.now_ps - from_ps) / 1000);
     return !lane->home->gave_up;
+}
+
+UB_LANE bool lane_wait(ub_lane *lane, int peer, uint64_t at, uint32_t bytes)
+{
+    return sim_wait(lane, peer, at, bytes, lane->thread_accesses);
 }
 
 UB_LANE bool thread_wait(ub_lane *lane, int peer, uint64_t at, uint32_t bytes)
 {
-    lane->thread_accesses = 0;
-    return lane_wait(lane, peer, at, bytes);
+    return sim_wait(lane, peer, at, bytes, 0);
 }
 
 UB_LANE char *lane_address(const ub_lane *lane, int peer, uint64_t at)
@@ -303,8 +314,8 @@ UB_LANE char *sim_store_to(ub_lane *lane, char *address, ub_size size)
     int owner = sim_owner_of(lane, address);
     sim_touch_any(lane, address, size.nominal);
     return owner < 0 ? address
-                     : sim_move_row(lane, lane->rank->index, owner,
-                                    (uint64_t)(address - lane_address(lane, owner, 0)), size);
+                     : sim_store_row(lane, owner,
+                                     (uint64_t)(address - lane_address(lane, owner, 0)), size);
 }
 
 UB_LANE void lane_put(ub_lane *lane, int peer, uint64_t at, const ub_format *format,
@@ -312,7 +323,7 @@ UB_LANE void lane_put(ub_lane *lane, int peer, uint64_t at, const ub_format *for
 {
     sim_touch(lane, body, format->body.nominal);
     sim_touch_window(lane, peer, at, format->wire.nominal);
-    char *data = sim_move_row(lane, lane->rank->index, peer, at, format->wire);
+    char *data = sim_store_row(lane, peer, at, format->wire);
     if (!data)
         return;
     memset(data + format->body.bytes, 0, format->wire.bytes - format->body.bytes);
@@ -324,7 +335,7 @@ UB_LANE void lane_put(ub_lane *lane, int peer, uint64_t at, const ub_format *for
 UB_LANE void lane_put_blocks(ub_lane *lane, int peer, uint64_t at, const void *from, ub_size size)
 {
     sim_touch_window(lane, peer, at, size.nominal);
-    char *data = sim_move_row(lane, lane->rank->index, peer, at, size);
+    char *data = sim_store_row(lane, peer, at, size);
     if (data)
         memcpy(data, from, size.bytes);
 }
@@ -346,22 +357,22 @@ UB_LANE void lane_clear(ub_lane *lane, uint64_t at, ub_size size)
  * It asks for them no faster than it can read. Returns whether there are any. */
 UB_LANE bool sim_load_terms(ub_lane *lane, const ub_term *terms, int count, ub_size size)
 {
-    int64_t from_ps = -1;
+    bool is_any_remote = false;
     int64_t apart_ps = sim_later(1, sim_ps(size.nominal / (2 * lane->home->costs.lane_gb_per_s)));
     for (int i = 0; i < count; i++) {
         const char *row = terms[(i + lane->index) % count].row; /* or all would start at one peer */
         if (!sim_is_remote(lane, row))
             continue;
-        sim_settle(lane);
-        from_ps = from_ps < 0 ? lane->task.now_ps : from_ps;
-        sim_move_row(lane, sim_owner_of(lane, row), lane->rank->index, 0,
-                     (ub_size){0, size.nominal});
-        sim_spend(lane, lane->phase, apart_ps);
+        sim_item *item = sim_list(lane, SIM_MOVE_ROW);
+        item->starts_loads = !is_any_remote;
+        is_any_remote = true;
+        sim_transfer_for(lane, item, sim_owner_of(lane, row), lane->rank->index, 0,
+                         (ub_size){0, size.nominal});
+        lane->owed_ps += apart_ps;
     }
     for (int i = 0; i < count; i++)
         sim_touch_any(lane, terms[i].row, size.nominal);
-    lane->head_start_ps = from_ps < 0 ? 0 : lane->task.now_ps - from_ps;
-    return from_ps >= 0;
+    return lane->follows_loads = is_any_remote;
 }
 
 /* Real copies grow side by side. These are made one by one, so lanes start at different ones. */
@@ -403,11 +414,11 @@ UB_LANE void lane_sum(ub_lane *lane, char *out, const ub_term *terms, int count,
         return;
     bool is_remote = sim_load_terms(lane, terms, count, piece.size);
     char *data = sim_store_to(lane, out + piece.offset, piece.size);
-    if (is_remote)
-        sim_drain(lane, UB_PHASE_WAIT);
     if (data)
         lane->world->vector->sum(data, terms, count, piece.offset, piece.size.bytes,
                                  lane->rank->layout.shape.dtype);
+    if (is_remote)
+        sim_drain(lane, UB_PHASE_WAIT);
 }
 
 UB_LANE void lane_quantise(ub_lane *lane, char *values, char *scales, const char *token,
@@ -422,7 +433,7 @@ UB_LANE void lane_quantise(ub_lane *lane, char *values, char *scales, const char
 
 UB_LANE void lane_work(ub_lane *lane, uint32_t entries)
 {
-    sim_spend(lane, lane->phase, sim_ps(entries * lane->home->costs.entry_ns));
+    lane->owed_ps += sim_ps(entries * lane->home->costs.entry_ns);
 }
 
 UB_LANE void workgroup_work(ub_lane *lane, uint32_t entries)
@@ -464,7 +475,8 @@ UB_LANE uint32_t lane_scan(ub_lane *lane, uint32_t *values, int n)
 
 UB_LANE void lane_phase(ub_lane *lane, ub_phase phase)
 {
-    sim_settle(lane);
+    if (lane->owed_lane_bytes || (lane->owed_ps && phase != lane->phase))
+        sim_list(lane, SIM_NOTHING);
     lane->phase = phase;
 }
 

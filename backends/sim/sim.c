@@ -294,14 +294,15 @@ bool ub_sim_run(const ub_sim_options *options, const ub_design *design, ub_progr
         return false;
     bool ok = map_memory(&run, &design->layout, error) && simulate(&run, design, error);
 
+    sim_drop_agendas(world);
     for (int index = 0; world->ranks && index < world->rank_count; index++)
         ub_group_close(&world->ranks[index].group);
     for (int i = LANE_STACKS; i <= PROGRAM_STACKS; i++)
         ub_fiber_retire_stacks(run.memory[i].base, run.memory[i].bytes);
     for (int i = 0; i < MAPPINGS; i++)
         ub_unmap(run.memory + i);
-    ub_event_queue_free(&world->events);
-    free(world->transfers);
+    ub_calendar_free(&world->events);
+    ub_unmap(&world->transfer_memory);
     free(world->starts.items);
     ub_network_destroy(world->network);
     return ok;

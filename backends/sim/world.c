@@ -7,7 +7,7 @@ enum { LANE, PROGRAM, LANDING, ALARM, KINDS };
 
 static void schedule(sim_world *world, int64_t at_ps, uint32_t number, uint32_t kind)
 {
-    if (!ub_event_push(&world->events, at_ps, number * KINDS + kind))
+    if (!ub_calendar_add(&world->events, at_ps, number * KINDS + kind))
         world->out_of_memory = true;
 }
 
@@ -69,9 +69,9 @@ static void die(sim_world *world, sim_rank *rank)
         sim_wake_program(rank, world->now_ps);
 }
 
-static bool is_dead(const sim_world *world, const sim_task *lane)
+static bool is_dead(const sim_world *world, const struct ub_lane *lane)
 {
-    return world->has_dead && ((const struct ub_lane *)lane)->home->is_dead;
+    return world->has_dead && lane->home->is_dead;
 }
 
 static void ring_alarm(sim_world *world, sim_rank *rank)
@@ -96,46 +96,70 @@ static sim_transfer *new_transfer(sim_world *world)
     if (world->first_free) {
         sim_transfer *transfer = world->transfers + world->first_free - 1;
         world->first_free = transfer->data.next_free;
+        __builtin_prefetch(world->transfers + (world->first_free ? world->first_free - 1 : 0), 1);
         return transfer;
     }
-    if (world->transfer_count == world->transfer_capacity) {
-        uint32_t capacity = world->transfer_capacity ? 2 * world->transfer_capacity : 1024;
-        sim_transfer *grown = capacity <= UINT32_MAX / KINDS
-                                  ? realloc(world->transfers, capacity * sizeof *grown)
-                                  : NULL;
-        if (!grown)
-            return NULL;
-        world->transfers = grown;
-        world->transfer_capacity = capacity;
-    }
+    uint64_t bytes = (world->transfer_count + UINT64_C(1)) * sizeof(sim_transfer);
+    if (world->transfer_count == UINT32_MAX / KINDS || !ub_map_grow(&world->transfer_memory, bytes))
+        return NULL;
+    world->transfers = (sim_transfer *)world->transfer_memory.base;
     return world->transfers + world->transfer_count++;
 }
 
-char *sim_transfer_start(struct ub_lane *lane, int from, int to, uint64_t at, ub_size size,
-                         bool is_row)
+char *sim_transfer_make(struct ub_lane *lane, sim_item *item, uint64_t at, uint32_t bytes)
 {
     sim_world *world = lane->world;
     sim_transfer *transfer = new_transfer(world);
-    if (!transfer) {
+    char *spilled = transfer && bytes > SIM_INLINE_BYTES ? malloc(bytes) : NULL;
+    if (!transfer || (bytes > SIM_INLINE_BYTES && !spilled)) {
         world->out_of_memory = true;
+        item->action = SIM_NOTHING;
         return NULL;
     }
-    *transfer = (sim_transfer){&lane->task, world->ranks + to, at, size.bytes, is_row, {{0}}};
-    char *data = transfer->data.bytes;
-    if (size.bytes > SIM_INLINE_BYTES)
-        data = transfer->data.spilled = malloc(size.bytes);
+    item->ticket = (uint32_t)(transfer - world->transfers);
+    transfer->owner = (uint32_t)(lane - world->lanes);
+    transfer->target = item->to;
+    transfer->at = at;
+    transfer->bytes = bytes;
+    transfer->is_row = item->action == SIM_MOVE_ROW;
+    return spilled ? transfer->data.spilled = spilled : transfer->data.bytes;
+}
 
-    uint32_t ticket = (uint32_t)(transfer - world->transfers);
+void sim_transfer_start(struct ub_lane *lane, const sim_item *item)
+{
+    sim_world *world = lane->world;
+    bool is_row = item->action >= SIM_MOVE_ROW;
     if (lane->log)
-        sim_record_start(lane, ticket, from, to, size.nominal);
+        sim_record_start(lane, item->ticket, item->from, item->to, item->bytes);
     lane->task.rows_in_flight += is_row;
     lane->task.words_in_flight += !is_row;
-    if (from == to)
-        schedule(world, lane->task.now_ps, ticket, LANDING);
-    else if (!ub_network_send(world->network, lane->task.now_ps, from, to, size.nominal, ticket))
+    if (item->from == item->to)
+        schedule(world, lane->task.now_ps, item->ticket, LANDING);
+    else if (!ub_network_send(world->network, lane->task.now_ps, item->from, item->to, item->bytes,
+                              item->ticket))
         world->out_of_memory = true;
-    world->out_of_memory |= !data;
-    return data;
+}
+
+void sim_drop_agendas(sim_world *world)
+{
+    size_t lanes = world->has_dead ? (size_t)world->rank_count * (size_t)world->lanes_per_rank : 0;
+    for (struct ub_lane *lane = world->lanes; lane < world->lanes + lanes; lane++)
+        for (const sim_item *item = lane->agenda + lane->done; item < lane->agenda + lane->listed;
+             item++)
+            if (item->action != SIM_NOTHING && item->action != SIM_DRAIN &&
+                world->transfers[item->ticket].bytes > SIM_INLINE_BYTES)
+                free(world->transfers[item->ticket].data.spilled);
+}
+
+/* GCC drops the call of a function that only prefetches. */
+#define FETCH static inline __attribute__((always_inline))
+
+FETCH void fetch_lane(const struct ub_lane *lane)
+{
+    if (lane) {
+        __builtin_prefetch(lane);
+        __builtin_prefetch(lane->phase_ps);
+    }
 }
 
 static void wake_for_landing(sim_world *world, struct ub_lane *lane, uint32_t ticket)
@@ -153,6 +177,7 @@ static void free_place(sim_rank *home, uint32_t ticket)
     home->rows_in_flight--; /* it counts those in the queue too */
     if (next) {
         home->first_in_queue = next->next_in_queue;
+        fetch_lane(home->first_in_queue);
         wake_for_landing(home->world, next, ticket);
     }
 }
@@ -160,77 +185,129 @@ static void free_place(sim_rank *home, uint32_t ticket)
 static void land(sim_world *world, uint32_t ticket)
 {
     sim_transfer *transfer = world->transfers + ticket;
-    sim_rank *target = transfer->target;
+    sim_rank *target = world->ranks + transfer->target;
+    struct ub_lane *owner = world->lanes + transfer->owner;
     bool spilled = transfer->bytes > SIM_INLINE_BYTES;
-    if (is_dead(world, transfer->owner))
+    if (is_dead(world, owner))
         transfer->at = transfer->bytes = 0; /* which wakes no watch */
     memcpy(target->window + transfer->at, spilled ? transfer->data.spilled : transfer->data.bytes,
            transfer->bytes);
     if (spilled)
         free(transfer->data.spilled);
 
+    uint64_t from = transfer->at, to = from + transfer->bytes;
     for (int i = 0; i < target->watch_count; i++) {
         sim_watch *watch = target->watches + i;
-        if ((watch->from < transfer->at + transfer->bytes) & (transfer->at < watch->to)) {
+        if ((watch->from < to) & (from < watch->to)) {
             wake_for_landing(world, watch->lane, ticket);
             *watch = target->watches[--target->watch_count];
             i--;
         }
     }
 
-    sim_task *owner = transfer->owner;
-    owner->rows_in_flight -= transfer->is_row;
-    owner->words_in_flight -= !transfer->is_row;
+    owner->task.rows_in_flight -= transfer->is_row;
+    owner->task.words_in_flight -= !transfer->is_row;
     if (transfer->is_row)
-        free_place(((struct ub_lane *)owner)->home, ticket);
-    if (owner->state == SIM_DRAINS)
-        wake_for_landing(world, (struct ub_lane *)owner, ticket);
+        free_place(owner->home, ticket);
+    if (owner->task.state == SIM_DRAINS)
+        wake_for_landing(world, owner, ticket);
     transfer->data.next_free = world->first_free;
     world->first_free = ticket + 1;
 }
 
-/* A lane's stack has left the cache by the time its turn comes round. Fetch the next lane's, and
- * where to find those of the lanes that may follow it. */
-static void prefetch_lanes(const sim_world *world)
+static void resume(sim_world *world, struct ub_lane *lane)
 {
-    enum { FOLLOWERS = 4, STACK_LINES = 12 };
-    for (size_t i = 0; i <= FOLLOWERS && i < world->events.count; i++) {
-        uint32_t subject = world->events.events[i].subject;
-        if (subject % KINDS != LANE)
-            continue;
-        const struct ub_lane *lane = world->lanes + subject / KINDS;
-        __builtin_prefetch(lane);
-        __builtin_prefetch(&lane->phase);
-        for (size_t line = 0; i == 0 && line < STACK_LINES; line++)
-            __builtin_prefetch((const char *)lane->task.fiber.saved + line * UB_LINE_BYTES);
+    if (is_dead(world, lane))
+        return;
+    if (lane->listed) {
+        sim_spend(lane, lane->sleeps_in, world->now_ps - lane->task.now_ps);
+        if (!sim_work_off(lane))
+            return;
     }
+    ub_fiber_switch(&world->scheduler, &lane->task.fiber);
+}
+
+/* What an event concerns has left the cache by the time that it comes up. It is fetched in
+ * stages, since each has the addresses of the next. */
+enum { FAR_AHEAD = 12, NEAR_AHEAD = 6, NEXT_AHEAD = 2, AGENDA_LINES = 3, STACK_LINES = 8 };
+
+FETCH void fetch_agenda(const struct ub_lane *lane)
+{
+    for (size_t line = 0; line < AGENDA_LINES; line++)
+        __builtin_prefetch((const char *)(lane->agenda + lane->done) + line * UB_LINE_BYTES);
+}
+
+FETCH void fetch_for_landings(const sim_world *world, const ub_calendar *arrivals)
+{
+    const ub_event *far = ub_calendar_ahead(arrivals, FAR_AHEAD);
+    const ub_event *near = ub_calendar_ahead(arrivals, NEAR_AHEAD);
+    const ub_event *next = ub_calendar_ahead(arrivals, NEXT_AHEAD);
+    if (far) {
+        __builtin_prefetch(world->transfers + far->subject);
+        __builtin_prefetch((const char *)(world->transfers + far->subject + 1) - 1);
+    }
+    if (near) {
+        const sim_transfer *transfer = world->transfers + near->subject;
+        __builtin_prefetch(world->lanes + transfer->owner);
+        __builtin_prefetch(world->ranks[transfer->target].window + transfer->at, 1);
+    }
+    if (next) {
+        const struct ub_lane *owner = world->lanes + world->transfers[next->subject].owner;
+        const struct ub_lane *queued = owner->home->first_in_queue;
+        fetch_agenda(queued ? queued : owner);
+    }
+}
+
+static const struct ub_lane *lane_ahead(const sim_world *world, int ahead)
+{
+    const ub_event *event = ub_calendar_ahead(&world->events, ahead);
+    return event && event->subject % KINDS == LANE ? world->lanes + event->subject / KINDS : NULL;
+}
+
+FETCH void fetch_for_lanes(const sim_world *world)
+{
+    const struct ub_lane *near = lane_ahead(world, NEAR_AHEAD);
+    fetch_lane(lane_ahead(world, FAR_AHEAD));
+    if (!near)
+        return;
+    fetch_agenda(near);
+    if (near->done + 1 < near->listed)
+        return;
+    __builtin_prefetch(&near->rank);
+    __builtin_prefetch(&near->owed_ps);
+    for (size_t line = 0; line < STACK_LINES; line++)
+        __builtin_prefetch((const char *)near->task.fiber.saved + line * UB_LINE_BYTES);
 }
 
 void sim_run_events(sim_world *world)
 {
-    ub_event_queue *events = &world->events;
+    const ub_calendar *arrivals = ub_network_arrivals(world->network);
     while (!world->out_of_memory) {
-        int64_t until_ps = events->count ? events->events[0].time_ps : UB_NEVER_PS, arrival_ps;
+        const ub_event *first = ub_calendar_first(&world->events);
+        int64_t until_ps = first ? first->time_ps : UB_NEVER_PS, arrival_ps;
         uint32_t ticket;
         if (ub_network_advance(world->network, until_ps, &arrival_ps, &ticket)) {
             world->now_ps = arrival_ps;
+            fetch_for_landings(world, arrivals);
             land(world, ticket);
             continue;
         }
-        if (events->count == 0)
+        if (!first) {
+            world->out_of_memory = ub_network_is_out_of_memory(world->network);
             return;
-        ub_event event = ub_event_pop(events);
+        }
+        ub_event event = ub_calendar_take(&world->events, first);
         uint32_t number = event.subject / KINDS, kind = event.subject % KINDS;
         world->now_ps = event.time_ps;
-        prefetch_lanes(world);
+        fetch_for_lanes(world);
         if (kind == LANDING)
             land(world, number);
         else if (kind == ALARM)
             ring_alarm(world, world->ranks + number);
         else if (kind == PROGRAM)
             ub_fiber_switch(&world->scheduler, &world->ranks[number].task.fiber);
-        else if (!is_dead(world, &world->lanes[number].task))
-            ub_fiber_switch(&world->scheduler, &world->lanes[number].task.fiber);
+        else
+            resume(world, world->lanes + number);
     }
 }
 

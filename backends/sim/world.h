@@ -2,6 +2,11 @@
  *
  * A task has a clock of its own, which may run ahead of the world's. It lets the world catch up
  * only before it uses something that others compete for.
+ *
+ * A lane's code runs further ahead still. It moves bytes at once, and puts what they cost on its
+ * *agenda*, which the world works off with no need of the lane's stack. The protocol allows a lane
+ * to be so fast, and the times are those of a lane that stopped for each item. That would take most
+ * of the simulator's time, as the stacks of 20,000 lanes fit in no cache.
  */
 #ifndef UB_BACKENDS_SIM_WORLD_H
 #define UB_BACKENDS_SIM_WORLD_H
@@ -10,9 +15,9 @@
 #include "backends/cpu/workgroups.h"
 #include "backends/team.h"
 #include "simmodel/network.h"
-#include "support/event_queue.h"
 #include "support/fiber.h"
 #include "support/list.h"
+#include "support/memory.h"
 
 typedef struct sim_world sim_world;
 typedef struct sim_rank sim_rank;
@@ -35,27 +40,60 @@ typedef struct {
     int rows_in_flight, words_in_flight;
 } sim_task;
 
-struct ub_lane {
-    sim_task task;
+typedef enum {
+    SIM_NOTHING,
+    SIM_STORE_WORDS,
+    SIM_STORE_HERE, /* a row, in the rank's own window */
+    SIM_MOVE_ROW,   /* to or from a peer */
+    SIM_START_ROW,  /* that has its places */
+    SIM_DRAIN,      /* until all of the lane's transfers have landed */
+} sim_action;
+
+/* On an agenda: some time, some moves, a poll and an action, in that order. */
+typedef struct {
+    int64_t spent_ps;
+    int64_t own_ps, memory_ps; /* of the moves: at the lane's rate, and at that of memory */
+    uint32_t ticket, bytes;    /* of a transfer */
+    uint16_t from, to;
+    uint8_t action, phase, waits_in;
+    bool has_moves : 1, polls : 1;
+    bool starts_loads : 1, follows_loads : 1; /* whose time runs beside that of the moves */
+} sim_item;
+
+enum { SIM_AGENDA_ITEMS = 16 };
+
+/* What the world uses comes first. */
+struct ub_lane { /* NOLINT(clang-analyzer-optin.performance.Padding) */
+    _Alignas(UB_LINE_BYTES) sim_task task;
     sim_world *world;
     sim_rank *home;
+    uint8_t done, listed; /* items of the agenda */
+    uint8_t sleeps_in;    /* the phase */
+    uint8_t cause_kind;
+    ub_event_log *log; /* NULL unless the call is recorded */
+    int64_t phase_ps[UB_PHASES];
+    struct ub_lane *next_in_queue;
+    int64_t loads_from_ps, waits_since_ps;
+    ub_cause cause;
+
     const ub_rank *rank;
     int index;
     ub_lane_place place;
     ub_meeting meeting; /* the workgroup's, in its first lane */
     char *scratch, *shared;
-    int thread_accesses; /* since one was charged */
-    /* Moves whose time is not yet booked: bytes read or written in all, and of those in the rank's
-     * memory. */
-    uint64_t owed_lane_bytes, owed_memory_bytes;
-    int64_t head_start_ps; /* for which they have run already */
-    int64_t looked_from_ps, waits_since_ps;
-    struct ub_lane *next_in_queue;
-    ub_event_log *log; /* NULL unless the call is recorded */
     ub_phase phase;
-    ub_cause_kind cause_kind;
-    int64_t phase_ps[UB_PHASES];
-    ub_cause cause;
+    int room;            /* on the agenda */
+    bool looks_in_time;  /* a load then waits for the agenda */
+    int thread_accesses; /* since one was charged */
+    /* Not yet on the agenda: time, and bytes read or written in all and in the rank's memory. */
+    int64_t owed_ps;
+    uint64_t owed_lane_bytes, owed_memory_bytes;
+    bool follows_loads;
+    /* As a look began. Only one that succeeds is charged. */
+    int64_t owed_before_look_ps;
+    int accesses_before_look;
+    bool has_slept; /* in this wait */
+    sim_item agenda[SIM_AGENDA_ITEMS];
 };
 
 typedef struct {
@@ -63,26 +101,27 @@ typedef struct {
     struct ub_lane *lane;
 } sim_watch;
 
-struct sim_rank {
+struct sim_rank { /* NOLINT(clang-analyzer-optin.performance.Padding): ordered for the cache */
     ubep_group group;
     ub_player player;
     sim_task task; /* runs the program */
     sim_world *world;
     struct ub_lane *lanes;
-    char *window;
     int32_t *table;
     bool table_filled;
+    /* What each event uses, close together. */
+    _Alignas(UB_LINE_BYTES) char *window;
+    sim_watch *watches;
+    int watch_count;
+    int rows_in_flight;
+    int64_t memory_free_ps;
+    struct ub_lane *first_in_queue, *last_in_queue;
     ub_system_costs costs; /* its own, as it may be slow */
     int64_t poll_ps, fence_ps, barrier_ps;
-    int64_t memory_free_ps;
-    int rows_in_flight;
-    struct ub_lane *first_in_queue, *last_in_queue;
     int64_t alarm_ps; /* when its waits are next checked against the timeout */
     bool gave_up;     /* once one of its waits has, all do */
     int64_t dies_ps;  /* or UB_NEVER_PS */
     bool is_dead;     /* its lanes never run again, and none of their stores lands */
-    sim_watch *watches;
-    int watch_count;
     int gathered;
     int64_t gathered_ps;
 
@@ -91,15 +130,13 @@ struct sim_rank {
     const struct ub_lane *last;
 };
 
-enum { SIM_INLINE_BYTES = 96 };
+enum { SIM_INLINE_BYTES = 64 };
 
-/* A store on its way or, with no bytes, a load. */
+/* A store on its way or, with no bytes, a load. Millions may be under way. */
 typedef struct {
-    sim_task *owner;
-    sim_rank *target;
-    uint64_t at;
+    uint64_t at : 47, is_row : 1, target : 16;
     uint32_t bytes;
-    bool is_row;
+    uint32_t owner; /* the lane's place in the world's */
     union {
         char bytes[SIM_INLINE_BYTES];
         char *spilled;
@@ -111,21 +148,22 @@ struct sim_world {
     int64_t timeout_ps; /* 0 for none */
     const ub_vector *vector;
     ub_network *network;
-    ub_event_queue events;
     int64_t now_ps;
     ub_fiber scheduler;
 
     int rank_count, lanes_per_rank;
     sim_rank *ranks;
     struct ub_lane *lanes;
+    ub_mapping transfer_memory;
     sim_transfer *transfers;
-    uint32_t transfer_count, transfer_capacity, first_free; /* the last is a ticket + 1 */
+    uint32_t transfer_count, first_free; /* the last is a ticket + 1 */
 
     UB_LIST(ub_cause) starts; /* of the transfers, by ticket, while recording */
 
     bool stuck; /* nothing can happen any more */
     bool has_dead;
     bool out_of_memory;
+    ub_calendar events;
 };
 
 /* Never less than the exact time, so that nothing beats a rate by rounding. */
@@ -157,10 +195,18 @@ void sim_give_up(sim_rank *rank);
 /* At that time the rank dies, and any call that its program is in returns. */
 void sim_schedule_death(sim_rank *rank, int64_t at_ps);
 
-/* Starts a transfer at the lane's time, and returns where to write its `bytes`. They land in the
- * window of `to`. NULL when out of memory. */
-char *sim_transfer_start(struct ub_lane *lane, int from, int to, uint64_t at, ub_size size,
-                         bool is_row);
+/* Gives the item a transfer to the window of `item->to`, and returns where to write its bytes. That
+ * is valid until the next is made, and NULL when out of memory. */
+char *sim_transfer_make(struct ub_lane *lane, sim_item *item, uint64_t at, uint32_t bytes);
+
+/* At the lane's time. */
+void sim_transfer_start(struct ub_lane *lane, const sim_item *item);
+
+/* Frees those of a dead rank that never started. */
+void sim_drop_agendas(sim_world *world);
+
+/* Works off the lane's agenda. False if the lane must sleep first. */
+bool sim_work_off(struct ub_lane *lane);
 
 /* Runs until no event is left. */
 void sim_run_events(sim_world *world);
@@ -180,5 +226,13 @@ void sim_record_landing(struct ub_lane *woken, uint32_t ticket);
 void sim_record_barrier(sim_rank *home);
 /* A lane goes on because `last` has come to a meeting. */
 void sim_record_meeting(struct ub_lane *lane, const struct ub_lane *last);
+
+static inline void sim_spend(struct ub_lane *lane, ub_phase phase, int64_t ps)
+{
+    lane->phase_ps[phase] += ps;
+    lane->task.now_ps += ps;
+    if (lane->log)
+        sim_record(lane, phase);
+}
 
 #endif

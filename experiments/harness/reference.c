@@ -114,15 +114,11 @@ void ub_reference_inputs(const ub_reference *reference, int rank, ub_inputs in)
     }
 }
 
-static bool is_quantised(const ub_reference *reference, uint64_t stream, const char *row,
-                         const char *scales)
+/* This and has_block_scales also write the codes that the row must have. */
+static bool has_float_scales(const ub_reference *reference, const uint16_t *channels,
+                             uint8_t *expected, const char *scales)
 {
     int hidden = reference->token_hidden, group = reference->to_fp8 ? 128 : hidden;
-    uint16_t *channels = calloc(2 * (size_t)hidden, sizeof *channels);
-    if (!channels)
-        return false;
-    uint8_t *expected = (uint8_t *)(channels + hidden);
-    write_stream(reference, stream, (char *)channels, 2 * (size_t)hidden);
     bool same = true;
     for (int first = 0; first < hidden; first += group, scales += sizeof(float)) {
         float got;
@@ -131,8 +127,6 @@ static bool is_quantised(const ub_reference *reference, uint64_t stream, const c
                                          hidden - first < group ? hidden - first : group,
                                          reference->fp16, reference->to_fp8, expected + first);
     }
-    same &= memcmp(row, expected, (size_t)hidden) == 0;
-    free(channels);
     return same;
 }
 
@@ -153,16 +147,11 @@ static uint8_t byte_scale_of(const ub_reference *reference, const ub_received *r
                 [row % TILE_ROWS / 32][column % 4];
 }
 
-static bool is_in_blocks(const ub_reference *reference, uint64_t stream,
-                         const ub_received *received, size_t row)
+static bool has_block_scales(const ub_reference *reference, const uint16_t *channels,
+                             uint8_t *expected, const ub_received *received, size_t row)
 {
     int hidden = reference->token_hidden, block = reference->to_nvfp4 ? 16 : 32;
     float global_scale = reference->global_scale == 0 ? 1 : reference->global_scale;
-    uint16_t *channels = calloc(2 * (size_t)hidden, sizeof *channels);
-    if (!channels)
-        return false;
-    uint8_t *expected = (uint8_t *)(channels + hidden);
-    write_stream(reference, stream, (char *)channels, 2 * (size_t)hidden);
     bool same = true;
     for (int first = 0; first < hidden; first += block) {
         int count = hidden - first < block ? hidden - first : block;
@@ -173,6 +162,22 @@ static bool is_in_blocks(const ub_reference *reference, uint64_t stream,
                 : ub_plain_mxfp8(channels + first, count, reference->fp16, expected + first);
         same &= scale == byte_scale_of(reference, received, row, (size_t)(first / block));
     }
+    return same;
+}
+
+static bool is_quantised(const ub_reference *reference, uint64_t stream,
+                         const ub_received *received, size_t row)
+{
+    int hidden = reference->token_hidden;
+    uint16_t *channels = calloc(2 * (size_t)hidden, sizeof *channels);
+    if (!channels)
+        return false;
+    uint8_t *expected = (uint8_t *)(channels + hidden);
+    write_stream(reference, stream, (char *)channels, 2 * (size_t)hidden);
+    bool same = reference->to_nvfp4 || reference->to_mxfp8
+                    ? has_block_scales(reference, channels, expected, received, row)
+                    : has_float_scales(reference, channels, expected,
+                                       received->scales + row * reference->scale_bytes);
     same &=
         memcmp(received->rows + row * reference->row_bytes, expected, reference->row_bytes) == 0;
     free(channels);
@@ -185,10 +190,8 @@ static bool is_input(const ub_reference *reference, int rank, int token,
     uint64_t stream = stream_of(reference, rank, token, INPUT);
     const char *values = received->rows + row * reference->row_bytes;
     const char *scales = received->scales + row * reference->scale_bytes;
-    if (reference->to_nvfp4 || reference->to_mxfp8)
-        return is_in_blocks(reference, stream, received, row);
     if (quantises(reference))
-        return is_quantised(reference, stream, values, scales);
+        return is_quantised(reference, stream, received, row);
     return is_stream(reference, stream, values, reference->row_bytes) &&
            is_stream(reference, stream_of(reference, rank, token, SCALES), scales,
                      reference->scale_bytes);

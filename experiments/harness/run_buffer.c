@@ -190,6 +190,8 @@ static bool play_round(play *self, int step, ub_error *error)
 
 static bool play_steps(play *self, int steps, ub_error *error)
 {
+    if (!self->buffer->is_real && ub_results_fit_rows(&self->buffer->layout))
+        self->driver->own_results = self->driver->arrivals.rows;
     bool ok = !self->buffer->is_real || rehearse(self, error);
     for (int step = 0; ok && step < steps; step++) {
         ok = play_round(self, step, error);

@@ -20,6 +20,12 @@ static inline uint64_t ub_routed_bytes(const ub_group_layout *layout, int operat
            (operation == UB_DISPATCH ? layout->shape.rows.row_bytes : layout->combine.body.bytes);
 }
 
+/* Then simulated experts write over their rows, which saves memory. */
+static inline bool ub_results_fit_rows(const ub_group_layout *layout)
+{
+    return layout->combine.body.bytes <= layout->shape.rows.row_bytes;
+}
+
 typedef struct {
     uint64_t bytes;
     ub_group_layout layout;

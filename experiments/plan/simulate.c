@@ -3,6 +3,7 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "experiments/harness/load.h"
 #include "experiments/plan/layer.h"
 
 /* One batch is simulated. The experts' time swings more, and is cheap, so it is a mean of several.
@@ -136,7 +137,10 @@ static bool run_layer(ub_replay *replay, layer_run *run, ub_layer *layer, ub_err
     const ub_machine *machine = replay->has_faults ? &replay->faulty : &replay->machine;
     ub_design *design = &replay->protocols->design;
     design->config.placement = run->exchange.placement->slot_expert;
-    if (!machine->ops->run(machine, design, play, run, error))
+    ub_load load = {0};
+    if (!ub_load_cover(&load, &run->reference, &design->layout.shape, error) ||
+        !ub_group_layout_narrow(&design->layout, load, error) ||
+        !machine->ops->run(machine, design, play, run, error))
         return false;
     for (int rank = 0; rank < what->ranks; rank++) {
         ready_us = fmax(ready_us, run->ranks[rank].ready_us);

@@ -8,6 +8,8 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "experiments/harness/load.h"
+
 enum { PAGE_BYTES = 4096 };
 enum { QUEUED_PICK_BYTES = 48 }; /* of routing state at its source */
 
@@ -51,11 +53,13 @@ double ub_batches_memory_bytes(const ub_batches *batches)
     bool by_rank = layout->switches.output_layout == UB_LAYOUT_RANK;
     double both_bodies = (double)layout->dispatch.body.bytes + layout->combine.body.bytes;
 
-    double outputs = by_rank ? rows * (both_bodies + 8.0 * shape->topk) : picks * both_bodies;
+    const ub_machine *machine = batches->machine;
+    bool overwrites = machine->backend->is_simulated && ub_results_fit_rows(layout);
+    double output_bytes = overwrites ? layout->dispatch.body.bytes : both_bodies;
+    double outputs = by_rank ? rows * (output_bytes + 8.0 * shape->topk) : picks * output_bytes;
     double per_pick = sizeof(ub_origin) + sizeof(float) + 12 +
                       (batches->workload->has_weights ? 12.0 : 8.0) * batches->steps;
     double tables = ranks * 4 * (ranks * (5 + 3.0 * shape->slots_per_rank) + 3.0 * shape->experts);
-    const ub_machine *machine = batches->machine;
     double callers = outputs + tokens * both_bodies;
     if (machine->backend->is_on_gpus) /* the rest is on the GPUs, or on other hosts */
         return callers / (machine->gpus.mpi ? ranks : 1) + picks * per_pick;
@@ -68,10 +72,9 @@ double ub_batches_memory_bytes(const ub_batches *batches)
            machine->ops->memory_bytes(machine, layout);
 }
 
-double ub_batches_reserved_bytes(const ub_batches *batches)
+/* About the most address space that one of the machine's processes will reserve. */
+static double reserved_bytes(const ub_machine *machine, const ub_group_layout *layout)
 {
-    const ub_machine *machine = batches->machine;
-    const ub_group_layout *layout = &batches->design->layout;
     double rows = (double)layout->max_rows + layout->shape.max_tokens;
     double own =
         (double)ub_group_bytes(layout) + rows * ((double)layout->dispatch.body.bytes +
@@ -200,10 +203,47 @@ static bool fill_buffer(const ub_batches *batches, ub_run_buffer *buffer, ub_err
                                          ub_run_buffer_placement(buffer), error);
 }
 
+/* A real group is run as its users have it. And after a death, the placement may change. */
+static bool narrow_to_batches(const ub_batches *batches, const ub_run_buffer *buffer,
+                              ub_group_layout *layout, ub_error *error)
+{
+    if (!batches->machine->backend->is_simulated || has_dead_rank(batches))
+        return true;
+    ub_load load = {0};
+    for (int step = 0; step < buffer->steps; step++) {
+        ub_reference batch = ub_run_buffer_reference(buffer, step);
+        if (!ub_load_cover(&load, &batch, &layout->shape, error))
+            return false;
+    }
+    return ub_group_layout_narrow(layout, load, error);
+}
+
+bool ub_batches_check_address_space(const ub_batches *batches, ub_error *error)
+{
+    const double gib = 1 << 30, limit = ub_address_space_bytes();
+    ub_group_layout layout = batches->design->layout;
+    if (reserved_bytes(batches->machine, &layout) <= limit)
+        return true;
+    ub_mapping memory = {0};
+    bool ok = ub_map(&memory, 1, ub_run_buffer_bytes(&layout, batches->steps), UB_PRIVATE,
+                     "the routing", error) &&
+              fill_buffer(batches, (ub_run_buffer *)memory.base, error) &&
+              narrow_to_batches(batches, (ub_run_buffer *)memory.base, &layout, error);
+    ub_unmap(&memory);
+    double reserved = reserved_bytes(batches->machine, &layout);
+    return ok && (reserved <= limit ||
+                  ub_bad_input(error,
+                               "this job reserves about %.1f GiB of virtual memory, much of it "
+                               "never touched, and the limit (ulimit -v) is %.1f GiB",
+                               reserved / gib, limit / gib));
+}
+
 static bool play(const ub_batches *batches, ub_run_buffer *buffer, int descriptor, ub_error *error)
 {
     ub_design design = *batches->design;
     design.config.placement = ub_run_buffer_placement(buffer);
+    if (!narrow_to_batches(batches, buffer, &design.layout, error))
+        return false;
     if (has_dead_rank(batches))
         return ub_dead_rank_run(batches->machine, &design, buffer, batches->faults,
                                 batches->recovery, error);

@@ -44,8 +44,8 @@ typedef struct {
 /* About the most memory that ub_batches_run will touch. */
 double ub_batches_memory_bytes(const ub_batches *batches);
 
-/* About the most address space that one of its processes will reserve, for the worst case. */
-double ub_batches_reserved_bytes(const ub_batches *batches);
+/* Refuses batches for which ub_batches_run would reserve more than the process may. */
+bool ub_batches_check_address_space(const ub_batches *batches, ub_error *error);
 
 /* Fills results[steps]. Fails if any row or sum is wrong. */
 bool ub_batches_run(const ub_batches *batches, ub_round_result *results, ub_error *error);

@@ -90,16 +90,29 @@ static void choose_jobs(ub_replay *replay, double available_bytes)
         ub_note(&replay->notes, "Memory allows only %d jobs at once.", replay->jobs);
 }
 
+/* Before any file is written, since each task's routing decides what it needs. */
+static bool fit_in_address_space(const ub_replay *replay, ub_error *error)
+{
+    for (int task = 0; task < replay->protocol_count * tasks_per_protocol(replay); task++) {
+        task_plan plan = plan_task(replay, task);
+        plan.batches.faults = replay->has_faults ? &replay->faults : NULL;
+        if (replay->faults.serves_on)
+            plan.batches.design = &replay->protocols[plan.protocol].elastic;
+        if (!ub_batches_check_address_space(&plan.batches, error))
+            return false;
+    }
+    return true;
+}
+
 static bool fit_in_memory(ub_replay *replay, ub_error *error)
 {
     const double gib = 1 << 30;
-    double needed = 0, reserved = 0, available = ub_available_bytes();
+    double needed = 0, available = ub_available_bytes();
     for (int i = 0; i < replay->protocol_count; i++) {
         task_plan first = plan_turn(replay, i, 0);
         if (replay->faults.serves_on)
             first.batches.design = &replay->protocols[i].elastic;
         needed = fmax(needed, ub_batches_memory_bytes(&first.batches));
-        reserved = fmax(reserved, ub_batches_reserved_bytes(&first.batches));
     }
     double results = (double)replay->calls * replay->protocol_count * sizeof(ub_round_result);
     bool could_tag =
@@ -110,14 +123,9 @@ static bool fit_in_memory(ub_replay *replay, ub_error *error)
                             "use %sfewer tokens or fewer ranks",
                             (needed + results) / gib, available / gib,
                             could_tag ? "--payload tagged, " : "");
-    if (reserved > ub_address_space_bytes())
-        return ub_bad_input(error,
-                            "this job reserves about %.1f GiB of virtual memory, most of it never "
-                            "touched, and the limit (ulimit -v) is %.1f GiB",
-                            reserved / gib, ub_address_space_bytes() / gib);
     replay->job_bytes = needed;
     choose_jobs(replay, available - results);
-    return true;
+    return fit_in_address_space(replay, error);
 }
 
 static bool open_faults(ub_replay *replay, ub_error *error)

@@ -72,11 +72,16 @@ def test_conflicts_and_limits(words, causes):
 
 @needs_sim
 @needs_small_address_space
-def test_a_limit_on_virtual_memory():
+def test_a_limit_on_virtual_memory(tmp_path):
     def limit():
         resource.setrlimit(resource.RLIMIT_AS, (1 << 30, 1 << 30))
 
-    refused(run("replay --ranks 384", preexec_fn=limit), "virtual memory", "ulimit -v")
+    words = "replay --ranks 256 --tokens 256 --hidden 256 --lanes 4 --protocol ubep"
+    assert run(words, preexec_fn=limit).returncode == 0  # the worst case would need 3.7 GiB
+    (kept := tmp_path / "kept.csv").write_text("earlier results")
+    done = run(f"{words} --routing hot:1 --csv", kept, preexec_fn=limit)
+    refused(done, "virtual memory", "ulimit -v")
+    assert kept.read_text() == "earlier results"
 
 
 @pytest.mark.parametrize("keep", [0, 5, 60, 5000, -1])
