@@ -179,6 +179,21 @@ static ub_cap cap_of(const ubep_config *config, const char *protocol)
     return (ub_cap){is_default ? ub_default_cap_bytes : bytes, is_default, config->routes};
 }
 
+/* Rows become tags, and their true sizes nominal. A quantised tag has as many channels as fill it.
+ */
+static void shorten_rows(ub_shape *shape, ubep_config config, ub_row_sizes tags)
+{
+    shape->nominal = shape->rows;
+    shape->nominal_scale_bytes = shape->scale_bytes;
+    shape->rows = tags;
+    shape->token_hidden = tags.hidden;
+    if (shape->quantise == UB_AS_IT_IS)
+        return;
+    shape->token_hidden = tags.row_bytes * (shape->quantise == UB_TO_NVFP4 ? 2 : 1);
+    config.hidden = (int32_t)shape->token_hidden;
+    shape->scale_bytes = shape_of(&config, 0).scale_bytes;
+}
+
 bool ub_design_make(ub_design *design, const ubep_config *config, ub_abilities abilities,
                     const ub_costs *costs, const ub_row_sizes *tags, ub_error *error)
 {
@@ -195,10 +210,7 @@ bool ub_design_make(ub_design *design, const ubep_config *config, ub_abilities a
     if (!ub_switches_resolve(&switches, protocol, chosen, ub_setting_of(&shape, &known), error) ||
         !ub_fit_under_cap(&shape, switches, &known, cap_of(config, protocol), error))
         return false;
-    if (tags) {
-        shape.nominal = shape.rows;
-        shape.rows = *tags;
-        shape.token_hidden = tags->hidden;
-    }
+    if (tags)
+        shorten_rows(&shape, *config, *tags);
     return ub_group_layout_make(&design->layout, &shape, switches, &known, error);
 }

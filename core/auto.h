@@ -18,6 +18,8 @@ static inline bool ub_is_papers_machine(ub_setting setting)
  * combine, so a group too small to fill its lanes has it only where it is known to gain even so. */
 static inline bool ub_auto_dedup(ub_switches chosen, ub_setting setting, bool gains_at_any_size)
 {
+    if (chosen.schedule == UB_SCHEDULE_PICK)
+        return false;
     bool fills_lanes = setting.max_picks >= 3 * (int64_t)setting.lanes;
     return chosen.output_layout == UB_LAYOUT_RANK ||
            (setting.slots_per_rank > 1 && (fills_lanes || gains_at_any_size));

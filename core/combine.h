@@ -2,7 +2,8 @@
  *
  * Both ends know from their routing state which rows return, so there is nothing to count,
  * and all lanes have one role. Each returns an equal share of the rows of each hop class, in the
- * dispatch's wire format, and then waits for its own tokens' results and sums them.
+ * dispatch's wire format, and then waits for its own tokens' results and sums them. The baseline
+ * has no barrier here: a fence and a flag follow each of its results.
  */
 #ifndef UB_CORE_COMBINE_H
 #define UB_CORE_COMBINE_H
@@ -114,7 +115,7 @@ UB_LANE bool ub_combine_send(ub_round *round)
 {
     ub_lane *lane = round->lane;
     const ub_group_layout *layout = round->layout;
-    bool stops = layout->switches.sync == UB_SYNC_BARRIER;
+    bool stops = layout->combine.sync == UB_SYNC_BARRIER;
     bool in_place = layout->paths.results == UB_RESULTS_IN_PLACE;
     ub_span places = ub_share(layout->shape.ranks, layout->shape.lanes, lane_index(lane));
     lane_phase(lane, UB_PHASE_SEND);
@@ -249,7 +250,7 @@ UB_LANE bool ub_combine_receive(ub_round *round)
     const ub_group_layout *layout = round->layout;
     const ub_shape *shape = &layout->shape;
     lane_phase(round->lane, UB_PHASE_RECEIVE);
-    if (layout->switches.sync == UB_SYNC_BARRIER && !ub_await_all_returns(round))
+    if (layout->combine.sync == UB_SYNC_BARRIER && !ub_await_all_returns(round))
         return false;
 
     int tokens = ub_has_streamed(round) ? 0 : round->state->tokens[round->epoch % UB_BUFFERS];

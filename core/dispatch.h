@@ -13,14 +13,15 @@
  *
  *                 count lanes                        send lanes
  *     send        1. route the picks                 1. route the picks
- *                 2. send each peer its counts       3. send a slice of the rows
+ *                 2. count, and tell each peer       3. send a slice of the rows
  *     receive     4. read the peers' counts, and
  *                    publish their prefix sums
  *                 5. find the output's offsets       5. find the output's offsets
  *                 6. copy out a share of the rows    6. copy out a share of the rows
  *
  * The paper's baseline is the same text with the three switched off: every lane has both roles, it
- * owns slots instead of slices, and with sync `barrier` all lanes meet after 3, and again after 4.
+ * owns slots instead of slices, and with sync `barrier` 2 follows 3. All lanes then meet after the
+ * rows, after the counting and after 4.
  * With `overlap`, which is ours, send lanes start on 5 and 6 between their sends.
  *
  * The two calls come first, and then the steps in that order. core/token_send.h and
@@ -73,7 +74,8 @@ static_assert(sizeof(ub_receiver) <= UB_RECEIVER_BYTES, "it must fit its place i
 
 UB_LANE ub_destinations ub_route_tokens(const ub_round *round, const ub_tokens *tokens,
                                         ub_roles roles);
-UB_LANE bool ub_send_counts(const ub_round *round, const ub_destinations *routes, ub_roles roles);
+UB_LANE void ub_count_rows(const ub_round *round, const ub_destinations *routes, ub_roles roles);
+UB_LANE bool ub_send_counts(const ub_round *round, ub_roles roles);
 UB_LANE bool ub_send_rows(ub_round *round, const ub_destinations *routes, ub_roles roles);
 UB_LANE bool ub_read_counts(const ub_round *round, ub_roles roles);
 UB_LANE bool ub_share_offsets(const ub_round *round, ub_roles roles);
@@ -104,15 +106,18 @@ UB_LANE bool ub_dispatch_send(ub_round *round)
 
     /* In the baseline the counts are also the flag for all rows, so they must follow them. */
     bool counts_last = round->layout->switches.sync == UB_SYNC_BARRIER;
-    if (ub_is_count_lane(round, roles) && !counts_last && !ub_send_counts(round, &routes, roles))
-        return false;
+    if (!counts_last) {
+        ub_count_rows(round, &routes, roles);
+        if (!ub_send_counts(round, roles))
+            return false;
+    }
     if (ub_is_send_lane(round, roles) && !ub_send_rows(round, &routes, roles))
         return false;
     if (!counts_last)
         return true;
-    if (!ub_barrier(round))
-        return false;
-    return !ub_is_count_lane(round, roles) || ub_send_counts(round, &routes, roles);
+    bool have_met = ub_barrier(round);
+    ub_count_rows(round, &routes, roles);
+    return have_met && ub_barrier(round) && ub_send_counts(round, roles);
 }
 
 UB_LANE bool ub_dispatch_receive(ub_round *round)
@@ -205,19 +210,30 @@ UB_LANE ub_destinations ub_route_tokens(const ub_round *round, const ub_tokens *
     return routes;
 }
 
-/* ---- 2. count lanes send the counts ---- */
+/* ---- 2. count lanes count, and tell the peers ---- */
 
-/* Each serves a run of the peers. */
-UB_LANE bool ub_send_counts(const ub_round *round, const ub_destinations *routes, ub_roles roles)
+/* Each serves a run of the places in the order of the peers. The other lanes have none. */
+UB_LANE ub_span ub_counted_places(const ub_round *round, ub_roles roles)
+{
+    ub_span places = ub_share(round->layout->shape.ranks, roles.counters, lane_index(round->lane));
+    places.count = ub_is_count_lane(round, roles) ? places.count : 0;
+    return places;
+}
+
+UB_LANE uint32_t *ub_sent_counts(const ub_round *round, int peer)
+{
+    return UB_ROUTING(round, uint32_t, sent_counts) +
+           (size_t)peer * (1 + round->layout->shape.slots_per_rank);
+}
+
+UB_LANE void ub_count_rows(const ub_round *round, const ub_destinations *routes, ub_roles roles)
 {
     ub_lane *lane = round->lane;
     const ub_group_layout *layout = round->layout;
     lane_phase(lane, UB_PHASE_COUNT);
     int slots = layout->shape.slots_per_rank;
     uint32_t *slot_rows = UB_SCRATCH(round, uint32_t, counts);
-    ub_span places = ub_share(layout->shape.ranks, roles.counters, lane_index(lane));
-    lane_release_settled(lane); /* of earlier launches and, after a barrier, of all rows */
-
+    ub_span places = ub_counted_places(round, roles);
     for (int place = places.first; place < places.first + places.count; place++) {
         int peer = round->rank->order.peers[place];
         int32_t low = layout->switches.dedup ? ub_key(&routes->scheduler, peer, 0) : peer * slots;
@@ -225,9 +241,23 @@ UB_LANE bool ub_send_counts(const ub_round *round, const ub_destinations *routes
                        ? lane_count(lane, routes->keys, routes->picks, low, low + 1)
                        : lane_count(lane, routes->slots, routes->picks, low, low + slots);
         lane_histogram(lane, routes->slots, routes->picks, peer * slots, slots, slot_rows);
+        UB_FOR_THREADS (lane, i, 1 + slots)
+            ub_sent_counts(round, peer)[i] = i ? slot_rows[i - 1] : (uint32_t)rows;
+        lane_sync(lane);
+    }
+}
+
+UB_LANE bool ub_send_counts(const ub_round *round, ub_roles roles)
+{
+    ub_span places = ub_counted_places(round, roles);
+    if (places.count)
+        lane_release_settled(round->lane); /* of earlier launches and, after a barrier, all rows */
+    for (int place = places.first; place < places.first + places.count; place++) {
+        int peer = round->rank->order.peers[place];
+        const uint32_t *counts = ub_sent_counts(round, peer);
         if (!ub_await_credit(round, peer))
             return false;
-        ub_store_counts(round, peer, UB_SCRATCH(round, uint64_t, words), (uint32_t)rows, slot_rows);
+        ub_store_counts(round, peer, UB_SCRATCH(round, uint64_t, words), counts[0], counts + 1);
     }
     return true;
 }
@@ -590,7 +620,7 @@ UB_LANE void ub_deliver(const ub_round *round, const ub_row_place *place, const 
     bool by_rank = layout->switches.output_layout == UB_LAYOUT_RANK;
     bool leads = lane_thread(round->lane) == 0;
     ub_size body = layout->dispatch.body,
-            scale = {layout->shape.scale_bytes, layout->shape.scale_bytes};
+            scale = {layout->shape.scale_bytes, layout->shape.nominal_scale_bytes};
     ub_origin origin = {place->peer, (int32_t)(picks[0].cell / (uint32_t)layout->shape.topk)};
     if (ub_is_direct(round, place->peer))
         from = (const char *)round->call->tokens.rows + (size_t)origin.token * body.bytes;

@@ -107,16 +107,16 @@ static uint32_t wire_bytes(int sync, uint32_t body_bytes, uint32_t metadata_byte
 }
 
 static ub_format make_format(const ub_group_layout *layout, int sync, ub_size body,
-                             uint32_t metadata_bytes)
+                             ub_size metadata)
 {
     ub_size block = {layout->shape.rows.atomic_bytes, layout->shape.nominal.atomic_bytes};
     return (ub_format){
         .sync = sync,
         .body = body,
-        .metadata = {metadata_bytes, metadata_bytes},
+        .metadata = metadata,
         .metadata_at = metadata_at(body.bytes),
-        .wire = {wire_bytes(sync, body.bytes, metadata_bytes, block.bytes),
-                 wire_bytes(sync, body.nominal, metadata_bytes, block.nominal)},
+        .wire = {wire_bytes(sync, body.bytes, metadata.bytes, block.bytes),
+                 wire_bytes(sync, body.nominal, metadata.nominal, block.nominal)},
         .block = block,
         .flag_bytes = fused_flag_bytes(block.bytes),
     };
@@ -201,7 +201,8 @@ static void lay_out_token_cells(ub_group_layout *layout)
                   &layout->dispatch);
     layout->buffer.returns =
         take_rows(layout, pulls_results ? 0 : max_picks(layout), &layout->combine);
-    layout->buffer.rows = take_rows(layout, pushes_rows ? rows : 0, &layout->dispatch);
+    layout->buffer.rows = take_rows(
+        layout, pushes_rows ? rows * (uint64_t)layout->copies_per_row : 0, &layout->dispatch);
     if (!shape->result_rows)
         layout->buffer.offers =
             take_rows(layout, pulls_results ? result_cells(layout) : 0, &layout->combine);
@@ -304,6 +305,8 @@ static void lay_out_paper_routing(ub_group_layout *layout)
              picks = max_picks(layout);
     uint64_t per_slot_bytes = sizeof(uint32_t) * ranks * (uint64_t)shape->slots_per_rank;
     layout->routing.sent = take(end, sizeof(ub_sent) * picks, UB_LINE_BYTES);
+    layout->routing.sent_counts =
+        take(end, sizeof(uint32_t) * ranks + per_slot_bytes, UB_LINE_BYTES);
     layout->routing.source_rows = take(end, sizeof(uint32_t) * ranks, UB_LINE_BYTES);
     layout->routing.first_result = take(end, sizeof(uint32_t) * ranks, UB_LINE_BYTES);
     layout->routing.own_picks = take(end, sizeof(uint32_t), UB_LINE_BYTES);
@@ -511,12 +514,35 @@ static ub_paths choose_paths(const ub_shape *shape, ub_switches switches)
     };
 }
 
+static void make_formats(ub_group_layout *layout)
+{
+    const ub_shape *shape = &layout->shape;
+    int sync = layout->switches.sync;
+    uint32_t picks_bytes = layout->by_token ? 0 : sizeof(ub_pick) * (uint32_t)layout->picks_per_row;
+    ub_size none = {0, 0}, row = {shape->rows.row_bytes, shape->nominal.row_bytes};
+    ub_size metadata = {picks_bytes + shape->scale_bytes, picks_bytes + shape->nominal_scale_bytes};
+    layout->dispatch = make_format(layout, sync, row, metadata);
+    layout->metadata_alone = make_format(layout, sync, none, metadata);
+
+    /* The paper's baseline has no barrier in combine: a fence and a flag follow each result. And a
+     * result that is pulled cannot be fused with its flag. */
+    bool pulls = layout->switches.combine == UB_COMBINE_PULL;
+    bool is_baseline = sync == UB_SYNC_BARRIER && !layout->by_token && !pulls;
+    bool flags_results = is_baseline || (pulls && sync == UB_SYNC_FUSED);
+    layout->signal_batch = is_baseline ? 1 : UB_SIGNAL_BATCH;
+    layout->combine =
+        make_format(layout, flags_results ? UB_SYNC_FLAG : sync,
+                    (ub_size){2 * shape->rows.hidden, 2 * shape->nominal.hidden}, none);
+}
+
 bool ub_group_layout_make(ub_group_layout *layout, const ub_shape *shape, ub_switches switches,
                           const ub_costs *costs, ub_error *error)
 {
     *layout = (ub_group_layout){.shape = *shape, .switches = switches};
-    if (shape->nominal.row_bytes == 0)
+    if (shape->nominal.row_bytes == 0) {
         layout->shape.nominal = shape->rows;
+        layout->shape.nominal_scale_bytes = shape->scale_bytes;
+    }
     if (shape->stamp_period == 0)
         layout->shape.stamp_period = UINT32_MAX;
     if (shape->workgroup_lanes == 0)
@@ -539,6 +565,7 @@ bool ub_group_layout_make(ub_group_layout *layout, const ub_shape *shape, ub_swi
     layout->has_epilogue = shape->queue_tokens || shape->is_elastic;
     layout->streaming_mark = UINT32_MAX;
     layout->picks_per_row = shares_rows ? picks_per_peer : 1;
+    layout->copies_per_row = switches.schedule == UB_SCHEDULE_PICK ? picks_per_peer : 1;
     layout->results_per_row = ub_sums_first(layout) ? 1 : layout->picks_per_row;
     layout->rows_per_peer = (uint32_t)(shape->window_tokens * (shares_rows ? 1 : picks_per_peer));
     layout->workgroups = (shape->lanes + shape->workgroup_lanes - 1) / shape->workgroup_lanes;
@@ -548,15 +575,7 @@ bool ub_group_layout_make(ub_group_layout *layout, const ub_shape *shape, ub_swi
     layout->by.slots = divisor(shape->slots_per_rank);
     layout->by.picks_per_peer = divisor(picks_per_peer);
     layout->by.count_columns = divisor(shape->slots_per_rank + 1);
-    uint32_t picks_bytes = layout->by_token ? 0 : sizeof(ub_pick) * (uint32_t)layout->picks_per_row;
-    layout->dispatch = make_format(layout, switches.sync,
-                                   (ub_size){shape->rows.row_bytes, shape->nominal.row_bytes},
-                                   picks_bytes + shape->scale_bytes);
-    layout->metadata_alone =
-        make_format(layout, switches.sync, (ub_size){0, 0}, layout->dispatch.metadata.bytes);
-    bool flags_results = switches.combine == UB_COMBINE_PULL && switches.sync == UB_SYNC_FUSED;
-    layout->combine = make_format(layout, flags_results ? UB_SYNC_FLAG : switches.sync,
-                                  (ub_size){2 * shape->rows.hidden, 2 * shape->nominal.hidden}, 0);
+    make_formats(layout);
     while (switches.bundle && layout->bundle_shift < MAX_BUNDLE_SHIFT &&
            layout->dispatch.wire.nominal << (layout->bundle_shift + 1) <= MAX_BUNDLE_BYTES)
         layout->bundle_shift++;

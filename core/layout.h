@@ -15,7 +15,7 @@
 enum {
     UB_MAX_TOPK = 64,
     UB_MAX_LANES = 1024,
-    UB_SIGNAL_BATCH = 32, /* rows that share one release fence */
+    UB_SIGNAL_BATCH = 32, /* the most rows that share one release fence */
     UB_LINE_BYTES = 64,
     UB_RECEIVER_BYTES = 128,
     UB_MAX_SLOTS_PER_RANK = (1 << 17) - 1,
@@ -45,6 +45,7 @@ typedef struct {
     ub_row_sizes rows;
     /* The rows that a simulator charges for, if it moves shorter ones; else zero. */
     ub_row_sizes nominal;
+    uint32_t nominal_scale_bytes;
     /* Stamps repeat after so many uses of a buffer: at least 2, or 0 for the most. */
     uint32_t stamp_period;
     /* If not 0, the experts write their results straight into the window, which has room for so
@@ -100,7 +101,7 @@ typedef struct {
 
 /* A row as it travels (core/wire.h), in a cell of a window. */
 typedef struct {
-    int sync; /* the switch's, but that a pulled result has no other way than a flag */
+    int sync;               /* the switch's, but that a result may have a flag instead */
     ub_size body, metadata; /* the latter is picks_per_row picks, and then the scales */
     uint32_t metadata_at;   /* from the start of the body */
     ub_size wire;           /* body, metadata, flags and padding */
@@ -244,7 +245,9 @@ typedef struct {
     int tile_rows;      /* that a workgroup receives, returns or sums at a time */
     int picks_per_peer; /* the most that a token has on one rank */
     int picks_per_row, results_per_row;
-    bool has_epilogue; /* a call may go on after its steps: see core/protocol.h */
+    int copies_per_row; /* that are pushed: one, or with the schedule `pick` one for each pick */
+    int signal_batch;   /* the rows that share one release fence */
+    bool has_epilogue;  /* a call may go on after its steps: see core/protocol.h */
     /* A rank whose batch streams says that it sends so many rows, which no round can bring. */
     uint32_t streaming_mark;
     int bundle_shift; /* 1 << this many of a source's rows lie together, to go as one transfer */
@@ -306,6 +309,7 @@ typedef struct {
         uint64_t ballot; /* uint64 [2], from the lane that regroups to the others */
         /* For the paper's schedules. */
         uint64_t sent;        /* ub_sent [token][k] */
+        uint64_t sent_counts; /* uint32 [peer][its rows, then its slots] */
         uint64_t source_rows; /* uint32 [source] */
         uint64_t before; /* uint32 [source][slot]: rows of the same counter's earlier sources */
         uint64_t totals; /* uint32 [counter][slot] */

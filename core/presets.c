@@ -4,11 +4,18 @@
 
 #include "core/auto.h"
 
-static void begin_onesided(ub_switches *switches, ub_switches chosen, ub_setting setting)
+static void begin_by_token(ub_switches *switches, ub_switches chosen, ub_setting setting)
 {
     (void)setting;
     if (!ub_suits_token_schedules(chosen))
         switches->schedule = UB_SCHEDULE_BALANCED;
+}
+
+static void begin_deepep(ub_switches *switches, ub_switches chosen, ub_setting setting)
+{
+    if (chosen.dedup > 0)
+        switches->schedule = UB_SCHEDULE_TOKEN;
+    begin_by_token(switches, chosen, setting);
 }
 
 static void begin_ubep(ub_switches *switches, ub_switches chosen, ub_setting setting)
@@ -28,13 +35,16 @@ static void begin_auto(ub_switches *switches, ub_switches chosen, ub_setting set
 const ub_preset ub_preset_table[] = {
     [UB_PRESET_BSP] = {"bsp",
                        .switches = {.sync = UB_SYNC_BARRIER, .schedule = UB_SCHEDULE_EXPERT}},
+    [UB_PRESET_DEEPEP] = {"deepep",
+                          .switches = {.sync = UB_SYNC_FLAG, .schedule = UB_SCHEDULE_PICK},
+                          .begin = begin_deepep},
     [UB_PRESET_ONESIDED] = {"onesided",
                             .switches = {.sync = UB_SYNC_BARRIER,
                                          .schedule = UB_SCHEDULE_TOKEN,
                                          .dedup = true,
                                          .output_layout = UB_LAYOUT_RANK,
                                          .combine = UB_COMBINE_PULL},
-                            .begin = begin_onesided},
+                            .begin = begin_by_token},
     [UB_PRESET_UBEP] = {"ubep",
                         .switches = {.sync = UB_SYNC_FUSED,
                                      .schedule = UB_SCHEDULE_HIERARCHICAL,

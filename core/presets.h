@@ -15,7 +15,14 @@ typedef struct {
     bool follows_buffers; /* it picks its sync and combine to suit buffers that lie in the window */
 } ub_preset;
 
-enum { UB_PRESET_BSP, UB_PRESET_ONESIDED, UB_PRESET_UBEP, UB_PRESET_AUTO, UB_PRESET_COUNT };
+enum {
+    UB_PRESET_BSP,
+    UB_PRESET_DEEPEP,
+    UB_PRESET_ONESIDED,
+    UB_PRESET_UBEP,
+    UB_PRESET_AUTO,
+    UB_PRESET_COUNT
+};
 extern const ub_preset ub_preset_table[UB_PRESET_COUNT];
 
 /* NULL if there is none of that name. */

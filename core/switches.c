@@ -8,8 +8,8 @@
 /* ---- the table ---- */
 
 const char *const ub_sync_names[] = {"barrier", "flag", "fused", "checksum", "sentinel", NULL};
-const char *const ub_schedule_names[] = {"expert", "balanced",   "hierarchical",
-                                         "token",  "token-pull", NULL};
+const char *const ub_schedule_names[] = {
+    "expert", "balanced", "hierarchical", "token", "token-pull", "pick", NULL};
 static const char *const off_on_names[] = {"off", "on", NULL};
 const char *const ub_layout_names[] = {"expert", "rank", NULL};
 static const char *const combine_names[] = {"push", "pull", NULL};
@@ -74,6 +74,9 @@ bool ub_switches_check(ub_switches switches, ub_setting setting, ub_error *error
                             "schedule '%s' needs sync 'barrier' or 'flag', and has no count lanes, "
                             "bundles or overlap",
                             ub_schedule_names[switches.schedule]);
+    if (switches.schedule == UB_SCHEDULE_PICK && switches.dedup)
+        return ub_bad_input(error, "schedule 'pick' sends a row for each pick, so it needs dedup "
+                                   "'off' and layout 'expert'");
     bool can_say_where =
         switches.sync != UB_SYNC_BARRIER || switches.output_layout == UB_LAYOUT_RANK;
     if (setting.results_in_window && (switches.combine != UB_COMBINE_PULL || !can_say_where))

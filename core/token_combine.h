@@ -10,6 +10,7 @@
 #define UB_CORE_TOKEN_COMBINE_H
 
 #include "core/counts.h"
+#include "core/pick_rows.h"
 #include "core/picks.h"
 #include "core/queue.h"
 #include "core/results.h"
@@ -119,7 +120,8 @@ UB_LANE void ub_return_tiles(const ub_round *round)
         ub_list_returns(round, tile);
         workgroup_meet(lane, true);
         if (!in_place)
-            ub_move_results(round, tile.count);
+            ub_moves_picks(round) ? ub_return_picks(round, tile.count)
+                                  : ub_move_results(round, tile.count);
         if (layout->switches.sync == UB_SYNC_BARRIER)
             continue;
         if (!in_place)

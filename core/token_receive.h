@@ -11,6 +11,7 @@
 
 #include "core/counts.h"
 #include "core/output.h"
+#include "core/pick_rows.h"
 #include "core/picks.h"
 #include "core/totals.h"
 #include "core/workgroup.h"
@@ -171,7 +172,7 @@ UB_LANE const char *ub_row_source(const ub_round *round, int source, uint32_t po
     if (layout->paths.rows == UB_ROWS_PULLED)
         return ub_staged_row(round, source, (uint32_t)token);
     return ub_cell_address(round, round->rank->index, layout->buffer.rows,
-                           ub_row_cell(round, source, position));
+                           ub_pushed_cell(round, source, position));
 }
 
 typedef struct {
@@ -338,7 +339,8 @@ UB_LANE bool ub_receive_tiles(const ub_round *round)
             workgroup_meet(round->lane, true);
         if (!ub_read_tile_metadata(round, tile))
             return false;
-        ub_deliver_rows(round, tile.count);
+        ub_moves_picks(round) ? ub_deliver_picks(round, tile.count)
+                              : ub_deliver_rows(round, tile.count);
     }
     return true;
 }

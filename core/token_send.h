@@ -2,7 +2,7 @@
  *
  * A token is read and quantised once. With the schedule `token` it is then stored to every rank
  * that it picked. With `token-pull` it is staged in the rank's own window, and those ranks load it
- * straight into their outputs.
+ * straight into their outputs. core/pick_rows.h has the moves of the schedule `pick`.
  *
  * Tokens go in tiles, and each workgroup sends a run of a tile:
  *
@@ -22,6 +22,7 @@
 #include <string.h>
 
 #include "core/counts.h"
+#include "core/pick_rows.h"
 #include "core/picks.h"
 #include "core/workgroup.h"
 
@@ -178,7 +179,7 @@ UB_LANE uint32_t ub_picked_before(const ub_round *round, int key, int token)
            thread_count_bits(UB_SHARED(round, uint32_t, bitmaps)[at] & below);
 }
 
-/* Where a pick's row is pushed to: nowhere, unless it is the row's first pick. */
+/* Where a pick's row is pushed to: nowhere, if an earlier pick's row serves it too. */
 UB_LANE void ub_aim(const ub_round *round, int own)
 {
     const ub_own_pick *route = UB_SHARED(round, ub_own_pick, routes) + own;
@@ -186,10 +187,11 @@ UB_LANE void ub_aim(const ub_round *round, int own)
     char **targets = UB_SHARED(round, char *, send_targets);
     if (!round->along && round->layout->paths.rows != UB_ROWS_PULLED)
         targets[own] =
-            peer < 0 || route->entry > 0 || ub_is_direct(round, peer)
+            peer < 0 || route->entry >= round->layout->copies_per_row || ub_is_direct(round, peer)
                 ? NULL
                 : ub_cell_address(round, peer, round->layout->buffer.rows,
-                                  ub_row_cell(round, round->rank->index, route->position));
+                                  ub_pushed_cell(round, round->rank->index, route->position) +
+                                      route->entry);
 }
 
 UB_LANE void ub_number_picks(const ub_round *round, ub_tile tile)
@@ -422,12 +424,13 @@ UB_LANE bool ub_send_tile(const ub_round *round, ub_tile tile, bool is_last)
         ub_prefetch_picks(round, tile);
     ub_clear_bitmaps(round, tile);
     lane_phase(lane, UB_PHASE_SEND);
-    if (pushes) {
-        workgroup_meet(lane, true);
-    } else { /* This needs no credit: whoever pulled round e - 2's row has returned its result. */
+    /* Staging needs no credit: whoever pulled round e - 2's row has returned its result. */
+    if (!pushes || (ub_moves_picks(round) && layout->shape.quantise != UB_AS_IT_IS))
         ub_move_tokens(round, tile, false);
+    if (pushes)
+        workgroup_meet(lane, true);
+    else
         ub_release_rows(round);
-    }
 
     lane_phase(lane, UB_PHASE_ROUTE);
     bool has_credit = !needs_credit || ub_await_all_credits(round);
@@ -450,7 +453,8 @@ UB_LANE bool ub_send_tile(const ub_round *round, ub_tile tile, bool is_last)
 
     lane_phase(lane, UB_PHASE_SEND);
     if (pushes) {
-        ub_move_tokens(round, tile, true);
+        ub_span own = {tile.first + tile.own.first, tile.own.count};
+        ub_moves_picks(round) ? ub_push_picks(round, own) : ub_move_tokens(round, tile, true);
         ub_release_rows(round);
     }
     if (sends_counts && pushes)

@@ -2,6 +2,7 @@
  * wait for a fence:
  *
  *   barrier   The row is plain. A barrier and a word for each peer announce all rows at once.
+ *             That is for dispatch, and for results that are pulled. Pushed ones have a flag each.
  *   flag      The row is plain. A release fence and a stamp follow each batch of rows.
  *
  * The other three are the paper's Data-as-Flag:
@@ -228,7 +229,7 @@ UB_LANE void ub_queue_signal(ub_round *round, const ub_row_place *place, uint32_
     ub_signal signal = {{ub_stamped(round, value), sum}, place->signal_at, place->peer};
     if (lane_thread(round->lane) == 0)
         UB_SCRATCH(round, ub_signal, signals)[round->signals] = signal;
-    if (++round->signals == UB_SIGNAL_BATCH)
+    if (++round->signals == round->layout->signal_batch)
         ub_flush_signals(round);
 }
 

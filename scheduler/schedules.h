@@ -12,12 +12,13 @@ enum {
     /* Token by token (core/token_send.h). */
     UB_SCHEDULE_TOKEN,      /* a workgroup stores its tokens to their ranks */
     UB_SCHEDULE_TOKEN_PULL, /* it stages them, and those ranks load them */
+    UB_SCHEDULE_PICK,       /* as the first, but a lane stores a row for each pick */
     UB_SCHEDULE_COUNT
 };
 
 static inline bool ub_is_by_token(int schedule)
 {
-    return schedule == UB_SCHEDULE_TOKEN || schedule == UB_SCHEDULE_TOKEN_PULL;
+    return schedule >= UB_SCHEDULE_TOKEN;
 }
 
 #endif

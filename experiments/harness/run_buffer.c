@@ -78,7 +78,8 @@ ub_reference ub_run_buffer_reference(const ub_run_buffer *buffer, int step)
         (_Atomic int32_t *)part_of(buffer, DELIVERIES) + step * picks_of(&buffer->layout);
     reference.slot_expert = ub_run_buffer_placement(buffer);
     reference.seed = buffer->seed ^ (uint64_t)(buffer->first_step + step);
-    reference.only_normal_numbers = buffer->is_real;
+    /* Among numbers of every size, quantising would leave a row little but zeros to be told by. */
+    reference.only_normal_numbers = buffer->is_real || buffer->layout.shape.quantise;
     return reference;
 }
 

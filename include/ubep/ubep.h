@@ -101,7 +101,8 @@ enum {
     UBEP_SCHEDULE_BALANCED,
     UBEP_SCHEDULE_HIERARCHICAL,
     UBEP_SCHEDULE_TOKEN,
-    UBEP_SCHEDULE_TOKEN_PULL
+    UBEP_SCHEDULE_TOKEN_PULL,
+    UBEP_SCHEDULE_PICK
 };
 enum { UBEP_COUNT_LANES_NONE = -1, UBEP_COUNT_LANES_AUTO = -2 /* or a number from 1 */ };
 enum { UBEP_DEDUP_OFF = 1, UBEP_DEDUP_ON };
@@ -132,7 +133,7 @@ typedef struct {
  * points to is needed after ubep_create returns. */
 typedef struct {
     size_t size;
-    const char *protocol;          /* "auto" (the default), "ubep", "bsp" or "onesided" */
+    const char *protocol;          /* "auto" (default), "ubep", "bsp", "onesided" or "deepep" */
     const ubep_topology *topology; /* may be NULL */
     /* [ranks][slots_per_rank] experts, -1 for none. NULL: in order, with replicas in the spare
      * slots; ubep_get_placement then says which. */

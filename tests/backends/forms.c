@@ -203,7 +203,7 @@ static void every_form_works_with_each_wire_format(void **state)
 static void every_form_works_with_each_token_schedule(void **state)
 {
     (void)state;
-    for (int schedule = UBEP_SCHEDULE_TOKEN; schedule <= UBEP_SCHEDULE_TOKEN_PULL; schedule++)
+    for (int schedule = UBEP_SCHEDULE_TOKEN; schedule <= UBEP_SCHEDULE_PICK; schedule++)
         for (int sync = UBEP_SYNC_BARRIER; sync <= UBEP_SYNC_FLAG; sync++)
             for (int i = 0; i < 3; i++)
                 run(schedule, sync, hiddens[i]);
@@ -254,7 +254,7 @@ static void blocks_arrive_under_every_schedule_and_wire_format(void **state)
      * aligned. */
     static const int widths[] = {7168, 4096 + 64 + 8, 2048 + 35};
     int seed = 0;
-    for (int schedule = UBEP_SCHEDULE_EXPERT; schedule <= UBEP_SCHEDULE_TOKEN_PULL; schedule++)
+    for (int schedule = UBEP_SCHEDULE_EXPERT; schedule <= UBEP_SCHEDULE_PICK; schedule++)
         for (int i = 0; i < 6; i++, seed++) {
             int syncs = schedule >= UBEP_SCHEDULE_TOKEN ? UBEP_SYNC_FLAG : UBEP_SYNC_SENTINEL;
             run_blocks(seed, (ubep_config){.payload = UBEP_PAYLOAD_NVFP4 + i / 3,

@@ -54,6 +54,7 @@ static const struct {
     {.sync = UBEP_SYNC_BARRIER, .schedule = UBEP_SCHEDULE_TOKEN, .is_wide = true},
     {.sync = UBEP_SYNC_BARRIER, .schedule = UBEP_SCHEDULE_TOKEN_PULL, .combine = UBEP_COMBINE_PULL},
     {.sync = UBEP_SYNC_FLAG, .schedule = UBEP_SCHEDULE_TOKEN_PULL, .is_wide = true},
+    {.protocol = "deepep"},
 };
 
 enum { AUTO, BSP, PAPER, FIRST_BY_TOKEN = 6, SETUPS = sizeof setups / sizeof *setups };

@@ -80,7 +80,7 @@ static bool play_watched(ub_player *player, void *context, ub_error *error)
 static void counters_only_rise_while_another_thread_peeks(void **state)
 {
     (void)state;
-    for (int schedule = UBEP_SCHEDULE_EXPERT; schedule <= UBEP_SCHEDULE_TOKEN_PULL; schedule++) {
+    for (int schedule = UBEP_SCHEDULE_EXPERT; schedule <= UBEP_SCHEDULE_PICK; schedule++) {
         ubep_config config = {.size = sizeof config,
                               .ranks = RANKS,
                               .lanes = 2,

@@ -398,7 +398,7 @@ static void be_alone_under_each_protocol(int process)
     config->atomic_bytes = 16;
     config->combine = UBEP_COMBINE_PULL;
     for (config->sync = 1; config->sync <= UBEP_SYNC_SENTINEL; config->sync++)
-        for (config->schedule = 1; config->schedule <= UBEP_SCHEDULE_TOKEN_PULL; config->schedule++)
+        for (config->schedule = 1; config->schedule <= UBEP_SCHEDULE_PICK; config->schedule++)
             for (config->window_tokens = 1; config->window_tokens <= TOKENS;
                  config->window_tokens++) {
                 if (rank_create(pair) == UBEP_INVALID)
