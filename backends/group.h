@@ -20,6 +20,7 @@ typedef struct {
 typedef struct {
     uint64_t start_ps, end_ps;
     int64_t phase_ps[UB_PHASES];
+    int64_t longest_send_ps; /* of any lane; only the simulator knows it */
 } ub_timing;
 
 /* How a peer finds a rank's window. Only the back end reads it. */

@@ -15,6 +15,7 @@ typedef struct {
     int64_t alone_ps; /* when it would arrive if nothing else were under way */
     uint32_t bytes, ticket;
     uint16_t from, to;
+    bool is_admitted; /* by its sender's limit on messages */
     uint32_t next_spare;
 } flow_transfer;
 
@@ -52,30 +53,37 @@ static bool grow(flow_network *self)
     return true;
 }
 
-static int64_t lone_duration_ps(const ub_fabric *fabric, int from, int to, uint32_t bytes)
+static int64_t lone_duration_ps(const ub_fabric *fabric, const ub_message *transfer)
 {
     uint16_t links[UB_MAX_HOPS];
-    int length = ub_fabric_route(fabric, from, to, links);
+    int length = ub_fabric_route(fabric, transfer->from, transfer->to, links);
     double bytes_per_s = INFINITY;
     for (int i = 0; i < length; i++)
         bytes_per_s = fmin(bytes_per_s, fabric->links[links[i]].bytes_per_s);
-    return ub_route_latency_ps(fabric, links, length) + ub_round_up_ps(bytes * 1e12 / bytes_per_s);
+    int64_t wire_ps = ub_round_up_ps(transfer->bytes * 1e12 / bytes_per_s);
+    return ub_route_latency_ps(fabric, links, length) +
+           (wire_ps > transfer->lag_ps ? wire_ps : transfer->lag_ps);
 }
 
-static bool flow_send(ub_network *network, int64_t start_ps, int from, int to, uint32_t bytes,
-                      uint32_t ticket)
+static bool flow_send(ub_network *network, const ub_message *transfer)
 {
     flow_network *self = (flow_network *)network;
-    int64_t alone_ps = start_ps + lone_duration_ps(self->fabric, from, to, bytes);
-    if (bytes == 0) /* It takes no share of a link, and SimGrid would never start it. */
-        return ub_event_push(&self->arrivals, alone_ps, ticket);
+    int64_t alone_ps = transfer->start_ps + lone_duration_ps(self->fabric, transfer);
+    if (transfer->bytes == 0) /* It takes no share of a link, and SimGrid would never start it. */
+        return ub_event_push(&self->arrivals, alone_ps, transfer->ticket);
     if (self->spare == self->capacity && !grow(self))
         return false;
-    if (!ub_event_push(&self->starts, start_ps, self->spare))
+    if (!ub_event_push(&self->starts, transfer->start_ps, self->spare))
         return false;
     flow_transfer *booked = &self->transfers[self->spare];
     self->spare = booked->next_spare;
-    *booked = (flow_transfer){alone_ps, bytes, ticket, (uint16_t)from, (uint16_t)to, 0};
+    *booked = (flow_transfer){alone_ps,
+                              transfer->bytes,
+                              transfer->ticket,
+                              (uint16_t)transfer->from,
+                              (uint16_t)transfer->to,
+                              false,
+                              0};
     return true;
 }
 
@@ -108,8 +116,14 @@ static void start_transfers(flow_network *self, int64_t start_ps)
     step(self, (double)start_ps / 1e12, start_ps);
     while (first_ps(&self->starts) == start_ps) {
         uint32_t index = ub_event_pop(&self->starts).subject;
-        const flow_transfer *due = &self->transfers[index];
-        need_memory(ub_engine_send(due->from, due->to, due->bytes, index));
+        flow_transfer *due = &self->transfers[index];
+        int tier = ub_system_hop_class(&self->fabric->system, due->from, due->to) - 1;
+        int64_t admitted_ps = due->is_admitted
+                                  ? start_ps
+                                  : ub_admit_message(&self->network, tier, due->from, start_ps);
+        due->is_admitted = true;
+        need_memory(admitted_ps > start_ps ? ub_event_push(&self->starts, admitted_ps, index)
+                                           : ub_engine_send(due->from, due->to, due->bytes, index));
     }
 }
 

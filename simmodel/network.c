@@ -1,23 +1,39 @@
 #include "simmodel/network.h"
+
+#include <stdlib.h>
+
 #include "simmodel/network_model.h"
+#include "simmodel/routes.h"
 
 ub_network *ub_network_create(const ub_fabric *fabric, ub_network_model model, ub_error *error)
 {
-    return model == UB_NETWORK_FLOW ? ub_flow_create(fabric, error) : ub_port_create(fabric, error);
+    ub_network *network =
+        model == UB_NETWORK_FLOW ? ub_flow_create(fabric, error) : ub_port_create(fabric, error);
+    if (!network)
+        return NULL;
+    for (int tier = 0; tier < fabric->system.tier_count; tier++)
+        network->message_ps[tier] = ub_round_up_ps(1e3 * fabric->system.tiers[tier].message_ns);
+    network->next_message_ps = calloc((size_t)fabric->ranks * UB_MAX_TIERS, sizeof(int64_t));
+    if (network->next_message_ps)
+        return network;
+    ub_network_destroy(network);
+    ub_error_set(error, UB_FAILED, "out of memory for the network");
+    return NULL;
 }
 
 void ub_network_destroy(ub_network *network)
 {
-    if (network)
-        network->destroy(network);
+    if (!network)
+        return;
+    free(network->next_message_ps);
+    network->destroy(network);
 }
 
-bool ub_network_send(ub_network *network, int64_t start_ps, int from, int to, uint32_t bytes,
-                     uint32_t ticket)
+bool ub_network_send(ub_network *network, const ub_message *transfer)
 {
-    if (start_ps < network->idle_until_ps)
-        network->idle_until_ps = start_ps;
-    return network->send(network, start_ps, from, to, bytes, ticket);
+    if (transfer->start_ps < network->idle_until_ps)
+        network->idle_until_ps = transfer->start_ps;
+    return network->send(network, transfer);
 }
 
 bool ub_network_advance(ub_network *network, int64_t until_ps, int64_t *arrival_ps,

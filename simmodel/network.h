@@ -11,6 +11,13 @@ typedef enum { UB_NETWORK_PORT, UB_NETWORK_FLOW } ub_network_model;
 
 typedef struct ub_network ub_network;
 
+typedef struct {
+    int64_t start_ps;
+    int from, to;
+    uint32_t bytes, ticket;
+    int64_t lag_ps; /* so long after the start, its sender has the last byte */
+} ub_message;
+
 #define UB_NEVER_PS INT64_MAX
 
 /* A flow network starts SimGrid's one engine in the calling process and aborts on SimGrid's errors:
@@ -18,10 +25,9 @@ typedef struct ub_network ub_network;
 ub_network *ub_network_create(const ub_fabric *fabric, ub_network_model model, ub_error *error);
 void ub_network_destroy(ub_network *network);
 
-/* Books a transfer between two different ranks. `start_ps` may lie in the future, but not before
+/* Books a transfer between two different ranks. Its start may lie in the future, but not before
  * the time that ub_network_advance last reached. False when out of memory. */
-bool ub_network_send(ub_network *network, int64_t start_ps, int from, int to, uint32_t bytes,
-                     uint32_t ticket);
+bool ub_network_send(ub_network *network, const ub_message *transfer);
 
 /* Runs to the next arrival at or before `until_ps`, and gives its time and ticket. If there is
  * none it is false, having reached `until_ps`; with UB_NEVER_PS, false means the network is empty

@@ -13,6 +13,7 @@ typedef struct {
     int member_ranks, members;
     int index;
     const ub_fault_spans *degraded;
+    double efficiency;
 } level;
 
 static int groups_of(int size, int ranks)
@@ -30,13 +31,26 @@ int ub_platform_link_ranks(const ub_system *system, int tier)
     return ub_platform_links_are_own(system, tier) ? 1 : system->tiers[tier - 1].ranks;
 }
 
+double ub_platform_efficiency(const ub_system *system, int tier, int ranks)
+{
+    const ub_tier *own = system->tiers + tier;
+    int members =
+        groups_of(ub_platform_link_ranks(system, tier), ranks < own->ranks ? ranks : own->ranks);
+    return own->efficiency * pow(1 - own->peer_loss, log2(members < 2 ? 1 : members / 2.0));
+}
+
 static level level_of(const ub_system *system, int index, int ranks)
 {
     const ub_tier *tier = &system->tiers[index];
     const ub_tier *below = ub_platform_links_are_own(system, index) ? NULL : tier - 1;
     int member_ranks = ub_platform_link_ranks(system, index);
-    return (level){
-        tier, below, member_ranks, groups_of(member_ranks, ranks), index, &system->slowdowns.links};
+    return (level){tier,
+                   below,
+                   member_ranks,
+                   groups_of(member_ranks, ranks),
+                   index,
+                   &system->slowdowns.links,
+                   ub_platform_efficiency(system, index, ranks)};
 }
 
 /* Those up to the first that holds every rank. */
@@ -104,7 +118,7 @@ static void write_link(FILE *out, level at, const char *way, int member, long lo
     fprintf(out,
             "    <link id=\"%s.%s.%d\" bandwidth=\"%.17gBps\" latency=\"%lldps\">"
             "<prop id=\"" UB_NOMINAL_RATE_PROPERTY "\" value=\"%.17g\"/></link>\n",
-            tier->name, way, member, nominal_bytes_per_s * tier->efficiency, latency_ps,
+            tier->name, way, member, nominal_bytes_per_s * at.efficiency, latency_ps,
             nominal_bytes_per_s);
 }
 

@@ -18,6 +18,9 @@ int ub_platform_link_ranks(const ub_system *system, int tier); /* behind each */
 /* How many of them the system's first `ranks` ranks have; 0 if they all fit in a tier below. */
 int ub_platform_links(const ub_system *system, int tier, int ranks);
 
+/* The share of their nominal rate that a tier's links reach, among so many ranks. */
+double ub_platform_efficiency(const ub_system *system, int tier, int ranks);
+
 /* Writes the platform of the system's first `ranks` ranks. */
 bool ub_platform_write(FILE *out, const ub_system *system, int ranks, ub_error *error);
 

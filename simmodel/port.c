@@ -41,8 +41,7 @@ static port_transfer *transfer_of(const port_network *self, uint32_t index)
     return (port_transfer *)self->transfers.base + index;
 }
 
-static bool port_send(ub_network *network, int64_t start_ps, int from, int to, uint32_t bytes,
-                      uint32_t ticket)
+static bool port_send(ub_network *network, const ub_message *transfer)
 {
     port_network *self = (port_network *)network;
     if (!self->first_unused &&
@@ -51,10 +50,14 @@ static bool port_send(ub_network *network, int64_t start_ps, int from, int to, u
     uint32_t index = self->first_unused ? self->first_unused - 1 : self->count++;
     port_transfer *booked = transfer_of(self, index);
     self->first_unused = self->first_unused ? booked->ticket : 0;
-    int tier = ub_system_hop_class(&self->fabric->system, from, to) - 1;
-    *booked =
-        (port_transfer){start_ps, bytes, ticket, (uint16_t)from, (uint16_t)to, (uint8_t)tier, 0};
-    return ub_calendar_add(&self->heads, start_ps, index);
+    int tier = ub_system_hop_class(&self->fabric->system, transfer->from, transfer->to) - 1;
+    *booked = (port_transfer){.tail_ps = transfer->start_ps + transfer->lag_ps,
+                              .bytes = transfer->bytes,
+                              .ticket = transfer->ticket,
+                              .from = (uint16_t)transfer->from,
+                              .to = (uint16_t)transfer->to,
+                              .tier = (uint8_t)tier};
+    return ub_calendar_add(&self->heads, transfer->start_ps, index);
 }
 
 static int64_t later(int64_t a_ps, int64_t b_ps)
@@ -69,6 +72,8 @@ static bool cross_link(port_network *self, ub_event head)
     int half = halves[moving->from].length, hop = moving->hop++;
     port *link = self->ports +
                  (hop < half ? halves[moving->from].up[hop] : halves[moving->to].down[hop - half]);
+    if (hop == 0)
+        head.time_ps = ub_admit_message(&self->network, moving->tier, moving->from, head.time_ps);
     int64_t start_ps = later(head.time_ps, link->free_ps);
     link->free_ps = start_ps + ub_round_up_ps(moving->bytes * link->ps_per_byte);
     moving->tail_ps = later(moving->tail_ps, link->free_ps) + link->latency_ps;

@@ -16,21 +16,32 @@ typedef struct {
     double link_gb_per_s;    /* nominal, one way, per rank */
     double efficiency;       /* the share of the nominal rate that transfers reach, in (0, 1] */
     double oversubscription; /* divides the rate of the link from each lower group to this tier */
-    bool direct;             /* has links of its own, which routes to outer tiers do not cross */
+    double message_ns;       /* between the starts of two transfers that a rank sends through it */
+    double peer_loss; /* the share of the rate that is lost with each doubling of the members */
+    bool direct;      /* has links of its own, which routes to outer tiers do not cross */
 } ub_tier;
 
 /* One set for all protocols. */
 typedef struct {
-    int in_flight;          /* row transfers a lane may have under way, or UB_UNLIMITED */
-    int rank_in_flight;     /* and all of a rank's lanes together, or UB_UNLIMITED */
-    double lane_gb_per_s;   /* one lane's copy rate */
-    double memory_gb_per_s; /* bytes read plus bytes written, shared by a rank's lanes */
-    double poll_ns;         /* one access to control words: a poll, or a store of flags or counts */
-    double fence_ns;        /* a release fence, beyond waiting for the lane's transfers */
-    double barrier_ns;      /* a barrier over a rank's lanes, beyond waiting for the last */
-    double entry_ns;        /* one entry of a count, search or scan */
-    double dispatch_ns;     /* fixed, per call */
-    double combine_ns;      /* fixed, per call */
+    int in_flight;             /* row transfers a lane may have under way, or UB_UNLIMITED */
+    int rank_in_flight;        /* and all of a rank's lanes together, or UB_UNLIMITED */
+    double lane_gb_per_s;      /* one lane's copy rate */
+    double memory_gb_per_s;    /* bytes read plus bytes written, shared by a rank's lanes */
+    double workgroup_gb_per_s; /* the same for a workgroup's lanes; 0 for no limit */
+    double quantise_factor;    /* reading a byte to quantise it takes so many times as long */
+    double sum_factor;         /* and reading one to sum it */
+    double head_start;         /* the share of a row's move during which it is already leaving */
+    double return_trip; /* an acknowledgement or a load's request, as a share of the latency */
+    double pull_ns;     /* between a sum's loads from two peers */
+    double poll_ns;     /* one access to control words: a poll, or a store of flags or counts */
+    double fence_ns;    /* a release fence, beyond waiting for the lane's transfers */
+    double acquire_ns;  /* an acquire fence */
+    double meet_ns;     /* a workgroup's meeting, and the start of what follows it */
+    double step_ns;     /* the start of a count, search or scan */
+    double barrier_ns;  /* a barrier over a rank's lanes, beyond waiting for the last */
+    double entry_ns;    /* one entry of a count, search or scan */
+    double dispatch_ns; /* fixed, per call */
+    double combine_ns;  /* fixed, per call */
 } ub_system_costs;
 
 /* What the costs were fitted to and judged on, and how well. Errors are in per cent. */
@@ -56,6 +67,7 @@ typedef struct {
     double tflops_16bit, tflops_8bit, tflops_4bit; /* peak, per rank; 0 if it has none */
     int ranks_per_chip;                            /* dies, where a chip has several */
     char engine[UB_NAME_BYTES];                    /* that a plan takes it to run, or "" */
+    char costs_of[UB_NAME_BYTES];                  /* the built-in system that lent them, or "" */
     ub_system_costs costs;
     ub_calibration calibration;
     int tier_count;

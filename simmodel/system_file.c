@@ -37,8 +37,8 @@ static bool read_basis(const json_t *value, ub_basis *basis, ub_error *error)
             return true;
         }
     }
-    return ub_bad_input(error, "basis must be published, measured, fitted or assumed, not '%.80s'",
-                        name);
+    return ub_bad_input(
+        error, "basis must be published, measured, modelled, fitted or assumed, not '%.80s'", name);
 }
 
 static bool read_origin(json_t *object, ub_provenance *origin, ub_error *error)
@@ -127,6 +127,51 @@ static bool read_tiers(ub_system_file *file, const json_t *tiers, ub_error *erro
     return true;
 }
 
+static bool read_word(const char *text, char *word, size_t bytes)
+{
+    const ub_key key = {"", UB_KEY_WORD, 0, 1, (double)bytes - 1, NULL};
+    return ub_key_assign(&key, word, text, &(ub_error){0});
+}
+
+static bool read_comparison(json_t *row, ub_comparison *compared)
+{
+    const char *use, *protocol, *operation, *dtype, *routing;
+    double sizes[5], per_cent;
+    ub_call_shape *call = &compared->call;
+    int *const fields[] = {&call->ranks, &call->tokens, &call->hidden, &call->topk, &call->experts};
+    if (json_unpack(row, "[sssssFFFFFF!]", &use, &protocol, &operation, &dtype, &routing, sizes,
+                    sizes + 1, sizes + 2, sizes + 3, sizes + 4, &per_cent) != 0)
+        return false;
+    for (int i = 0; i < 5; i++) {
+        if (sizes[i] < 1 || sizes[i] > INT32_MAX)
+            return false;
+        *fields[i] = (int)sizes[i];
+    }
+    compared->is_held_out = strcmp(use, "test") == 0;
+    compared->error = per_cent / 100;
+    call->is_combine = strcmp(operation, "combine") == 0;
+    call->is_skewed = strcmp(routing, "skewed") == 0;
+    return (compared->is_held_out || strcmp(use, "fit") == 0) &&
+           (call->is_combine || strcmp(operation, "dispatch") == 0) &&
+           (call->is_skewed || strcmp(routing, "even") == 0) && per_cent > -100 &&
+           read_word(protocol, call->protocol, sizeof call->protocol) &&
+           read_word(dtype, call->dtype, sizeof call->dtype);
+}
+
+static bool read_comparisons(const json_t *rows, ub_comparisons *compared, ub_error *error)
+{
+    if (rows && (!json_is_array(rows) || json_array_size(rows) > UB_MOST_COMPARED))
+        return ub_bad_input(error, "rows must be a list of at most %d", UB_MOST_COMPARED);
+    for (; (size_t)compared->count < json_array_size(rows); compared->count++)
+        if (!read_comparison(json_array_get(rows, (size_t)compared->count),
+                             compared->items + compared->count))
+            return ub_bad_input(error,
+                                "row %d must be like [\"fit\", \"bsp\", \"dispatch\", \"int8\", "
+                                "\"even\", RANKS, TOKENS, HIDDEN, TOPK, EXPERTS, ERROR]",
+                                compared->count + 1);
+    return true;
+}
+
 static bool read_calibration(ub_system_file *file, json_t *object, ub_error *error)
 {
     ub_provenance unused[UB_MAX_KEYS];
@@ -135,7 +180,10 @@ static bool read_calibration(ub_system_file *file, json_t *object, ub_error *err
     if (!json_is_object(object))
         return ub_bad_input(error, "calibration must be an object");
     memset(unused, 0, sizeof unused);
-    if (read_record(object, ub_calibration_keys, "", &file->system.calibration, unused, error))
+    bool has_rows = read_comparisons(json_object_get(object, "rows"), &file->compared, error);
+    json_object_del(object, "rows");
+    if (has_rows && read_record(object, ub_calibration_keys, ", rows", &file->system.calibration,
+                                unused, error))
         return true;
     ub_error_prefix(error, "calibration");
     return false;
@@ -198,6 +246,8 @@ static bool replace(ub_system_file *file, const ub_key *key, void *record, ub_pr
         return false;
     if (origin->basis == UB_FITTED)
         file->system.calibrated = false;
+    if (ub_key_is_number(key))
+        file->system.costs_of[0] = '\0';
     *origin = (ub_provenance){UB_ASSUMED, "--set"};
     return true;
 }
@@ -343,6 +393,12 @@ static bool check_nesting(const ub_tier *inner, const ub_tier *outer, ub_error *
     return true;
 }
 
+static bool check_costs(const ub_system_costs *costs, ub_error *error)
+{
+    return costs->workgroup_gb_per_s == 0 || costs->workgroup_gb_per_s >= 0.1 ||
+           ub_bad_input(error, "workgroup_gb_per_s must be at least 0.1, or 0 for no limit");
+}
+
 static bool check_tiers(const ub_system *system, ub_error *error)
 {
     for (int i = 0; i < system->tier_count; i++) {
@@ -371,7 +427,7 @@ bool ub_system_file_load(ub_system_file *file, const char *name, const char *con
         }
     }
     ub_system *system = &file->system;
-    if (!check_tiers(system, error)) {
+    if (!check_costs(&system->costs, error) || !check_tiers(system, error)) {
         ub_error_prefix(error, "%.400s", name);
         return false;
     }
@@ -387,4 +443,57 @@ bool ub_system_load(ub_system *system, const char *name, const char *const *sett
         return false;
     *system = file.system;
     return true;
+}
+
+/* ---- what a system's error bands rest on ---- */
+
+/* False unless it names a built-in system, and still has that one's costs. */
+static bool find_lender(const ub_system *system, ub_system_file *lender)
+{
+    const ub_builtin_system *builtin = ub_builtin_systems;
+    while (builtin->name && strcmp(builtin->name, system->costs_of) != 0)
+        builtin++;
+    if (!builtin->name || !read_named(lender, builtin->name, &(ub_error){0}))
+        return false;
+    ub_system borrower = lender->system;
+    borrower.costs = system->costs;
+    borrower.lanes = system->lanes;
+    return ub_system_fingerprint(&borrower) == ub_system_fingerprint(&lender->system);
+}
+
+static void add_system(ub_evidence *evidence, const ub_system_file *file, bool is_own,
+                       ub_system_file *lender)
+{
+    const ub_system *system = &file->system;
+    bool is_borrowed = find_lender(system, lender);
+    bool is_as_fitted =
+        system->calibrated && system->calibration.fingerprint == ub_system_fingerprint(system);
+    if (system->extrapolated || !(is_as_fitted || (is_borrowed && !system->calibrated)))
+        return;
+    const ub_comparisons *basis = is_borrowed ? &lender->compared : &file->compared;
+    ub_evidence_add(evidence, &file->compared, basis);
+    if (is_own) {
+        evidence->basis = *basis;
+        evidence->is_borrowed = is_borrowed;
+    }
+}
+
+ub_evidence *ub_evidence_create(const ub_system_file *file, ub_error *error)
+{
+    ub_evidence *evidence = calloc(1, sizeof *evidence);
+    ub_system_file *others = malloc(2 * sizeof *others);
+    bool ok = (evidence && others) || ub_failed(error, "out of memory");
+    if (ok)
+        add_system(evidence, file, true, others);
+    for (const ub_builtin_system *builtin = ub_builtin_systems;
+         ok && evidence->basis.count && builtin->name; builtin++) {
+        ok = read_named(others, builtin->name, error);
+        if (ok && strcmp(builtin->name, file->system.name) != 0)
+            add_system(evidence, others, false, others + 1);
+    }
+    free(others);
+    if (ok)
+        return evidence;
+    free(evidence);
+    return NULL;
 }

@@ -17,4 +17,8 @@ typedef struct {
 } ub_builtin_system;
 extern const ub_builtin_system ub_builtin_systems[];
 
+/* Its own comparisons, if it is as it was calibrated, and the held-out ones of the built-in
+ * systems. The caller frees it. NULL on error. */
+ub_evidence *ub_evidence_create(const ub_system_file *file, ub_error *error);
+
 #endif

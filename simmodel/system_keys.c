@@ -8,7 +8,8 @@
 
 #include "support/hash.h"
 
-const char *const ub_basis_names[UB_BASIS_COUNT] = {"assumed", "published", "fitted", "measured"};
+const char *const ub_basis_names[UB_BASIS_COUNT] = {"assumed", "published", "fitted", "measured",
+                                                    "modelled"};
 
 /* With these bounds a cost is at most 10 ms and a byte on the slowest link takes 13 us, so 63 bits
  * of picoseconds hold a billion costs in a row, or 700 GB through that link. */
@@ -24,6 +25,7 @@ const ub_key ub_system_keys[] = {
     {"name", UB_KEY_TEXT, SYSTEM(name), 1, UB_NAME_BYTES - 1, NULL},
     {"description", UB_KEY_TEXT, offsetof(ub_system_file, description), 0, UB_TEXT_BYTES - 1, ""},
     {"engine", UB_KEY_WORD, SYSTEM(engine), 0, UB_NAME_BYTES - 1, ""},
+    {"costs_of", UB_KEY_WORD, SYSTEM(costs_of), 0, UB_NAME_BYTES - 1, ""},
     {"calibrated", UB_KEY_FLAG, SYSTEM(calibrated), 0, 0, "false"},
     {"extrapolated", UB_KEY_FLAG, SYSTEM(extrapolated), 0, 0, "false"},
     {"lanes", UB_KEY_WHOLE, SYSTEM(lanes), 1, 1024, NULL},
@@ -38,9 +40,18 @@ const ub_key ub_system_keys[] = {
     {"rank_in_flight", UB_KEY_LIMIT, COST(rank_in_flight), 1, 1 << 22, "unlimited"},
     {"lane_gb_per_s", UB_KEY_REAL, COST(lane_gb_per_s), LEAST_GB_PER_S, MOST_GB_PER_S, NULL},
     {"memory_gb_per_s", UB_KEY_REAL, COST(memory_gb_per_s), LEAST_GB_PER_S, MOST_GB_PER_S, NULL},
+    {"workgroup_gb_per_s", UB_KEY_REAL, COST(workgroup_gb_per_s), 0, MOST_GB_PER_S, "0"},
+    {"quantise_factor", UB_KEY_REAL, COST(quantise_factor), 1, 100, "1"},
+    {"sum_factor", UB_KEY_REAL, COST(sum_factor), 1, 100, "1"},
+    {"head_start", UB_KEY_REAL, COST(head_start), 0, 1, "0"},
+    {"return_trip", UB_KEY_REAL, COST(return_trip), 0, 1, "0"},
+    {"pull_ns", UB_KEY_REAL, COST(pull_ns), 0, MOST_NS, "0"},
     {"poll_ns", UB_KEY_REAL, COST(poll_ns), 0, MOST_NS, NULL},
     {"fence_ns", UB_KEY_REAL, COST(fence_ns), 0, MOST_NS, NULL},
+    {"acquire_ns", UB_KEY_REAL, COST(acquire_ns), 0, MOST_NS, "0"},
+    {"meet_ns", UB_KEY_REAL, COST(meet_ns), 0, MOST_NS, "0"},
     {"barrier_ns", UB_KEY_REAL, COST(barrier_ns), 0, MOST_NS, NULL},
+    {"step_ns", UB_KEY_REAL, COST(step_ns), 0, MOST_NS, "0"},
     {"entry_ns", UB_KEY_REAL, COST(entry_ns), 0, 1e4, NULL},
     {"dispatch_ns", UB_KEY_REAL, COST(dispatch_ns), 0, MOST_NS, NULL},
     {"combine_ns", UB_KEY_REAL, COST(combine_ns), 0, MOST_NS, NULL},
@@ -54,6 +65,8 @@ const ub_key ub_tier_keys[] = {
     {"link_gb_per_s", UB_KEY_REAL, TIER(link_gb_per_s), LEAST_GB_PER_S, MOST_GB_PER_S, NULL},
     {"efficiency", UB_KEY_REAL, TIER(efficiency), 0.05, 1, "1"},
     {"oversubscription", UB_KEY_REAL, TIER(oversubscription), 1, 64, "1"},
+    {"peer_loss", UB_KEY_REAL, TIER(peer_loss), 0, 0.5, "0"},
+    {"message_ns", UB_KEY_REAL, TIER(message_ns), 0, MOST_NS, "0"},
     {0}};
 
 #define WHOLE(member)                                                                              \

@@ -4,11 +4,19 @@
 
 #include <stddef.h>
 
+#include "simmodel/band.h"
 #include "simmodel/system.h"
 
-enum { UB_SYSTEM_SCHEMA = 1, UB_MAX_KEYS = 24 };
+enum { UB_SYSTEM_SCHEMA = 1, UB_MAX_KEYS = 36 };
 
-typedef enum { UB_ASSUMED, UB_PUBLISHED, UB_FITTED, UB_MEASURED, UB_BASIS_COUNT } ub_basis;
+typedef enum {
+    UB_ASSUMED,
+    UB_PUBLISHED,
+    UB_FITTED,
+    UB_MEASURED,
+    UB_MODELLED,
+    UB_BASIS_COUNT
+} ub_basis;
 extern const char *const ub_basis_names[UB_BASIS_COUNT];
 
 typedef struct {
@@ -23,6 +31,7 @@ typedef struct {
     char description[UB_TEXT_BYTES];
     ub_provenance origins[UB_MAX_KEYS];
     ub_provenance tier_origins[UB_MAX_TIERS][UB_MAX_KEYS];
+    ub_comparisons compared; /* by its calibration */
 } ub_system_file;
 
 typedef enum {
@@ -66,7 +75,7 @@ void ub_spell_real(double value, char text[UB_TEXT_BYTES]);
 
 /* A list of names for an error message. Starts zeroed. */
 typedef struct {
-    char text[512];
+    char text[768];
 } ub_name_list;
 void ub_name_list_add(ub_name_list *list, const char *name);
 ub_name_list ub_key_names(const ub_key *keys);

@@ -45,6 +45,20 @@ static void print_json_members(FILE *out, int indent, const ub_key *keys, const 
     }
 }
 
+static void print_comparisons(FILE *out, const ub_comparisons *compared)
+{
+    for (int i = 0; i < compared->count; i++) {
+        const ub_comparison *each = compared->items + i;
+        const ub_call_shape *call = &each->call;
+        fprintf(out, "%s      [\"%s\", \"%s\", \"%s\", \"%s\", \"%s\", %d, %d, %d, %d, %d, %.1f]",
+                i ? ",\n" : ",\n    \"rows\": [\n", each->is_held_out ? "test" : "fit",
+                call->protocol, call->is_combine ? "combine" : "dispatch", call->dtype,
+                call->is_skewed ? "skewed" : "even", call->ranks, call->tokens, call->hidden,
+                call->topk, call->experts, 100 * each->error);
+    }
+    fputs(compared->count ? "\n    ]" : "", out);
+}
+
 bool ub_system_print_json(FILE *out, const ub_system_file *file, ub_error *error)
 {
     fprintf(out, "{\n  \"schema\": %d,\n", UB_SYSTEM_SCHEMA);
@@ -52,6 +66,7 @@ bool ub_system_print_json(FILE *out, const ub_system_file *file, ub_error *error
     if (file->system.calibration.calls[0]) {
         fputs(",\n  \"calibration\": {\n", out);
         print_json_members(out, 4, ub_calibration_keys, &file->system.calibration, NULL);
+        print_comparisons(out, &file->compared);
         fputs("\n  }", out);
     }
     fputs(",\n  \"tiers\": [", out);

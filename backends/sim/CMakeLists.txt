@@ -1,1 +1,1 @@
-ubep_folder(ub_sim USES ub_backends ub_cpu ub_simmodel)
+ubep_folder(ub_sim USES ub_backends ub_cpu ub_simmodel m)

@@ -1,4 +1,6 @@
 /* The time that a lane's moves take. backends/sim/world.h says why it comes after their bytes. */
+#include <math.h>
+
 #include "backends/sim/world.h"
 
 static bool sleeps(struct ub_lane *lane, sim_state why, ub_phase phase)
@@ -17,21 +19,35 @@ static bool has_caught_up(struct ub_lane *lane, const sim_item *item)
     return sleeps(lane, SIM_RUNS, item->phase);
 }
 
-/* They take the longer of the lane's own time, and their turn at the rank's memory, which serves
- * lanes in order of time. */
+/* Gives how long from now it is until a turn of `ps` is over, at something that serves lanes in
+ * order of time. */
+static int64_t take_turn(const struct ub_lane *lane, int64_t *free_ps, int64_t ps)
+{
+    *free_ps = sim_later(*free_ps, lane->task.now_ps) + ps;
+    return *free_ps - lane->task.now_ps;
+}
+
+/* They take the longest of the lane's own time, and its turns at its workgroup's port and at the
+ * rank's memory. */
 static bool book_moves(struct ub_lane *lane, sim_item *item)
 {
-    /* Loads have run since they were asked for, and not while the lane waits for the world. */
-    if (item->follows_loads)
-        item->own_ps -= lane->task.now_ps - lane->loads_from_ps;
-    item->follows_loads = false;
+    const ub_system_costs *costs = &lane->home->costs;
     if (!has_caught_up(lane, item))
         return false;
-    int64_t now_ps = lane->task.now_ps, *free_ps = &lane->home->memory_free_ps;
-    *free_ps = sim_later(*free_ps, now_ps) + item->memory_ps;
-    if (lane->log && *free_ps - now_ps > item->own_ps)
+    int64_t shared_ps = take_turn(lane, &lane->home->memory_free_ps,
+                                  sim_ps(item->moves.memory / costs->memory_gb_per_s));
+    if (costs->workgroup_gb_per_s != 0) {
+        struct ub_lane *first = lane->home->lanes + lane->place.workgroup;
+        shared_ps =
+            sim_later(shared_ps, take_turn(lane, &first->port_free_ps,
+                                           sim_ps(item->moves.port / costs->workgroup_gb_per_s)));
+    }
+    int64_t own_ps = sim_ps(item->moves.lane / (2 * costs->lane_gb_per_s));
+    if (item->follows_loads) /* they have run since they were asked for */
+        own_ps -= lane->task.now_ps - lane->loads_from_ps;
+    if (lane->log && shared_ps > own_ps)
         lane->cause_kind = UB_CAUSE_MEMORY;
-    sim_spend(lane, item->phase, sim_later(item->own_ps, *free_ps - now_ps));
+    sim_spend(lane, item->phase, sim_later(own_ps, shared_ps));
     item->has_moves = false;
     return true;
 }
@@ -43,12 +59,11 @@ static bool take_places(struct ub_lane *lane, sim_item *item)
     sim_rank *home = lane->home;
     if (home->costs.in_flight != UB_UNLIMITED && lane->task.rows_in_flight >= home->costs.in_flight)
         return sleeps(lane, SIM_DRAINS, item->phase);
-    if (home->costs.rank_in_flight == UB_UNLIMITED)
-        return true;
-    if (!has_caught_up(lane, item))
+    bool is_limited = home->costs.rank_in_flight != UB_UNLIMITED;
+    if (is_limited && !has_caught_up(lane, item))
         return false;
     item->action = SIM_START_ROW;
-    if (home->rows_in_flight++ < home->costs.rank_in_flight)
+    if (!is_limited || home->rows_in_flight++ < home->costs.rank_in_flight)
         return true;
     lane->next_in_queue = NULL;
     *(home->first_in_queue ? &home->last_in_queue->next_in_queue : &home->first_in_queue) = lane;
@@ -81,7 +96,24 @@ static bool act(struct ub_lane *lane, sim_item *item)
     default:
         break;
     }
-    sim_transfer_start(lane, item);
+    sim_transfer_start(lane, item, 0);
+    return true;
+}
+
+/* A row that leaves while the lane is still moving it takes its places first. The moves may be
+ * those of earlier rows too, which give it no start. */
+static bool stream_row(struct ub_lane *lane, sim_item *item)
+{
+    const ub_system_costs *costs = &lane->home->costs;
+    if (item->action == SIM_MOVE_ROW && !take_places(lane, item))
+        return false;
+    int64_t from_ps = lane->task.now_ps;
+    if (!book_moves(lane, item))
+        return false;
+    double own_share = fmin(1, 2.0 * item->bytes / item->moves.lane);
+    sim_transfer_start(
+        lane, item,
+        (int64_t)(costs->head_start * own_share * (double)(lane->task.now_ps - from_ps)));
     return true;
 }
 
@@ -94,6 +126,11 @@ bool sim_work_off(struct ub_lane *lane)
         if (item->spent_ps)
             sim_spend(lane, item->phase, item->spent_ps);
         item->spent_ps = 0;
+        if (item->streams) {
+            if (!stream_row(lane, item))
+                return false;
+            continue;
+        }
         if (item->has_moves && !book_moves(lane, item))
             return false;
         if (item->starts_loads)

@@ -24,6 +24,11 @@ UB_LANE void sim_clear_agenda(ub_lane *lane)
         ub_fiber_switch(&lane->task.fiber, &lane->world->scheduler);
 }
 
+UB_LANE bool sim_owes_moves(const ub_lane *lane)
+{
+    return lane->owed_lane_bytes | lane->owed_port_bytes;
+}
+
 /* Lists the time and the moves that the lane owes, and then an action. A copy is a read and a
  * write. */
 UB_LANE sim_item *sim_list(ub_lane *lane, sim_action action)
@@ -33,21 +38,23 @@ UB_LANE sim_item *sim_list(ub_lane *lane, sim_action action)
     sim_item *item = lane->agenda + lane->listed++;
     *item = (sim_item){.spent_ps = lane->owed_ps, .action = action, .phase = lane->phase};
     lane->owed_ps = 0;
-    if (lane->owed_lane_bytes == 0)
+    if (!sim_owes_moves(lane))
         return item;
-    const ub_system_costs *costs = &lane->home->costs;
+    /* A lane with no workgroup's port does that port's work itself. */
+    uint64_t all_bytes = lane->owed_lane_bytes + lane->owed_port_bytes;
+    bool shares = lane->home->costs.workgroup_gb_per_s != 0;
     item->has_moves = true;
     item->follows_loads = lane->follows_loads;
-    item->own_ps = sim_ps((double)lane->owed_lane_bytes / (2 * costs->lane_gb_per_s));
-    item->memory_ps = sim_ps((double)lane->owed_memory_bytes / costs->memory_gb_per_s);
-    lane->owed_lane_bytes = lane->owed_memory_bytes = 0;
+    item->moves = (sim_moves){(float)(shares ? lane->owed_lane_bytes : all_bytes), (float)all_bytes,
+                              (float)lane->owed_memory_bytes};
+    lane->owed_lane_bytes = lane->owed_memory_bytes = lane->owed_port_bytes = 0;
     lane->follows_loads = false;
     return item;
 }
 
 UB_LANE void sim_settle(ub_lane *lane)
 {
-    if (lane->owed_lane_bytes)
+    if (sim_owes_moves(lane))
         sim_list(lane, SIM_NOTHING);
 }
 
@@ -104,6 +111,7 @@ UB_LANE char *sim_store_row(ub_lane *lane, int peer, uint64_t at, ub_size size)
 {
     int self = lane->rank->index;
     sim_item *item = sim_list(lane, peer == self ? SIM_STORE_HERE : SIM_MOVE_ROW);
+    item->streams = peer != self && item->has_moves && lane->home->costs.head_start > 0;
     return sim_transfer_for(lane, item, self, peer, at, size);
 }
 
@@ -168,7 +176,7 @@ UB_LANE void lane_release(ub_lane *lane)
 
 UB_LANE void lane_acquire(ub_lane *lane)
 {
-    (void)lane; /* part of the poll's cost */
+    lane->owed_ps += sim_ps(lane->home->costs.acquire_ns);
 }
 
 UB_LANE void lane_release_settled(ub_lane *lane)
@@ -196,6 +204,7 @@ UB_LANE bool workgroup_meet(ub_lane *lane, bool ok)
         }
     }
     sim_sleep(lane, SIM_MEETS, lane->phase);
+    lane->owed_ps += sim_ps(lane->home->costs.meet_ns);
     return first->meeting.outcome;
 }
 
@@ -247,7 +256,7 @@ UB_LANE bool sim_wait(ub_lane *lane, int peer, uint64_t at, uint32_t bytes, int 
         return false;
     }
     lane->owed_ps = lane->owed_before_look_ps;
-    lane->owed_lane_bytes = lane->owed_memory_bytes = 0;
+    lane->owed_lane_bytes = lane->owed_memory_bytes = lane->owed_port_bytes = 0;
     if (was_early) { /* so it looks again, at its time */
         lane->thread_accesses = lane->accesses_before_look;
         sim_clear_agenda(lane);
@@ -309,13 +318,29 @@ UB_LANE void sim_touch_any(ub_lane *lane, const void *address, uint32_t bytes)
 
 /* Where to write a store's bytes: in place, or in the transfer that takes them to a window. NULL
  * when out of memory. */
-UB_LANE char *sim_store_to(ub_lane *lane, char *address, ub_size size)
+UB_LANE char *sim_place_of(ub_lane *lane, char *address, ub_size size)
 {
     int owner = sim_owner_of(lane, address);
-    sim_touch_any(lane, address, size.nominal);
     return owner < 0 ? address
                      : sim_store_row(lane, owner,
                                      (uint64_t)(address - lane_address(lane, owner, 0)), size);
+}
+
+UB_LANE char *sim_store_to(ub_lane *lane, char *address, ub_size size)
+{
+    sim_touch_any(lane, address, size.nominal);
+    return sim_place_of(lane, address, size);
+}
+
+/* A lane's rate is set by waiting for its loads, so storing the same bytes again only takes the
+ * port. */
+UB_LANE char *sim_store_again(ub_lane *lane, char *address, ub_size size)
+{
+    uint64_t before = lane->owed_lane_bytes;
+    sim_touch_any(lane, address, size.nominal);
+    lane->owed_port_bytes += lane->owed_lane_bytes - before;
+    lane->owed_lane_bytes = before;
+    return sim_place_of(lane, address, size);
 }
 
 UB_LANE void lane_put(ub_lane *lane, int peer, uint64_t at, const ub_format *format,
@@ -354,15 +379,18 @@ UB_LANE void lane_clear(ub_lane *lane, uint64_t at, ub_size size)
 }
 
 /* A sum reads all its rows side by side, so the lane's time runs while the remote ones come in.
- * It asks for them no faster than it can read. Returns whether there are any. */
+ * It asks for them no faster than it can read, nor than `pull_ns` apart. Returns whether there are
+ * any. */
 UB_LANE bool sim_load_terms(ub_lane *lane, const ub_term *terms, int count, ub_size size)
 {
     bool is_any_remote = false;
     int64_t apart_ps = sim_later(1, sim_ps(size.nominal / (2 * lane->home->costs.lane_gb_per_s)));
+    int64_t pull_ps = sim_ps(lane->home->costs.pull_ns);
     for (int i = 0; i < count; i++) {
         const char *row = terms[(i + lane->index) % count].row; /* or all would start at one peer */
         if (!sim_is_remote(lane, row))
             continue;
+        lane->owed_ps += is_any_remote ? sim_later(0, pull_ps - apart_ps) : 0;
         sim_item *item = sim_list(lane, SIM_MOVE_ROW);
         item->starts_loads = !is_any_remote;
         is_any_remote = true;
@@ -379,9 +407,12 @@ UB_LANE bool sim_load_terms(ub_lane *lane, const ub_term *terms, int count, ub_s
 UB_LANE void sim_store_copies(ub_lane *lane, char *const *to, int count, const char *row,
                               ub_piece piece)
 {
-    for (int i = 0; i < count && piece.size.nominal; i++) {
+    for (int i = 0, made = 0; i < count && piece.size.nominal; i++) {
         char *copy = to[(i + lane->index) % count];
-        char *data = copy ? sim_store_to(lane, copy + piece.offset, piece.size) : NULL;
+        if (!copy)
+            continue;
+        char *data = made++ ? sim_store_again(lane, copy + piece.offset, piece.size)
+                            : sim_store_to(lane, copy + piece.offset, piece.size);
         if (data)
             memcpy(data, row + piece.offset, piece.size.bytes);
     }
@@ -390,12 +421,13 @@ UB_LANE void sim_store_copies(ub_lane *lane, char *const *to, int count, const c
 UB_LANE void lane_spread_with(ub_lane *lane, char *const *to, int count, const char *row,
                               ub_piece piece, ub_scale_copy scales)
 {
-    ub_size both = {0, piece.size.nominal + scales.bytes};
+    ub_size scale = {scales.bytes, scales.bytes ? lane->rank->layout.shape.nominal_scale_bytes : 0};
+    ub_size both = {0, piece.size.nominal + scale.nominal};
     if (both.nominal && sim_load_terms(lane, &(ub_term){.row = row}, 1, both))
         sim_drain(lane, UB_PHASE_WAIT);
     sim_store_copies(lane, to, count, row, piece);
     sim_store_copies(lane, scales.to ? scales.to : &lane->scratch, scales.to ? count : 1,
-                     scales.from, (ub_piece){0, {scales.bytes, scales.bytes}});
+                     scales.from, (ub_piece){0, scale});
 }
 
 UB_LANE void lane_spread(ub_lane *lane, char *const *to, int count, const char *row, ub_piece piece)
@@ -408,11 +440,18 @@ UB_LANE void lane_copy(ub_lane *lane, void *to, const void *from, ub_size size)
     lane_spread(lane, &(char *){to}, 1, from, (ub_piece){0, size});
 }
 
+/* Arithmetic on so many bytes takes as long as moving more of them would. */
+UB_LANE void sim_compute(ub_lane *lane, uint64_t bytes, double factor)
+{
+    lane->owed_port_bytes += (uint64_t)((double)bytes * (factor - 1));
+}
+
 UB_LANE void lane_sum(ub_lane *lane, char *out, const ub_term *terms, int count, ub_piece piece)
 {
     if (piece.size.nominal == 0)
         return;
     bool is_remote = sim_load_terms(lane, terms, count, piece.size);
+    sim_compute(lane, (uint64_t)count * piece.size.nominal, lane->home->costs.sum_factor);
     char *data = sim_store_to(lane, out + piece.offset, piece.size);
     if (data)
         lane->world->vector->sum(data, terms, count, piece.offset, piece.size.bytes,
@@ -425,7 +464,9 @@ UB_LANE void lane_quantise(ub_lane *lane, char *values, char *scales, const char
                            const float *global_scale, ub_piece piece)
 {
     bool is_fp4 = lane->rank->layout.shape.quantise == UB_TO_NVFP4;
-    sim_touch(lane, token, (is_fp4 ? 4 : 2) * piece.size.nominal);
+    uint32_t token_bytes = (is_fp4 ? 4 : 2) * piece.size.nominal;
+    sim_touch(lane, token, token_bytes);
+    sim_compute(lane, token_bytes, lane->home->costs.quantise_factor);
     sim_touch_any(lane, values, piece.size.nominal);
     lane->world->vector->quantise(values, scales, token, global_scale, piece,
                                   &lane->rank->layout.shape);
@@ -441,41 +482,47 @@ UB_LANE void workgroup_work(ub_lane *lane, uint32_t entries)
     lane_work(lane, (entries + (uint32_t)lane->place.members - 1) / (uint32_t)lane->place.members);
 }
 
+UB_LANE void sim_step(ub_lane *lane, int entries)
+{
+    lane->owed_ps += lane->home->step_ps;
+    lane_work(lane, (uint32_t)entries);
+}
+
 UB_LANE int lane_count(ub_lane *lane, const int32_t *values, int n, int32_t low, int32_t high)
 {
-    lane_work(lane, (uint32_t)n);
+    sim_step(lane, n);
     return lane->world->vector->count(values, n, low, high);
 }
 
 UB_LANE int32_t lane_least(ub_lane *lane, const int32_t *values, int n, int32_t low)
 {
-    lane_work(lane, (uint32_t)n);
+    sim_step(lane, n);
     return lane->world->vector->least(values, n, low);
 }
 
 UB_LANE int lane_find(ub_lane *lane, const int32_t *values, int from, int n, int32_t value)
 {
     int found = lane->world->vector->find(values, from, n, value);
-    lane_work(lane, (uint32_t)(found - from + (found < n)));
+    sim_step(lane, found - from + (found < n));
     return found;
 }
 
 UB_LANE void lane_histogram(ub_lane *lane, const int32_t *values, int n, int32_t low, int bins,
                             uint32_t *counts)
 {
-    lane_work(lane, (uint32_t)(n + bins));
+    sim_step(lane, n + bins);
     lane->world->vector->histogram(values, n, low, bins, counts);
 }
 
 UB_LANE uint32_t lane_scan(ub_lane *lane, uint32_t *values, int n)
 {
-    lane_work(lane, (uint32_t)n);
+    sim_step(lane, n);
     return ub_scan(values, n);
 }
 
 UB_LANE void lane_phase(ub_lane *lane, ub_phase phase)
 {
-    if (lane->owed_lane_bytes || (lane->owed_ps && phase != lane->phase))
+    if (sim_owes_moves(lane) || (lane->owed_ps && phase != lane->phase))
         sim_list(lane, SIM_NOTHING);
     lane->phase = phase;
 }

@@ -24,7 +24,6 @@ enum {
 
 typedef struct {
     sim_world world;
-    const ub_system *system;
     ub_program *program;
     void *context;
     ub_mapping memory[MAPPINGS];
@@ -82,8 +81,13 @@ static void launch(ubep_group *group, const ub_call *call)
         sim_wake_lane(rank->lanes + lane, world->now_ps);
     sim_suspend(world, &rank->task, SIM_IDLE);
     timing->end_ps = (uint64_t)world->now_ps;
-    if (!rank->is_dead)
-        memcpy(timing->phase_ps, rank->last->phase_ps, sizeof timing->phase_ps);
+    if (rank->is_dead)
+        return;
+    memcpy(timing->phase_ps, rank->last->phase_ps, sizeof timing->phase_ps);
+    timing->longest_send_ps = 0;
+    for (int lane = 0; lane < world->lanes_per_rank; lane++)
+        timing->longest_send_ps =
+            sim_later(timing->longest_send_ps, rank->lanes[lane].phase_ps[UB_PHASE_SEND]);
 }
 
 static bool revive(ubep_group *group, ub_error *error)
@@ -185,6 +189,11 @@ static void set_costs(sim_rank *rank, const ub_system *system, int index)
     *costs = system->costs;
     costs->lane_gb_per_s /= factor;
     costs->memory_gb_per_s /= factor;
+    costs->workgroup_gb_per_s /= factor;
+    costs->pull_ns *= factor;
+    costs->acquire_ns *= factor;
+    costs->meet_ns *= factor;
+    costs->step_ns *= factor;
     costs->poll_ns *= factor;
     costs->fence_ns *= factor;
     costs->barrier_ns *= factor;
@@ -193,6 +202,7 @@ static void set_costs(sim_rank *rank, const ub_system *system, int index)
     costs->combine_ns *= factor;
     rank->poll_ps = sim_ps(costs->poll_ns);
     rank->fence_ps = sim_ps(costs->fence_ns);
+    rank->step_ps = sim_ps(costs->step_ns);
     rank->barrier_ps = sim_ps(costs->barrier_ns);
 }
 
@@ -206,7 +216,7 @@ static bool open_rank(sim_run *run, const ub_design *design, int index, ub_error
     sim_rank *rank = world->ranks + index;
     rank->world = world;
     rank->alarm_ps = rank->dies_ps = UB_NEVER_PS;
-    set_costs(rank, run->system, index);
+    set_costs(rank, world->system, index);
     rank->lanes = world->lanes + first_lane;
     rank->watches = part(run, WATCHES, first_lane, lanes);
     rank->window = part(run, WINDOWS, (uint64_t)index, ranks);
@@ -280,11 +290,11 @@ bool ub_sim_run(const ub_sim_options *options, const ub_design *design, ub_progr
 {
     sim_run run = {
         .world = {.timeout_ps = options->timeout_ms * INT64_C(1000000000),
+                  .system = options->system,
                   .vector = ub_vector_choose(NULL, error),
                   .network = ub_network_create(options->fabric, options->network, error),
                   .rank_count = design->layout.shape.ranks,
                   .lanes_per_rank = design->layout.shape.lanes},
-        .system = options->system,
         .program = program,
         .context = context,
         .error = error,

@@ -122,10 +122,22 @@ char *sim_transfer_make(struct ub_lane *lane, sim_item *item, uint64_t at, uint3
     transfer->at = at;
     transfer->bytes = bytes;
     transfer->is_row = item->action == SIM_MOVE_ROW;
+    transfer->is_stored = transfer->is_row && item->from == lane->rank->index;
+    transfer->has_landed = false;
     return spilled ? transfer->data.spilled = spilled : transfer->data.bytes;
 }
 
-void sim_transfer_start(struct ub_lane *lane, const sim_item *item)
+/* Of a store's acknowledgement, or a load's request. */
+static int64_t return_trip_ps(const sim_world *world, int from, int to)
+{
+    const ub_system *system = world->system;
+    if (system->costs.return_trip == 0)
+        return 0;
+    return sim_ps(system->costs.return_trip *
+                  system->tiers[ub_system_hop_class(system, from, to) - 1].latency_ns);
+}
+
+void sim_transfer_start(struct ub_lane *lane, const sim_item *item, int64_t lead_ps)
 {
     sim_world *world = lane->world;
     bool is_row = item->action >= SIM_MOVE_ROW;
@@ -133,11 +145,15 @@ void sim_transfer_start(struct ub_lane *lane, const sim_item *item)
         sim_record_start(lane, item->ticket, item->from, item->to, item->bytes);
     lane->task.rows_in_flight += is_row;
     lane->task.words_in_flight += !is_row;
-    if (item->from == item->to)
+    if (item->from == item->to) {
         schedule(world, lane->task.now_ps, item->ticket, LANDING);
-    else if (!ub_network_send(world->network, lane->task.now_ps, item->from, item->to, item->bytes,
-                              item->ticket))
-        world->out_of_memory = true;
+        return;
+    }
+    ub_message transfer = {
+        lane->task.now_ps - lead_ps, item->from, item->to, item->bytes, item->ticket, lead_ps};
+    if (world->ranks + item->to == lane->home)
+        transfer.start_ps += return_trip_ps(world, item->from, item->to);
+    world->out_of_memory |= !ub_network_send(world->network, &transfer);
 }
 
 void sim_drop_agendas(sim_world *world)
@@ -182,7 +198,7 @@ static void free_place(sim_rank *home, uint32_t ticket)
     }
 }
 
-static void land(sim_world *world, uint32_t ticket)
+static void deliver(sim_world *world, uint32_t ticket)
 {
     sim_transfer *transfer = world->transfers + ticket;
     sim_rank *target = world->ranks + transfer->target;
@@ -204,7 +220,25 @@ static void land(sim_world *world, uint32_t ticket)
             i--;
         }
     }
+}
 
+/* A stored row comes here twice if its acknowledgement takes time. */
+static void land(sim_world *world, uint32_t ticket)
+{
+    sim_transfer *transfer = world->transfers + ticket;
+    struct ub_lane *owner = world->lanes + transfer->owner;
+    if (!transfer->has_landed) {
+        deliver(world, ticket);
+        int64_t ack_ps =
+            transfer->is_stored
+                ? return_trip_ps(world, (int)(owner->home - world->ranks), transfer->target)
+                : 0;
+        transfer->has_landed = true;
+        if (ack_ps) {
+            schedule(world, world->now_ps + ack_ps, ticket, LANDING);
+            return;
+        }
+    }
     owner->task.rows_in_flight -= transfer->is_row;
     owner->task.words_in_flight -= !transfer->is_row;
     if (transfer->is_row)

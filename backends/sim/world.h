@@ -49,14 +49,20 @@ typedef enum {
     SIM_DRAIN,      /* until all of the lane's transfers have landed */
 } sim_action;
 
+/* The bytes that pass the lane, its workgroup's port and the rank's memory. */
+typedef struct {
+    float lane, port, memory;
+} sim_moves;
+
 /* On an agenda: some time, some moves, a poll and an action, in that order. */
 typedef struct {
     int64_t spent_ps;
-    int64_t own_ps, memory_ps; /* of the moves: at the lane's rate, and at that of memory */
-    uint32_t ticket, bytes;    /* of a transfer */
+    sim_moves moves;
+    uint32_t ticket, bytes; /* of a transfer */
     uint16_t from, to;
     uint8_t action, phase, waits_in;
     bool has_moves : 1, polls : 1;
+    bool streams : 1;                         /* its row leaves during its moves */
     bool starts_loads : 1, follows_loads : 1; /* whose time runs beside that of the moves */
 } sim_item;
 
@@ -74,6 +80,7 @@ struct ub_lane { /* NOLINT(clang-analyzer-optin.performance.Padding) */
     int64_t phase_ps[UB_PHASES];
     struct ub_lane *next_in_queue;
     int64_t loads_from_ps, waits_since_ps;
+    int64_t port_free_ps; /* the workgroup's, in its first lane */
     ub_cause cause;
 
     const ub_rank *rank;
@@ -85,9 +92,11 @@ struct ub_lane { /* NOLINT(clang-analyzer-optin.performance.Padding) */
     int room;            /* on the agenda */
     bool looks_in_time;  /* a load then waits for the agenda */
     int thread_accesses; /* since one was charged */
-    /* Not yet on the agenda: time, and bytes read or written in all and in the rank's memory. */
+    /* Not yet on the agenda: time; bytes that the lane moves, and those of them in the rank's
+     * memory; and what only its workgroup's port has to do, as the bytes that would take as long.
+     */
     int64_t owed_ps;
-    uint64_t owed_lane_bytes, owed_memory_bytes;
+    uint64_t owed_lane_bytes, owed_memory_bytes, owed_port_bytes;
     bool follows_loads;
     /* As a look began. Only one that succeeds is charged. */
     int64_t owed_before_look_ps;
@@ -117,7 +126,7 @@ struct sim_rank { /* NOLINT(clang-analyzer-optin.performance.Padding): ordered f
     int64_t memory_free_ps;
     struct ub_lane *first_in_queue, *last_in_queue;
     ub_system_costs costs; /* its own, as it may be slow */
-    int64_t poll_ps, fence_ps, barrier_ps;
+    int64_t poll_ps, fence_ps, barrier_ps, step_ps;
     int64_t alarm_ps; /* when its waits are next checked against the timeout */
     bool gave_up;     /* once one of its waits has, all do */
     int64_t dies_ps;  /* or UB_NEVER_PS */
@@ -135,8 +144,9 @@ enum { SIM_INLINE_BYTES = 64 };
 /* A store on its way or, with no bytes, a load. Millions may be under way. */
 typedef struct {
     uint64_t at : 47, is_row : 1, target : 16;
-    uint32_t bytes;
-    uint32_t owner; /* the lane's place in the world's */
+    uint32_t bytes : 30, is_stored : 1,
+        has_landed : 1; /* a stored row, before its acknowledgement */
+    uint32_t owner;     /* the lane's place in the world's */
     union {
         char bytes[SIM_INLINE_BYTES];
         char *spilled;
@@ -147,6 +157,7 @@ typedef struct {
 struct sim_world {
     int64_t timeout_ps; /* 0 for none */
     const ub_vector *vector;
+    const ub_system *system;
     ub_network *network;
     int64_t now_ps;
     ub_fiber scheduler;
@@ -199,8 +210,8 @@ void sim_schedule_death(sim_rank *rank, int64_t at_ps);
  * is valid until the next is made, and NULL when out of memory. */
 char *sim_transfer_make(struct ub_lane *lane, sim_item *item, uint64_t at, uint32_t bytes);
 
-/* At the lane's time. */
-void sim_transfer_start(struct ub_lane *lane, const sim_item *item);
+/* At the lane's time or, if it has been leaving while the lane moved it, `lead_ps` before. */
+void sim_transfer_start(struct ub_lane *lane, const sim_item *item, int64_t lead_ps);
 
 /* Frees those of a dead rank that never started. */
 void sim_drop_agendas(sim_world *world);

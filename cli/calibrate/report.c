@@ -62,23 +62,55 @@ static void add_parameters(ub_document *doc, const ub_parameters *parameters)
     }
 }
 
-static void add_measurements(ub_document *doc, const ub_measurements *rows)
+static void add_call(ub_document *doc, const ub_measurement *row)
 {
-    ub_doc_table(doc, "<use|<protocol|<op|<dtype|ranks|tokens|measured us|simulated us|error");
+    ub_doc_row(doc, "%s", ub_use_names[row->use]);
+    ub_doc_cell(doc, "%s", row->protocol);
+    ub_doc_cell(doc, "%s", ub_operation_names[row->operation]);
+    ub_doc_cell(doc, "%s", ub_dtype_names[row->dtype]);
+}
+
+static void add_times(ub_document *doc, const ub_measurements *rows)
+{
+    bool has_table = false;
     for (int use = 0; use < UB_USES; use++)
         UB_EACH (row, *rows) {
-            if (row->use != use)
+            if (row->use != use || ub_is_gain(row))
                 continue;
-            ub_doc_row(doc, "%s", ub_use_names[use]);
-            ub_doc_cell(doc, "%s", row->protocol);
-            ub_doc_cell(doc, "%s", ub_operation_names[row->operation]);
-            ub_doc_cell(doc, "%s", ub_dtype_names[row->dtype]);
+            if (!has_table)
+                ub_doc_table(doc, "<use|<protocol|<op|<dtype|ranks|tokens|hidden|measured "
+                                  "us|simulated us|error|band");
+            has_table = true;
+            add_call(doc, row);
             ub_doc_cell(doc, "%d", row->ranks);
             ub_doc_cell(doc, "%d", row->tokens);
-            ub_doc_cell(doc, "%.1f", row->measured_us);
-            ub_doc_cell(doc, "%.1f", row->simulated_us);
+            ub_doc_cell(doc, "%d", row->hidden);
+            ub_doc_cell(doc, "%.1f", row->measured);
+            ub_doc_cell(doc, "%.1f", row->simulated);
             ub_doc_cell(doc, "%+.1f%%", 100 * ub_error_of(row));
+            if (!isnan(row->band))
+                ub_doc_cell(doc, "±%.0f%%", 100 * row->band);
         }
+}
+
+static void add_gains(ub_document *doc, const ub_measurements *rows)
+{
+    bool has_table = false;
+    UB_EACH (row, *rows) {
+        if (!ub_is_gain(row) || ub_is_further_point(rows->items, (int)(row - rows->items)))
+            continue;
+        if (!has_table)
+            ub_doc_table(doc, "<use|<protocol|<op|<dtype|<over|<at|measured gain|simulated gain");
+        has_table = true;
+        add_call(doc, row);
+        ub_doc_cell(doc, "%s", row->baseline);
+        if (row->mean_of[0])
+            ub_doc_cell(doc, "mean of %s", row->mean_of);
+        else
+            ub_doc_cell(doc, "%d ranks, %d tokens", row->ranks, row->tokens);
+        ub_doc_cell(doc, "%.1f%%", 100 * (row->measured - 1));
+        ub_doc_cell(doc, "%.1f%%", 100 * (row->simulated - 1));
+    }
 }
 
 static json_t *parameters_json(const ub_parameters *parameters)
@@ -95,33 +127,54 @@ static json_t *parameters_json(const ub_parameters *parameters)
     return list;
 }
 
-static json_t *rows_json(const ub_measurements *rows)
+static json_t *row_json(const ub_measurement *row)
+{
+    json_t *made = json_pack(
+        "{si ss ss ss ss si si si si si sf}", "line", row->line, "use", ub_use_names[row->use],
+        "protocol", row->protocol, "op", ub_operation_names[row->operation], "dtype",
+        ub_dtype_names[row->dtype], "ranks", row->ranks, "tokens", row->tokens, "hidden",
+        row->hidden, "topk", row->topk, "experts", row->experts, "error", ub_error_of(row));
+    json_object_update_new(
+        made,
+        ub_is_gain(row)
+            ? json_pack("{ss ss sf sf}", "baseline", row->baseline, "mean_of", row->mean_of,
+                        "measured_gain", row->measured - 1, "simulated_gain", row->simulated - 1)
+            : json_pack("{sf sf so?}", "measured_us", row->measured, "simulated_us", row->simulated,
+                        "band", json_real(row->band)));
+    return made;
+}
+
+static json_t *rows_json(const ub_measurements *rows, bool gains)
 {
     json_t *list = json_array();
-    for (const ub_measurement *row = rows->items; row < rows->items + rows->count; row++)
-        json_array_append_new(
-            list,
-            json_pack("{si ss ss ss ss si si sf sf sf}", "line", row->line, "use",
-                      ub_use_names[row->use], "protocol", row->protocol, "op",
-                      ub_operation_names[row->operation], "dtype", ub_dtype_names[row->dtype],
-                      "ranks", row->ranks, "tokens", row->tokens, "measured_us", row->measured_us,
-                      "simulated_us", row->simulated_us, "error", ub_error_of(row)));
+    UB_EACH (row, *rows)
+        if (ub_is_gain(row) == gains && !ub_is_further_point(rows->items, (int)(row - rows->items)))
+            json_array_append_new(list, row_json(row));
     return list;
 }
 
 static json_t *calibration_json(const ub_calibrated *result)
 {
-    return json_pack("{si ss so so so}", "schema", JSON_SCHEMA, "system", result->file.system.name,
-                     "parameters", parameters_json(&result->parameters), "errors",
-                     errors_json(result->errors), "rows", rows_json(&result->rows));
+    json_t *bands = result->banded_rows
+                        ? json_pack("{si si sf}", "rows", result->banded_rows, "inside",
+                                    result->inside_rows, "median", result->median_band)
+                        : json_null();
+    return json_pack("{si ss so so so so so}", "schema", JSON_SCHEMA, "system",
+                     result->file.system.name, "parameters", parameters_json(&result->parameters),
+                     "errors", errors_json(result->errors), "bands", bands, "rows",
+                     rows_json(&result->rows, false), "gains", rows_json(&result->rows, true));
 }
 
 void ub_calibration_document(ub_document *doc, const ub_calibrated *result)
 {
     add_errors(doc, result->errors, NULL);
+    if (result->banded_rows)
+        ub_doc_aside(doc, "Inside their bands: %d of %d test times. The median band is ±%.0f%%.",
+                     result->inside_rows, result->banded_rows, 100 * result->median_band);
     if (result->parameters.count)
         add_parameters(doc, &result->parameters);
-    add_measurements(doc, &result->rows);
+    add_times(doc, &result->rows);
+    add_gains(doc, &result->rows);
 }
 
 bool ub_print_calibration(const ub_calibrated *result, bool json, ub_error *error)

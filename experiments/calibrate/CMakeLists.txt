@@ -1,4 +1,4 @@
-foreach(name alltoall count_lanes)
+foreach(name alltoall alltoall-libraries count_lanes gains)
   ubep_embed(${name} ${PROJECT_SOURCE_DIR}/measurements/${name}.csv)
 endforeach()
 configure_file(published.c.in published.c @ONLY)

@@ -1,5 +1,6 @@
 #include "experiments/calibrate/calibrate.h"
 
+#include <gsl/gsl_statistics_double.h>
 #include <math.h>
 #include <stdio.h>
 #include <string.h>
@@ -29,9 +30,18 @@ static bool find_system(const ub_calibrate_options *options, const ub_measuremen
     return true;
 }
 
+static bool is_listed(const char *names, const char *name)
+{
+    size_t length = strlen(name);
+    for (const char *at = names; *at; at += strcspn(at, ","), at += strspn(at, ", "))
+        if (strncasecmp(at, name, length) == 0 && (!at[length] || at[length] == ','))
+            return true;
+    return false;
+}
+
 /* Keeps the rows of one system that the simulator can play. */
 static bool select_rows(ub_calibrated *result, const char *name, const ub_system_choice *system,
-                        ub_error *error)
+                        bool is_users, ub_error *error)
 {
     ub_measurements *rows = &result->rows;
     uint32_t kept = 0;
@@ -40,8 +50,9 @@ static bool select_rows(ub_calibrated *result, const char *name, const ub_system
         for (int key = 0; key < UB_RUN_KEYS; key++)
             if (ub_choice_sets(system, ub_run_keys[key]))
                 row.as_run[key] = 0;
-        if (strcasecmp(row.system, name) != 0) {
-            ub_note(&result->notes, "Left out the rows of the system '%s'.", row.system);
+        if (!is_listed(name, row.system)) {
+            if (is_users)
+                ub_note(&result->notes, "Left out the rows of the system '%s'.", row.system);
         } else if (!ub_preset_find(row.protocol) && row.use != UB_USE_CONTEXT) {
             return ub_bad_input(
                 error, "the measurement on line %d: unknown protocol '%s'; give one of %s",
@@ -111,7 +122,8 @@ static bool fit_rows(const ub_calibrate_options *options, const ub_system_choice
     most = most > MOST_FITTED_TOKENS ? INT64_MAX : MOST_FITTED_TOKENS; /* all are large */
     for (const ub_measurement *row = rows->items; row < rows->items + rows->count; row++) {
         all += row->use == UB_USE_FIT;
-        if (row->use == UB_USE_FIT && (int64_t)row->ranks * row->tokens <= most)
+        if (row->use == UB_USE_FIT &&
+            ((int64_t)row->ranks * row->tokens <= most || row->mean_of[0]))
             chosen[result->fitted_rows++] = *row;
     }
     if (result->fitted_rows < all)
@@ -133,12 +145,15 @@ static bool judge(const ub_predictor *predictor, const ub_system_choice *system,
                   ub_calibrated *result, ub_error *error)
 {
     ub_measurements *rows = &result->rows;
-    double *times_us = calloc(rows->count, sizeof *times_us);
+    double *times_us = calloc(rows->count, UB_TIMES_A_ROW * sizeof *times_us);
     bool ok = times_us ? ub_measurements_simulate(predictor, rows->items, (int)rows->count, system,
                                                   1, JUDGED_TOKENS, times_us, error)
                        : ub_failed(error, "out of memory");
     for (uint32_t i = 0; ok && i < rows->count; i++) {
-        rows->items[i].simulated_us = times_us[i];
+        rows->items[i].simulated =
+            ub_simulated_value(rows->items, (int)rows->count, (int)i, times_us);
+        if (ub_is_further_point(rows->items, (int)i))
+            continue;
         ub_errors *errors = result->errors + rows->items[i].use;
         double miss = fabs(ub_error_of(rows->items + i));
         errors->mean += (miss - errors->mean) / ++errors->rows;
@@ -159,12 +174,66 @@ static double per_cent(double share)
     return round(1000 * share) / 10;
 }
 
+static bool is_measured_time(const ub_measurement *row)
+{
+    return row->use != UB_USE_CONTEXT && !ub_is_gain(row);
+}
+
+static ub_call_shape shape_of(const ub_measurement *row)
+{
+    ub_call_shape call = ub_call_of(row->count_lanes ? "other" : row->protocol, row->operation,
+                                    row->dtype, row->routing);
+    call.ranks = row->ranks;
+    call.tokens = row->tokens;
+    call.hidden = row->hidden;
+    call.topk = row->topk;
+    call.experts = row->experts;
+    return call;
+}
+
+/* Of more rows than a system file holds, it takes some from all over. */
+static void record_comparisons(ub_calibrated *result)
+{
+    ub_comparisons *compared = &result->file.compared;
+    int64_t all = 0, seen = 0;
+    UB_EACH (row, result->rows)
+        all += is_measured_time(row);
+    compared->count = 0;
+    UB_EACH (row, result->rows)
+        if (is_measured_time(row) && seen++ * UB_MOST_COMPARED >= compared->count * all)
+            compared->items[compared->count++] =
+                (ub_comparison){shape_of(row), row->use == UB_USE_TEST,
+                                fmax(per_cent(ub_error_of(row)), -99.9) / 100};
+}
+
+/* Gives each time the band that a replay of it would have. */
+static bool judge_bands(ub_calibrated *result, ub_error *error)
+{
+    ub_evidence *evidence = ub_evidence_create(&result->file, error);
+    double *widths = calloc(result->rows.count, sizeof *widths);
+    bool ok = evidence && (widths || ub_failed(error, "out of memory"));
+    for (uint32_t i = 0; ok && i < result->rows.count; i++) {
+        ub_measurement *row = result->rows.items + i;
+        ub_call_shape call = shape_of(row);
+        row->band = ub_is_gain(row) ? NAN : ub_band_of(evidence, &call).width;
+        if (row->use != UB_USE_TEST || isnan(row->band))
+            continue;
+        widths[result->banded_rows++] = row->band;
+        result->inside_rows += ub_miss_of(ub_error_of(row)) <= row->band;
+    }
+    if (ok)
+        result->median_band = gsl_stats_median(widths, 1, (size_t)result->banded_rows);
+    free(widths);
+    free(evidence);
+    return ok;
+}
+
 /* Over the rows of the same call as `row`. */
 static ub_sizes_measured sizes_like(const ub_measurement *row, const ub_measurements *rows)
 {
     ub_sizes_measured sizes = {0};
     for (const ub_measurement *other = rows->items; other < rows->items + rows->count; other++) {
-        if (other->use == UB_USE_CONTEXT || strcmp(other->protocol, row->protocol) != 0 ||
+        if (!is_measured_time(other) || strcmp(other->protocol, row->protocol) != 0 ||
             other->operation != row->operation ||
             (row->operation == UB_DISPATCH && other->dtype != row->dtype))
             continue;
@@ -186,7 +255,7 @@ static void record_range(ub_calibrated *result)
                             .test_worst = per_cent(test->worst)};
     for (uint32_t i = 0; i < result->rows.count; i++) {
         const ub_measurement *row = result->rows.items + i;
-        if (row->use == UB_USE_CONTEXT)
+        if (!is_measured_time(row))
             continue;
         ub_sizes_measured sizes = sizes_like(row, &result->rows);
         widen(&range.least_experts, &range.most_experts, row->experts);
@@ -196,6 +265,7 @@ static void record_range(ub_calibrated *result)
     }
     result->file.system.calibration = range;
     result->file.system.calibrated = true;
+    record_comparisons(result);
 }
 
 static void record_origins(ub_calibrated *result)
@@ -211,6 +281,29 @@ static void record_origins(ub_calibrated *result)
                  result->fitted_rows, ub_plural(result->fitted_rows), parameter->low,
                  parameter->high);
     }
+}
+
+static bool has_fit_rows(const ub_measurements *rows)
+{
+    UB_EACH (row, *rows)
+        if (row->use == UB_USE_FIT)
+            return true;
+    return false;
+}
+
+/* A system with borrowed costs and nothing to fit to is calibrated by being judged. */
+static bool judge_alone(const ub_calibrate_options *options, const ub_system_choice *system,
+                        ub_calibrated *result, ub_error *error)
+{
+    result->parameters.count = 0;
+    if (!adopt_as_run(result, error) || !judge(&options->predictor, system, result, error))
+        return false;
+    if (!options->only_judges) {
+        ub_note(&result->notes, "No row's use is 'fit', so it keeps the costs of %s.",
+                result->file.system.costs_of);
+        record_range(result);
+    }
+    return judge_bands(result, error);
 }
 
 bool ub_calibrate(const ub_calibrate_options *options, ub_calibrated *result, ub_error *error)
@@ -231,10 +324,11 @@ bool ub_calibrate(const ub_calibrate_options *options, ub_calibrated *result, ub
         !(options->only_judges ||
           ub_parameters_choose(&result->parameters, file, &system, options->keys, error)) ||
         !select_rows(result, options->rows_of ? options->rows_of : file->system.name, &system,
-                     error))
+                     options->measurements != NULL, error))
         return false;
-    if (options->only_judges)
-        return adopt_as_run(result, error) && judge(&options->predictor, &system, result, error);
+    bool keeps_costs = file->system.costs_of[0] && !has_fit_rows(&result->rows);
+    if (options->only_judges || keeps_costs)
+        return judge_alone(options, &system, result, error);
     if (result->parameters.count == 0)
         return ub_bad_input(error, "--set holds every cost; --judge compares without fitting");
     if (!fit_rows(options, &system, result, error))
@@ -251,7 +345,7 @@ bool ub_calibrate(const ub_calibrate_options *options, ub_calibrated *result, ub
         return false;
     record_range(result);
     record_origins(result);
-    return true;
+    return judge_bands(result, error);
 }
 
 void ub_calibrated_close(ub_calibrated *result)

@@ -7,7 +7,7 @@
 typedef struct {
     const char *measurements; /* a CSV file, or NULL for the published ones */
     ub_system_choice system;  /* its name may be NULL, if the file is about one system */
-    const char *rows_of;      /* the `system` of the rows to take; NULL for the system's own name */
+    const char *rows_of;      /* the rows' `system`s, between commas; NULL for the system's own */
     const char *keys;         /* to fit; NULL for the usual ones */
     int ranks;                /* that the system must have; may be 0 */
     bool only_judges;
@@ -29,6 +29,8 @@ typedef struct {
     ub_measurements rows; /* of this system, each with its time from a full simulation */
     int fitted_rows;      /* the `fit` rows that were small enough to shape the costs */
     ub_errors errors[UB_USES];
+    int banded_rows, inside_rows; /* the `test` times that have a band, and that lie in it */
+    double median_band;
     ub_notes notes;
 } ub_calibrated;
 

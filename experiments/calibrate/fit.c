@@ -21,11 +21,13 @@ typedef struct {
     const ub_system_choice *system;
     const ub_measurement *rows;
     int count, tokens;
+    int times; /* of all rows: see UB_TIMES_A_ROW */
     ub_parameters *parameters;
     double values[UB_MOST_PARAMETERS];
-    double *times_us;  /* [row], at those values */
-    double *slopes;    /* [parameter][row], by its cost */
-    double *probed_us; /* [parameter][row] */
+    double *times_us;   /* [time], at those values */
+    double *slopes;     /* [parameter][time], by its cost */
+    double *probed_us;  /* [parameter][time] */
+    double *guessed_us; /* [time], by the surrogate */
     bool moves[UB_MOST_PARAMETERS];
 } fit;
 
@@ -46,15 +48,23 @@ static double cost_of(const ub_parameter *parameter, double value)
     return parameter->is_rate ? 1 / value : value;
 }
 
-static double surrogate_us(const fit *self, int row, const double *values)
+static void guess_times(const fit *self, const double *values)
 {
-    double time_us = self->times_us[row];
+    memcpy(self->guessed_us, self->times_us, self->times * sizeof *self->times_us);
     for (int i = 0; i < self->parameters->count; i++) {
         const ub_parameter *parameter = self->parameters->items + i;
-        time_us += self->slopes[i * self->count + row] *
-                   (cost_of(parameter, values[i]) - cost_of(parameter, self->values[i]));
+        double change = cost_of(parameter, values[i]) - cost_of(parameter, self->values[i]);
+        for (int time = 0; time < self->times; time++)
+            self->guessed_us[time] += self->slopes[i * self->times + time] * change;
     }
-    return time_us;
+}
+
+/* In units of the noise. A published mean counts once. */
+static double miss_of(const fit *self, int row, const double *times_us)
+{
+    double value = ub_simulated_value(self->rows, self->count, row, times_us);
+    return ub_is_further_point(self->rows, row) ? 0
+                                                : (value / self->rows[row].measured - 1) / noise;
 }
 
 static void read_values(const fit *self, const gsl_vector *free, double *values)
@@ -69,9 +79,9 @@ static int residuals(const gsl_vector *free, void *context, gsl_vector *out)
     const fit *self = context;
     double values[UB_MOST_PARAMETERS];
     read_values(self, free, values);
+    guess_times(self, values);
     for (int row = 0; row < self->count; row++)
-        gsl_vector_set(out, row,
-                       (surrogate_us(self, row, values) / self->rows[row].measured_us - 1) / noise);
+        gsl_vector_set(out, row, miss_of(self, row, self->guessed_us));
     for (int i = 0; i < self->parameters->count; i++)
         gsl_vector_set(out, self->count + i, gsl_vector_get(free, i) / prior_spread);
     return GSL_SUCCESS;
@@ -82,7 +92,7 @@ static double squares(const fit *self, bool with_prior)
 {
     double sum = 0;
     for (int row = 0; row < self->count; row++)
-        sum += pow((self->times_us[row] / self->rows[row].measured_us - 1) / noise, 2);
+        sum += pow(miss_of(self, row, self->times_us), 2);
     for (int i = 0; with_prior && i < self->parameters->count; i++)
         sum += pow(free_at(self->parameters->items + i, self->values[i]) / prior_spread, 2);
     return sum;
@@ -153,15 +163,15 @@ static bool take_slopes(fit *self, bool is_first, ub_error *error)
         ub_parameter *parameter = parameters + i;
         double step = cost_of(parameter, probed_value(parameter, self->values[i])) -
                       cost_of(parameter, self->values[i]);
-        double *slopes = self->slopes + (size_t)i * self->count;
+        double *slopes = self->slopes + (size_t)i * self->times;
         bool has_effect = false;
-        for (int row = 0; row < self->count && !parameter->is_undetermined; row++) {
+        for (int time = 0; time < self->times && !parameter->is_undetermined; time++) {
             bool is_fixed = parameter->operation != UB_UNSET;
-            double change_us =
-                is_fixed ? (self->rows[row].operation == parameter->operation) * step / 1e3
-                         : *probed_us++ - self->times_us[row];
-            slopes[row] = change_us / step;
-            has_effect |= fabs(change_us) > (is_fixed ? 0 : least_effect * self->times_us[row]);
+            bool pays = self->rows[time / UB_TIMES_A_ROW].operation == parameter->operation &&
+                        self->times_us[time] > 0;
+            double change_us = is_fixed ? pays * step / 1e3 : *probed_us++ - self->times_us[time];
+            slopes[time] = change_us / step;
+            has_effect |= fabs(change_us) > (is_fixed ? 0 : least_effect * self->times_us[time]);
         }
         parameter->is_undetermined |= is_first && !has_effect;
     }
@@ -186,8 +196,8 @@ static bool settle_fixed_costs(fit *self, ub_error *error)
         return false;
     for (int i = 0; i < self->parameters->count; i++)
         values[i] = ub_parameter_round(self->parameters->items + i, values[i]);
-    for (int row = 0; row < self->count; row++)
-        self->times_us[row] = surrogate_us(self, row, values);
+    guess_times(self, values);
+    memcpy(self->times_us, self->guessed_us, self->times * sizeof *self->times_us);
     memcpy(self->values, values, sizeof values);
     return true;
 }
@@ -197,7 +207,7 @@ static bool advance(fit *self, ub_error *error)
 {
     double best[UB_MOST_PARAMETERS], spreads[UB_MOST_PARAMETERS], from[UB_MOST_PARAMETERS];
     double before = squares(self, true), share = 1;
-    size_t time_bytes = self->count * sizeof *self->times_us;
+    size_t time_bytes = self->times * sizeof *self->times_us;
     let_move(self, false);
     if (!solve(self, best, spreads, error))
         return false;
@@ -222,7 +232,9 @@ static bool advance(fit *self, ub_error *error)
 static bool conclude(fit *self, ub_error *error)
 {
     double best[UB_MOST_PARAMETERS], spreads[UB_MOST_PARAMETERS] = {0};
-    int spare_rows = self->count - self->parameters->count;
+    int spare_rows = -self->parameters->count;
+    for (int row = 0; row < self->count; row++)
+        spare_rows += !ub_is_further_point(self->rows, row);
     double widening = sqrt(fmax(1, squares(self, false) / (spare_rows > 1 ? spare_rows : 1)));
     let_move(self, false);
     if (!solve(self, best, spreads, error))
@@ -262,8 +274,8 @@ bool ub_fit(const ub_predictor *predictor, const ub_system_choice *system,
             const ub_measurement *rows, int count, int tokens, ub_parameters *parameters,
             ub_error *error)
 {
-    size_t each = (size_t)count * parameters->count;
-    double *numbers = calloc(2 * each + count, sizeof *numbers);
+    size_t times = (size_t)UB_TIMES_A_ROW * count, each = times * parameters->count;
+    double *numbers = calloc(2 * (each + times), sizeof *numbers);
     if (!numbers)
         return ub_failed(error, "out of memory");
     fit self = {predictor,
@@ -271,10 +283,12 @@ bool ub_fit(const ub_predictor *predictor, const ub_system_choice *system,
                 rows,
                 count,
                 tokens,
+                (int)times,
                 parameters,
                 .slopes = numbers,
                 .probed_us = numbers + each,
-                .times_us = numbers + 2 * each};
+                .times_us = numbers + 2 * each,
+                .guessed_us = numbers + 2 * each + times};
     gsl_error_handler_t *handler = gsl_set_error_handler_off();
     bool ok = run(&self, error);
     gsl_set_error_handler(handler);

@@ -22,9 +22,19 @@ static const struct {
     {{"poll_ns", 2, 5000, .operation = UB_UNSET}, false},
     {{"fence_ns", 2, 20000, .operation = UB_UNSET}, false},
     {{"entry_ns", 0.001, 10, .operation = UB_UNSET}, false},
+    {{"step_ns", 1, 5000, .operation = UB_UNSET}, false},
+    {{"meet_ns", 1, 5000, .operation = UB_UNSET}, false},
+    {{"pull_ns", 10, 20000, .operation = UB_UNSET}, false},
+    {{"return_trip", 0.01, 1, .operation = UB_UNSET}, false},
+    {{"workgroup_gb_per_s", 2, 2000, true, .operation = UB_UNSET}, false},
+    {{"quantise_factor", 1, 30, .operation = UB_UNSET}, false},
+    {{"sum_factor", 1, 30, .operation = UB_UNSET}, false},
+    {{"latency_ns", 50, 50000, .operation = UB_UNSET}, false},
+    {{"message_ns", 0.5, 500, .operation = UB_UNSET}, false},
+    {{"peer_loss", 0.001, 0.5, .operation = UB_UNSET}, false},
 };
 
-enum { KNOWN = sizeof known / sizeof *known };
+enum { KNOWN = sizeof known / sizeof *known, KNOWN_OF_TIERS = 4 };
 
 /* The tier that a key names, or -1. */
 static int tier_of(const ub_system *system, const char *key)
@@ -88,9 +98,9 @@ static bool add(ub_parameters *parameters, const ub_system_file *file, const cha
     for (; which < KNOWN && !(key && strcmp(key->name, known[which].parameter.key) == 0); which++)
         ub_name_list_add(&names, known[which].parameter.key);
     if (which == KNOWN)
-        return ub_bad_input(
-            error, "--fit takes %s, with efficiency written as TIER.efficiency; not '%.80s'",
-            names.text, name);
+        return ub_bad_input(error,
+                            "--fit takes %s, with a tier's written as TIER.efficiency; not '%.80s'",
+                            names.text, name);
     for (int i = 0; i < parameters->count; i++)
         if (strcmp(parameters->items[i].key, name) == 0)
             return ub_bad_input(error, "--fit names %s twice", name);
@@ -105,24 +115,33 @@ static bool add(ub_parameters *parameters, const ub_system_file *file, const cha
     return true;
 }
 
-_Static_assert(KNOWN - 1 + UB_MAX_TIERS <= UB_MOST_PARAMETERS, "each key fits in once");
+_Static_assert(KNOWN + KNOWN_OF_TIERS * (UB_MAX_TIERS - 1) <= UB_MOST_PARAMETERS,
+               "each key fits in once");
 
-/* A limit that the system does not have stays away, and so does a link's published efficiency. */
-static bool add_usual(ub_parameters *parameters, const ub_system_file *file,
-                      const ub_system_choice *choice, const char *key, ub_error *error)
+/* Of the usual ones, a limit that the system does not have stays away, and so does a value that
+ * someone has published or that a model gave. */
+static bool is_default(const ub_system *system, int which, ub_basis basis)
+{
+    bool is_absent = strcmp(known[which].parameter.key, "rank_in_flight") == 0 &&
+                     system->costs.rank_in_flight == UB_UNLIMITED;
+    return basis == UB_FITTED ||
+           (known[which].is_usual && !is_absent && basis != UB_PUBLISHED && basis != UB_MODELLED);
+}
+
+static bool add_by_default(ub_parameters *parameters, const ub_system_file *file,
+                           const ub_system_choice *choice, int which, ub_error *error)
 {
     const ub_system *system = &file->system;
-    if (strcmp(key, "efficiency") != 0)
-        return ub_choice_sets(choice, key) ||
-               (strcmp(key, "rank_in_flight") == 0 &&
-                system->costs.rank_in_flight == UB_UNLIMITED) ||
-               add(parameters, file, key, error);
-    for (int tier = 0; tier < system->tier_count; tier++) {
+    const char *own = known[which].parameter.key;
+    const ub_key *key = ub_key_find(ub_system_keys, own),
+                 *tier_key = ub_key_find(ub_tier_keys, own);
+    for (int tier = 0; tier < (key ? 1 : system->tier_count); tier++) {
         char name[sizeof parameters->items->key];
-        snprintf(name, sizeof name, "%s.efficiency", system->tiers[tier].name);
-        ub_basis basis =
-            file->tier_origins[tier][ub_key_find(ub_tier_keys, key) - ub_tier_keys].basis;
-        if (basis != UB_PUBLISHED && !ub_choice_sets(choice, name) &&
+        snprintf(name, sizeof name, "%.63s%s%.30s", key ? "" : system->tiers[tier].name,
+                 key ? "" : ".", own);
+        const ub_provenance *origin = key ? file->origins + (key - ub_system_keys)
+                                          : file->tier_origins[tier] + (tier_key - ub_tier_keys);
+        if (is_default(system, which, origin->basis) && !ub_choice_sets(choice, name) &&
             !add(parameters, file, name, error))
             return false;
     }
@@ -134,8 +153,7 @@ bool ub_parameters_choose(ub_parameters *parameters, const ub_system_file *file,
 {
     parameters->count = 0;
     for (int i = 0; !keys && i < KNOWN; i++)
-        if (known[i].is_usual &&
-            !add_usual(parameters, file, choice, known[i].parameter.key, error))
+        if (!add_by_default(parameters, file, choice, i, error))
             return false;
     while (keys) {
         char name[sizeof parameters->items->key];

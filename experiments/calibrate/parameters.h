@@ -5,7 +5,7 @@
 #include "experiments/calibrate/predict.h"
 #include "simmodel/system_file.h"
 
-enum { UB_MOST_PARAMETERS = 16, UB_SETTING_BYTES = 128 };
+enum { UB_MOST_PARAMETERS = 48, UB_SETTING_BYTES = 128 };
 
 typedef struct {
     char key[UB_NAME_BYTES + 32]; /* as --set takes it */
@@ -23,7 +23,8 @@ typedef struct {
     int count;
 } ub_parameters;
 
-/* `keys` is a list between commas. NULL takes the usual few, but for those that `choice` sets. */
+/* `keys` is a list between commas. NULL takes the usual few and those that the file says were
+ * fitted, but for those that `choice` sets. */
 bool ub_parameters_choose(ub_parameters *parameters, const ub_system_file *file,
                           const ub_system_choice *choice, const char *keys, ub_error *error);
 

@@ -36,6 +36,7 @@ static ub_replay_options options_of(const ub_case *what)
         .protocols = what->protocol,
         .switches = what->switches,
         .jobs = 1,
+        .is_prequantised = what->is_prequantised,
     };
 }
 
@@ -59,6 +60,7 @@ static bool replay_case(const ub_case *what, ub_group_layout *layout, ub_predict
     for (int operation = 0; ok && prediction && operation < UB_OPERATIONS; operation++) {
         prediction->operations[operation] = replay.protocols->operations[operation];
         prediction->validity[operation] = ub_validity_of(&replay, replay.protocols, operation);
+        prediction->bands[operation] = ub_replay_band(&replay, replay.protocols, operation);
     }
     ub_replay_close(&replay);
     return ok;

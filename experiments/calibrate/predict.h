@@ -4,7 +4,7 @@
 
 #include "experiments/replay/validity.h"
 
-enum { UB_MOST_SETTINGS = 96 };
+enum { UB_MOST_SETTINGS = 128 };
 
 /* A system, and what is --set in it. */
 typedef struct {
@@ -22,11 +22,13 @@ typedef struct {
     int steps;
     int lanes;            /* 0 for the system's own */
     ub_switches switches; /* UB_NO_SWITCHES for the preset as it is */
+    bool is_prequantised;
 } ub_case;
 
 typedef struct {
     ub_summary operations[UB_OPERATIONS];
     ub_validity validity[UB_OPERATIONS];
+    ub_band bands[UB_OPERATIONS];
 } ub_prediction;
 
 /* Told, in their order, of each case that is done. */

@@ -73,7 +73,7 @@ static bool is_remark(const char *heading)
            has_word_among(heading, "note,notes,comment,comments,remark,remarks,description,source,"
                                    "reference,url,date,timestamp,author,owner,by,ttft,itl,e2el,"
                                    "throughput,goodput,algbw,busbw,median,p50,p90,p95,p99,std,"
-                                   "stdev,stddev");
+                                   "stdev,stddev,library,timing");
 }
 
 /* Numbers. */
@@ -128,6 +128,7 @@ static bool read_numeral(const char *cell, const char *unit, numeral *number)
     cell += space_bytes(cell);
     number->is_percentage = unit && strcmp(unit, "%") == 0 && strcmp(cell, "%") == 0;
     bool has_unit = unit && isalpha((unsigned char)*unit) && is_among(key_of_all(cell), unit);
+    has_unit |= unit && strcmp(unit, "percent") == 0 && strcmp(cell, "%") == 0;
     if (!used || (*cell && !has_unit && !number->is_percentage))
         return false;
 

@@ -8,14 +8,15 @@
 
 #include "support/error.h"
 
-enum { UB_MOST_COLUMNS = 16 };
+enum { UB_MOST_COLUMNS = 20 };
 
 typedef enum { UB_TEXT_COLUMN, UB_WHOLE_COLUMN, UB_REAL_COLUMN } ub_table_column_kind;
 
 typedef struct {
     const char *name; /* only its letters and digits count, in any case */
     ub_table_column_kind kind;
-    const char *unit; /* that may follow a number, or NULL; "%" divides it by 100 */
+    const char
+        *unit; /* that may follow a number, or NULL; "%" divides it by 100, and "percent" not */
 } ub_table_column;
 
 /* `cells` are in the order of the columns that were asked for, with numbers as C spells them. An

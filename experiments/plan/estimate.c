@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "experiments/plan/layer.h"
+#include "simmodel/platform.h"
 
 /* A count that varies from batch to batch. */
 typedef struct {
@@ -94,8 +95,9 @@ static path path_of(const ub_system *system, const ub_exchange *exchange, int ra
             factor =
                 span->tier == i || span->tier == UB_NO_TIER ? fmax(factor, span->value) : factor;
         made.latency_ns += tier->latency_ns * (reached - inside) / ranks;
-        made.ns_a_byte = fmax(made.ns_a_byte, crossing * factor * tier->oversubscription /
-                                                  (tier->link_gb_per_s * tier->efficiency));
+        made.ns_a_byte = fmax(made.ns_a_byte,
+                              crossing * factor * tier->oversubscription /
+                                  (tier->link_gb_per_s * ub_platform_efficiency(system, i, ranks)));
         inside = reached;
     }
     return made;
@@ -109,12 +111,21 @@ typedef struct {
     double hottest_share; /* of a slot */
 } setting;
 
-static double copying_ns(const setting *in, double rows, double bytes, double lanes)
+/* `work` is what the workgroups' ports do for a row, as a multiple of copying it. A lane that
+ * stands alone does that itself. */
+static double copying_ns(const setting *in, double rows, double bytes, double work)
 {
-    bool cuts_rows = in->layout->by_token && in->layout->shape.workgroup_lanes > 1;
-    double turns = cuts_rows ? rows / lanes : ceil(rows / lanes);
-    return in->slowest_factor * fmax(turns * bytes / in->costs->lane_gb_per_s,
-                                     2 * rows * bytes / in->costs->memory_gb_per_s);
+    const ub_system_costs *costs = in->costs;
+    const ub_group_layout *layout = in->layout;
+    bool cuts_rows = layout->by_token && layout->shape.workgroup_lanes > 1 &&
+                     layout->switches.schedule != UB_SCHEDULE_PICK;
+    double turns = cuts_rows ? rows / layout->shape.lanes : ceil(rows / layout->shape.lanes);
+    double lane_ns = turns * bytes / costs->lane_gb_per_s;
+    double own_ns = costs->workgroup_gb_per_s == 0
+                        ? work * lane_ns
+                        : fmax(lane_ns, 2 * rows * bytes * work /
+                                            (layout->workgroups * costs->workgroup_gb_per_s));
+    return in->slowest_factor * fmax(own_ns, 2 * rows * bytes / costs->memory_gb_per_s);
 }
 
 /* One rank moves `rows`, and the busiest link carries `link_rows`. */
@@ -122,53 +133,73 @@ static double moving_ns(const setting *in, double rows, double link_rows, double
                         double rows_a_transfer)
 {
     int places = in->costs->rank_in_flight;
-    double flight_ns = in->fabric.latency_ns + bytes / in->costs->lane_gb_per_s;
+    double flight_ns =
+        in->fabric.latency_ns * (1 + in->costs->return_trip) + bytes * in->fabric.ns_a_byte;
     double queueing_ns = places ? rows / rows_a_transfer / places * flight_ns : 0;
     return fmax(link_rows * bytes * in->fabric.ns_a_byte, queueing_ns);
 }
 
 static int barriers_in(const ub_group_layout *layout, int operation)
 {
-    if (layout->switches.sync != UB_SYNC_BARRIER)
+    if ((operation == UB_DISPATCH ? layout->dispatch : layout->combine).sync != UB_SYNC_BARRIER)
         return 0;
     if (!layout->by_token)
-        return 2;
+        return operation == UB_DISPATCH ? 3 : 2;
     return operation == UB_DISPATCH || !layout->shape.result_rows;
 }
 
 static double synchronising_ns(const setting *in, int operation)
 {
     const ub_system_costs *costs = in->costs;
+    const ub_group_layout *layout = in->layout;
     double fixed_ns = operation == UB_DISPATCH ? costs->dispatch_ns : costs->combine_ns;
-    double barriers_ns = barriers_in(in->layout, operation) * (costs->barrier_ns + costs->fence_ns);
-    return in->slowest_factor * (fixed_ns + 4 * costs->poll_ns + costs->fence_ns + barriers_ns) +
-           2 * in->fabric.latency_ns;
+    double barriers_ns = barriers_in(layout, operation) * (costs->barrier_ns + costs->fence_ns);
+    int meetings = !layout->by_token ? 0 : operation == UB_DISPATCH ? 7 : 3;
+    return in->slowest_factor * (fixed_ns + 4 * costs->poll_ns + costs->fence_ns + barriers_ns +
+                                 meetings * costs->meet_ns) +
+           (2 + costs->return_trip) * in->fabric.latency_ns;
+}
+
+/* Under the paper's schedules, each sending lane searches all picks for the start of its slice. */
+static double searching_ns(const setting *in)
+{
+    const ub_group_layout *layout = in->layout;
+    int passes = layout->by_token ? 0 : layout->switches.schedule == UB_SCHEDULE_EXPERT ? 3 : 20;
+    return in->slowest_factor * passes *
+           (in->costs->step_ns +
+            layout->shape.max_tokens * layout->shape.topk * in->costs->entry_ns);
 }
 
 /* Sending and receiving `rows` a rank; the busiest rank gets `most_rows` for its `most_picks`. */
 static double dispatching_ns(const setting *in, double rows, double most_rows, double most_picks)
 {
     const ub_group_layout *layout = in->layout;
-    double lanes = layout->shape.lanes, tokens = layout->shape.max_tokens;
-    double bytes = layout->dispatch.wire.bytes;
+    double tokens = layout->shape.max_tokens, bytes = layout->dispatch.wire.bytes;
+    double read_bytes = layout->shape.quantise == UB_AS_IT_IS ? bytes : layout->combine.body.bytes;
+    double factor = layout->shape.quantise == UB_AS_IT_IS ? 1 : in->costs->quantise_factor;
+    double work = (factor * read_bytes + bytes) / (read_bytes + bytes);
     double flying_ns = moving_ns(in, rows, most_rows, bytes, 1 << layout->bundle_shift);
-    double receive_ns = layout->shape.rows_in_window ? 0 : copying_ns(in, most_picks, bytes, lanes);
-    if (layout->switches.schedule == UB_SCHEDULE_TOKEN_PULL)
-        return copying_ns(in, tokens, bytes, lanes) + fmax(flying_ns, receive_ns);
-
+    double receive_ns = layout->shape.rows_in_window ? 0 : copying_ns(in, most_picks, bytes, 1);
     /* By token, a row is read once for all its copies. */
-    double send_ns = copying_ns(in, layout->by_token ? (tokens + rows) / 2 : rows, bytes, lanes);
+    double first_ns =
+        copying_ns(in, layout->by_token ? tokens : rows, (read_bytes + bytes) / 2, work);
+    if (layout->switches.schedule == UB_SCHEDULE_TOKEN_PULL)
+        return first_ns + fmax(flying_ns, receive_ns);
+
+    double send_ns =
+        first_ns + (layout->by_token ? copying_ns(in, (rows - tokens) / 2, bytes, 1) : 0);
     double hottest_rows = tokens * in->hottest_share; /* which one lane may have to send */
     if (layout->switches.schedule == UB_SCHEDULE_EXPERT)
-        send_ns = fmax(send_ns, copying_ns(in, hottest_rows + 2 * sqrt(hottest_rows), bytes, 1));
-    return fmax(send_ns, flying_ns) + receive_ns;
+        send_ns = fmax(send_ns, (hottest_rows + 2 * sqrt(hottest_rows)) *
+                                    copying_ns(in, 1, (read_bytes + bytes) / 2, work));
+    return searching_ns(in) + fmax(send_ns, flying_ns) + receive_ns;
 }
 
 static void estimate_exchange(const setting *in, double busiest_picks, ub_layer *layer)
 {
     const ub_group_layout *layout = in->layout;
     const ub_shape *shape = &layout->shape;
-    double lanes = shape->lanes, tokens = shape->max_tokens, picks = tokens * shape->topk;
+    double tokens = shape->max_tokens, picks = tokens * shape->topk;
     double peers = shape->ranks * (1 - pow(1 - 1.0 / shape->ranks, shape->topk));
     double each = layout->switches.dedup && shape->slots_per_rank > 1 ? peers : shape->topk;
     double rows = tokens * each, most_rows = fmax(rows, busiest_picks * rows / picks);
@@ -177,11 +208,13 @@ static void estimate_exchange(const setting *in, double busiest_picks, ub_layer 
     layer->dispatch_us = (synchronising_ns(in, UB_DISPATCH) + dispatch_ns) / 1e3;
 
     double bytes = layout->combine.wire.bytes;
-    double sum_ns = copying_ns(in, tokens, bytes * (each + 1) / 2, lanes);
-    double offer_ns = stays ? 0 : copying_ns(in, busiest_picks, bytes, lanes);
-    double return_ns = layout->switches.combine == UB_COMBINE_PULL
-                           ? offer_ns + fmax(sum_ns, moving_ns(in, rows, most_rows, bytes, 1))
-                           : fmax(offer_ns, moving_ns(in, most_rows, most_rows, bytes, 1)) + sum_ns;
+    double sum_ns = copying_ns(in, tokens, bytes * (each + 1) / 2, in->costs->sum_factor);
+    double pulling_ns = (fmin(each, peers) - 1) * in->costs->pull_ns;
+    double offer_ns = stays ? 0 : copying_ns(in, busiest_picks, bytes, 1);
+    double return_ns =
+        layout->switches.combine == UB_COMBINE_PULL
+            ? offer_ns + fmax(sum_ns + pulling_ns, moving_ns(in, rows, most_rows, bytes, 1))
+            : fmax(offer_ns, moving_ns(in, most_rows, most_rows, bytes, 1)) + sum_ns;
     layer->combine_us = (synchronising_ns(in, UB_COMBINE) + return_ns) / 1e3;
 }
 

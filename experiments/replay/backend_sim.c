@@ -4,6 +4,7 @@
 #include "backends/sim/sim.h"
 #include "experiments/cluster/cluster.h"
 #include "experiments/replay/machine.h"
+#include "simmodel/system_file.h"
 
 enum { DEFAULT_RANKS = 64 };
 _Static_assert((int)UB_MAX_SYSTEM_RANKS <= UB_MAX_MACHINE_RANKS, "a system is a machine");
@@ -31,6 +32,7 @@ static bool floor_ns(const ub_machine *machine, const uint64_t *bytes, double *f
 static bool slow_down(ub_machine *copy, const ub_slowdowns *slowdowns, ub_error *error)
 {
     copy->topology.hop_classes = NULL; /* the original's to free */
+    copy->evidence = NULL;
     copy->system.slowdowns = *slowdowns;
     copy->fabric = ub_fabric_create(&copy->system, copy->ranks, error);
     return copy->fabric != NULL;
@@ -39,6 +41,7 @@ static bool slow_down(ub_machine *copy, const ub_slowdowns *slowdowns, ub_error 
 static void close_sim(ub_machine *machine)
 {
     ub_fabric_destroy(machine->fabric);
+    free(machine->evidence);
     free((void *)machine->topology.hop_classes);
 }
 
@@ -46,8 +49,13 @@ static bool open_sim(ub_machine *machine, const ub_machine_options *options, ub_
                      ub_error *error)
 {
     ub_system *system = &machine->system;
-    if (!ub_system_load(system, options->system ? options->system : default_system,
-                        options->settings, options->setting_count, error))
+    ub_system_file file;
+    if (!ub_system_file_load(&file, options->system ? options->system : default_system,
+                             options->settings, options->setting_count, error))
+        return false;
+    *system = file.system;
+    machine->evidence = ub_evidence_create(&file, error);
+    if (!machine->evidence)
         return false;
     int ranks = options->ranks;
     if (ranks && !ub_system_check_ranks(system, ranks, error))

@@ -33,11 +33,12 @@ static double round_bytes(const ub_group_layout *layout, double tokens, double r
                picks * layout->buffer.returns.stride +
                ranks * (double)(layout->buffer.returns.at + layout->routing.metadata);
 
-    bool pushes_rows = layout->switches.schedule == UB_SCHEDULE_TOKEN;
+    bool pushes_rows = layout->switches.schedule != UB_SCHEDULE_TOKEN_PULL;
+    double row_stride = (double)layout->buffer.rows.stride * layout->copies_per_row;
     double results =
         layout->switches.combine == UB_COMBINE_PUSH ? picks : rows * layout->results_per_row;
     return cells_bytes(layout, rows, layout->buffer.metadata.stride) +
-           (pushes_rows ? cells_bytes(layout, rows, layout->buffer.rows.stride)
+           (pushes_rows ? cells_bytes(layout, rows, row_stride)
                         : tokens * layout->buffer.staged.stride) +
            results * layout->buffer.returns.stride + picks * sizeof(uint64_t) +
            rows * (double)(sizeof(ub_arrived) + sizeof(ub_served) * (size_t)layout->picks_per_row) +
@@ -106,6 +107,9 @@ static ub_measure measure(const ub_timing *timings, int ranks, const ub_faults *
                          .slowest_rank = slowest};
     for (int phase = 0; phase < UB_PHASES; phase++)
         result.phase_us[phase] = (double)last.phase_ps[phase] / 1e6;
+    for (int rank = 0; rank < ranks; rank++)
+        result.longest_send_us =
+            fmax(result.longest_send_us, (double)timings[rank].longest_send_ps / 1e6);
     return result;
 }
 
@@ -140,7 +144,8 @@ static bool add_floors(const ub_machine *machine, const ub_run_buffer *buffer, i
             for (size_t to = 0; to < ranks; to++)
                 bytes[from * ranks + to] =
                     operation == UB_DISPATCH
-                        ? rows[from * ranks + to] * layout->dispatch.body.nominal
+                        ? rows[from * ranks + to] *
+                              (layout->dispatch.body.nominal + layout->shape.nominal_scale_bytes)
                         : rows[to * ranks + from] * layout->combine.body.nominal;
         ok = add_floor(machine, bytes, result->operations + operation, error);
     }

@@ -11,6 +11,7 @@ typedef struct {
     double floor_us; /* 0 on a real back end */
     int slowest_rank;
     double phase_us[UB_PHASES]; /* of that rank's last lane; they add up to the time */
+    double longest_send_us;     /* of any lane of any rank */
 } ub_measure;
 
 /* Where a round stands to a death. One during it, which all survivors finished, has no times. */

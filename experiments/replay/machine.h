@@ -6,6 +6,7 @@
 #include "backends/cpu/vector.h"
 #include "backends/team.h"
 #include "experiments/bench/gpu/team.h"
+#include "simmodel/band.h"
 #include "simmodel/network.h"
 #include "support/names.h"
 #include "support/notes.h"
@@ -141,8 +142,9 @@ struct ub_machine {
     ubep_topology topology; /* its hop classes are the machine's to free */
 
     ub_system system;         /* simulated, or what gives GPUs their hop classes */
-    ub_network_model network; /* simulated only, as is the next */
+    ub_network_model network; /* simulated only, as are the next two */
     ub_fabric *fabric;
+    ub_evidence *evidence;
     const ub_vector *vector; /* on the host only */
     ub_gpu_team gpus;        /* on CUDA only */
     int timeout_ms;          /* 0 on a simulated machine without faults */

@@ -61,16 +61,35 @@ static bool put_buffers_in_window(ubep_config *config, ub_switches switches)
     return true;
 }
 
+/* The libraries that deliver by expert take bf16 tokens and quantise them inside the call. Those
+ * that deliver by rank move what their caller has quantised. False if nothing changes. */
+static bool quantise_in_call(const ub_replay *replay, ubep_config *config, ub_switches switches)
+{
+    static const int32_t payloads[] = {[UB_DTYPE_FP8] = UBEP_PAYLOAD_FP8,
+                                       [UB_DTYPE_INT8] = UBEP_PAYLOAD_INT8,
+                                       [UB_DTYPE_NVFP4] = UBEP_PAYLOAD_NVFP4};
+    const ub_replay_options *options = &replay->options;
+    if (replay->dtype == UB_DTYPE_BF16 || switches.output_layout == UB_LAYOUT_RANK ||
+        options->is_benchmark || options->is_prequantised)
+        return false;
+    config->payload = payloads[replay->dtype];
+    config->row_bytes = 0;
+    return true;
+}
+
 /* Buffers in the window cannot stream. So with any --max-window-mib no protocol has them, and a run
  * under one cap does the same work as a run under another. */
 static bool design(const ub_replay *replay, ub_design *made, ubep_config config, ub_error *error)
 {
     const ub_machine *machine = &replay->machine;
     const ub_backend_ops *ops = machine->ops;
-    return ops->design(machine, config, made, error) &&
-           (replay->options.max_window_mib ||
-            !put_buffers_in_window(&config, made->layout.switches) ||
-            ops->design(machine, config, made, error));
+    if (!ops->design(machine, config, made, error))
+        return false;
+    ub_switches switches = made->layout.switches;
+    bool has_changed =
+        quantise_in_call(replay, &config, switches) ||
+        (!replay->options.max_window_mib && put_buffers_in_window(&config, switches));
+    return !has_changed || ops->design(machine, config, made, error);
 }
 
 /* An elastic group pulls its results. `auto` sees to that itself, and a preset is told to. */

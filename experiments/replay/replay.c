@@ -236,6 +236,7 @@ static double add_share(ub_summary *summary, ub_measure measure, double share)
 {
     summary->mean += share * measure.time_us;
     summary->floor_us += share * measure.floor_us;
+    summary->longest_send_us += share * measure.longest_send_us;
     for (int phase = 0; phase < UB_PHASES; phase++)
         summary->phase_us[phase] += share * measure.phase_us[phase];
     return measure.time_us;

@@ -21,14 +21,15 @@ typedef struct {
     ub_fault_options faults;
     int jobs; /* 0 for as many as the cores and memory allow */
     bool is_benchmark;
-    bool marks_inputs; /* of each simulated call, so that a later run can resume */
+    bool is_prequantised; /* rows are quantised before the call, as in a benchmark */
+    bool marks_inputs;    /* of each simulated call, so that a later run can resume */
 } ub_replay_options;
 
 /* Of the calls' times. A percentile is by nearest rank, and NAN unless some call ranks above it:
  * p50 takes 2 calls, and p99 100. */
 typedef struct {
     double mean, p50, p99, max;
-    double floor_us, phase_us[UB_PHASES]; /* means */
+    double floor_us, phase_us[UB_PHASES], longest_send_us; /* means */
 } ub_summary;
 
 /* The rounds before a death, or those after it. The last time is of a dispatch and its combine. */

@@ -1,5 +1,6 @@
 #include "experiments/replay/validity.h"
 
+#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -100,4 +101,49 @@ ub_validity ub_validity_of(const ub_replay *replay, const ub_protocol_result *pr
             add(validity.outside, aspects[i].name);
     validity.is_inside = !validity.outside[0];
     return validity;
+}
+
+ub_call_shape ub_call_of(const char *protocol, int operation, int dtype, const char *routing)
+{
+    ub_call_shape call = {.is_combine = operation == UB_COMBINE,
+                          .is_skewed = !routing || (strcmp(routing, "uniform") != 0 &&
+                                                    strcmp(routing, "balanced") != 0)};
+    snprintf(call.protocol, sizeof call.protocol, "%s", protocol);
+    snprintf(call.dtype, sizeof call.dtype, "%s",
+             ub_dtype_names[call.is_combine ? UB_DTYPE_BF16 : dtype]);
+    return call;
+}
+
+static ub_band band_of_call(const ub_replay *replay, const ub_protocol_result *protocol,
+                            int operation)
+{
+    const ub_replay_options *options = &replay->options;
+    const ub_workload *work = &replay->workload;
+    if (!replay->machine.evidence || replay->has_faults || options->machine.lanes ||
+        replay->machine.network != UB_NETWORK_PORT)
+        return (ub_band){NAN, NAN, false};
+    const char *routing = options->workload.routing ? options->workload.routing : "uniform";
+    bool is_preset = !ub_switches_any(options->switches) && !options->max_window_mib;
+    ub_call_shape call = ub_call_of(is_preset ? protocol->name : "", operation, replay->dtype,
+                                    options->workload.trace ? NULL : routing);
+    call.ranks = work->ranks;
+    call.tokens = work->tokens;
+    call.hidden = work->hidden;
+    call.topk = work->topk;
+    call.experts = work->experts;
+    return ub_band_of(replay->machine.evidence, &call);
+}
+
+ub_band ub_replay_band(const ub_replay *replay, const ub_protocol_result *protocol, int operation)
+{
+    if (operation < UB_OPERATIONS)
+        return band_of_call(replay, protocol, operation);
+    ub_band dispatch = band_of_call(replay, protocol, UB_DISPATCH);
+    ub_band combine = band_of_call(replay, protocol, UB_COMBINE);
+    const ub_summary *times = protocol->operations;
+    double either_way_us =
+        dispatch.width * times[UB_DISPATCH].mean + combine.width * times[UB_COMBINE].mean;
+    return (ub_band){either_way_us / times[UB_OPERATIONS].mean,
+                     fmax(dispatch.distance, combine.distance),
+                     dispatch.is_beyond || combine.is_beyond};
 }

@@ -24,8 +24,8 @@ static double seconds(void)
 static void send_row(ub_network *network, int64_t now_ps, int from, int ranks, uint64_t *seed)
 {
     int to = (from + 1 + random_below(seed, ranks - 1)) % ranks;
-    if (!ub_network_send(network, now_ps + random_below(seed, MOST_GAP_PS), from, to, ROW_BYTES,
-                         (uint32_t)from))
+    if (!ub_network_send(network, &(ub_message){now_ps + random_below(seed, MOST_GAP_PS), from, to,
+                                                ROW_BYTES, (uint32_t)from, 0}))
         abort();
 }
 

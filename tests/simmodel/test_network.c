@@ -53,8 +53,8 @@ static bool drive(const experiment *run, ub_network *network, ub_error *error)
     for (int sent = 0, arrived = 0;; after_ps = until_ps, until_ps += run->look_every_ps) {
         for (; sent < run->count && run->transfers[sent].start_ps <= until_ps; sent++) {
             const transfer *next = &run->transfers[sent];
-            if (!ub_network_send(network, next->start_ps, next->from, next->to, next->bytes,
-                                 (uint32_t)sent))
+            if (!ub_network_send(network, &(ub_message){next->start_ps, next->from, next->to,
+                                                        next->bytes, (uint32_t)sent, 0}))
                 return ub_failed(error, "out of memory");
         }
         if (!collect(run, network, after_ps, until_ps, &arrived, error))
@@ -229,7 +229,7 @@ static bool bounce(void *context, ub_error *error)
     bool right = !ub_network_advance(network, UB_NEVER_PS, &now_ps, &ticket);
     for (int trip = 1; right && trip <= 100; trip++) {
         int from = 4 * (trip % 2);
-        right = ub_network_send(network, now_ps, from, 4 - from, 1000, 0) &&
+        right = ub_network_send(network, &(ub_message){now_ps, from, 4 - from, 1000, 0, 0}) &&
                 ub_network_advance(network, UB_NEVER_PS, &now_ps, &ticket) &&
                 now_ps == 1100 * NS * trip &&
                 !ub_network_advance(network, UB_NEVER_PS, &now_ps, &ticket);
