@@ -109,6 +109,16 @@ static void put_validity(ub_data_row *row, const ub_replay *replay,
     ub_put_real(row, "test_error", is_tested ? range->test_error / 100 : NAN, 6);
 }
 
+/* Only on a system that has any. */
+static void put_bands(ub_data_row *row, const ub_replay *replay, const ub_protocol_result *protocol)
+{
+    const ub_evidence *evidence = replay->machine.evidence;
+    for (int operation = 0; evidence && evidence->basis.count && operation < UB_OPERATIONS;
+         operation++)
+        ub_put_fixed(row, name_of(operation, "band", "").text,
+                     ub_replay_band(replay, protocol, operation).width, 3);
+}
+
 /* Only where a cap has any bearing. A file without these columns then cannot be resumed. */
 static void put_window(ub_data_row *row, const ub_replay *replay,
                        const ub_protocol_result *protocol)
@@ -173,5 +183,6 @@ ub_data_row ub_call_row(const ub_replay *replay, const ub_protocol_result *proto
     put_window(&row, replay, protocol);
     if (replay->has_faults)
         put_faults(&row, replay, protocol, round);
+    put_bands(&row, replay, protocol);
     return row;
 }

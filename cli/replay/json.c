@@ -1,5 +1,7 @@
 #include "cli/replay/json.h"
 
+#include <math.h>
+
 #include "cli/replay/explain.h"
 #include "cli/replay/report.h"
 #include "cli/replay/serving.h"
@@ -257,6 +259,14 @@ static json_t *serving_json(const ub_protocol_result *protocol)
         "plain_switches", switches_json(protocol->design.layout.switches));
 }
 
+static json_t *band_json(ub_band band)
+{
+    bool is_known = !isnan(band.width);
+    return json_pack("{so so sb}", "band", is_known ? ub_json_rounded(band.width) : json_null(),
+                     "distance", is_known ? ub_json_rounded(band.distance) : json_null(),
+                     "stretched", band.is_beyond);
+}
+
 static json_t *validity_json(const ub_replay *replay, const ub_protocol_result *protocol)
 {
     const ub_calibration *range = &replay->machine.system.calibration;
@@ -273,10 +283,14 @@ static json_t *validity_json(const ub_replay *replay, const ub_protocol_result *
                       : json_null());
     for (int operation = 0; operation < UB_OPERATIONS; operation++) {
         ub_validity validity = ub_validity_of(replay, protocol, operation);
-        json_object_set_new(
-            all, ub_operation_names[operation],
-            json_pack("{sb ss}", "inside", validity.is_inside, "outside", validity.outside));
+        json_t *call = band_json(ub_replay_band(replay, protocol, operation));
+        json_object_update_new(
+            call, json_pack("{sb ss}", "inside", validity.is_inside, "outside", validity.outside));
+        json_object_set_new(all, ub_operation_names[operation], call);
     }
+    if (protocol->verified)
+        json_object_set_new(all, "round_trip",
+                            band_json(ub_replay_band(replay, protocol, UB_OPERATIONS)));
     return all;
 }
 

@@ -57,8 +57,17 @@ static void add_answer(ub_document *doc, const ub_replay *replay)
     }
 }
 
+static void add_band(ub_document *doc, ub_band band)
+{
+    if (isnan(band.width))
+        ub_doc_cell(doc, "-");
+    else
+        ub_doc_cell(doc, "±%.0f%%%s", 100 * band.width, band.is_beyond ? "*" : "");
+}
+
 static void add_times(ub_document *doc, const ub_replay *replay)
 {
+    bool is_simulated = replay->machine.backend->is_simulated;
     ub_doc_table(doc, "<protocol");
     for (int operation = 0; operation < UB_OPERATIONS; operation++) {
         ub_doc_column(doc, "mean");
@@ -67,6 +76,8 @@ static void add_times(ub_document *doc, const ub_replay *replay)
         ub_doc_span(doc, 3, "%s, us", ub_operation_names[operation]);
     }
     ub_doc_column(doc, "total us");
+    if (is_simulated)
+        ub_doc_column(doc, "band");
     ub_doc_column(doc, "gain");
     ub_doc_column(doc, "<check");
     for (int i = 0; i < replay->protocol_count; i++) {
@@ -78,12 +89,14 @@ static void add_times(ub_document *doc, const ub_replay *replay)
             const ub_summary *summary = protocol->operations + operation;
             ub_doc_cell(doc, "%.1f", summary->mean);
             ub_doc_cell(doc, "%.1f", ub_tail_us(replay, summary));
-            if (replay->machine.backend->is_simulated)
+            if (is_simulated)
                 ub_doc_cell(doc, "%.1f", summary->floor_us);
             else
                 ub_doc_cell(doc, "-");
         }
         ub_doc_cell(doc, "%.1f", total_us(protocol));
+        if (is_simulated)
+            add_band(doc, ub_replay_band(replay, protocol, UB_OPERATIONS));
         add_change(doc, !ub_is_baseline(replay, protocol),
                    ub_replay_gain(replay, protocol, UB_OPERATIONS));
         ub_doc_cell(doc, "verified");
@@ -210,52 +223,51 @@ static void add_controls(ub_document *doc, const ub_replay *replay)
 
 static void add_error_line(ub_document *doc, const ub_replay *replay)
 {
-    const ub_calibration *range = &replay->machine.system.calibration;
-    int times = replay->protocol_count * UB_OPERATIONS, outside = 0;
-    for (int i = 0; i < replay->protocol_count; i++)
-        for (int operation = 0; operation < UB_OPERATIONS; operation++)
-            outside += !ub_validity_of(replay, replay->protocols + i, operation).is_inside;
-    if (outside == times) {
-        ub_doc_aside(
-            doc, "All these times are outside the calibrated range, so their error is unknown.");
-        return;
+    bool has_band = false, lacks_band = false, is_beyond = false;
+    for (int i = 0; i < replay->protocol_count; i++) {
+        ub_band band = ub_replay_band(replay, replay->protocols + i, UB_OPERATIONS);
+        *(isnan(band.width) ? &lacks_band : &has_band) = true;
+        is_beyond |= band.is_beyond;
     }
-    if (outside)
-        ub_doc_aside(doc,
-                     "Times outside the calibrated range, whose error is unknown: %d of these %d.",
-                     outside, times);
-    if (range->test_rows)
+    if (has_band)
         ub_doc_aside(
             doc,
-            "Inside the calibrated range, the mean error is %.1f%% on %d held-out measurements.",
-            range->test_error, range->test_rows);
-    else
-        ub_doc_aside(
-            doc,
-            "Inside the calibrated range, the mean error of the fit is %.1f%%; none was held out.",
-            range->fit_error);
+            "band = the error of %.0f%% of held-out measurements this far from the fitted ones",
+            100 * UB_BAND_COVERAGE);
+    if (is_beyond)
+        ub_doc_aside(doc, "(*) None lies quite this far out, so the band is stretched.");
+    if (lacks_band)
+        ub_doc_aside(doc, "No measurement is like %s, so their error is unknown.",
+                     has_band ? "the times without a band" : "these times");
 }
 
-static void add_calibrated_range(ub_document *doc, const ub_replay *replay)
+static void add_errors(ub_document *doc, const ub_replay *replay)
 {
     const ub_calibration *range = &replay->machine.system.calibration;
-    ub_doc_heading(doc, "Calibrated range");
-    ub_doc_table(doc, "<protocol|<dispatch|<combine");
-    for (int i = 0; i < replay->protocol_count; i++) {
-        const ub_protocol_result *protocol = ub_replay_listed(replay, i);
-        ub_doc_row(doc, "%s", protocol->name);
+    ub_doc_heading(doc, "Errors");
+    ub_doc_table(doc, "<protocol|<call|band|distance|<unlike the measured calls in");
+    for (int i = 0; i < replay->protocol_count; i++)
         for (int operation = 0; operation < UB_OPERATIONS; operation++) {
-            ub_validity validity = ub_validity_of(replay, protocol, operation);
-            ub_doc_cell(doc, "%s%s", validity.is_inside ? "inside" : "outside: ", validity.outside);
+            const ub_protocol_result *protocol = ub_replay_listed(replay, i);
+            ub_band band = ub_replay_band(replay, protocol, operation);
+            ub_doc_row(doc, "%s", operation ? "" : protocol->name);
+            ub_doc_cell(doc, "%s", ub_operation_names[operation]);
+            add_band(doc, band);
+            if (isnan(band.distance))
+                ub_doc_cell(doc, "-");
+            else
+                ub_doc_cell(doc, "%.1f", band.distance);
+            ub_doc_cell(doc, "%s", ub_validity_of(replay, protocol, operation).outside);
         }
-    }
-    ub_doc_aside(doc, "Inside it, the error is ");
+    ub_doc_aside(doc, "distance = doublings from the nearest fitted call");
     if (range->test_rows)
-        ub_doc_append(doc,
-                      "%.1f%% on average and %.1f%% at worst on %d held-out measurements, and ",
-                      range->test_error, range->test_worst, range->test_rows);
-    ub_doc_append(doc, "%.1f%% on average and %.1f%% at worst on the %d that were fitted.",
-                  range->fit_error, range->fit_worst, range->fit_rows);
+        ub_doc_aside(
+            doc, "On %d held-out measurements, the error is %.1f%% on average and %.1f%% at worst.",
+            range->test_rows, range->test_error, range->test_worst);
+    if (range->fit_rows)
+        ub_doc_aside(doc,
+                     "On the %d that were fitted, it is %.1f%% on average and %.1f%% at worst.",
+                     range->fit_rows, range->fit_error, range->fit_worst);
 }
 
 static void add_switches(ub_document *doc, const ub_replay *replay)
@@ -292,7 +304,7 @@ static void add_results(ub_document *doc, const ub_replay *replay)
     ub_report_setting(doc, replay);
     ub_report_page_heading(doc, "Protocols");
     add_times(doc, replay);
-    if (ub_has_measured_error(&replay->machine))
+    if (replay->machine.backend->is_simulated)
         add_error_line(doc, replay);
     if (replay->has_faults)
         add_tail_changes(doc, replay);
@@ -306,7 +318,7 @@ static void add_results(ub_document *doc, const ub_replay *replay)
         add_controls(doc, replay);
     doc->visibility = UB_SHOW_VERBOSE;
     if (ub_has_measured_error(&replay->machine))
-        add_calibrated_range(doc, replay);
+        add_errors(doc, replay);
 }
 
 void ub_report_replay(ub_document *doc, const ub_replay *replay, int argc, char *const *argv)
@@ -314,7 +326,7 @@ void ub_report_replay(ub_document *doc, const ub_replay *replay, int argc, char 
     add_title(doc, replay);
     if (replay->faults.serves_on) {
         ub_report_serving(doc, replay);
-        if (ub_has_measured_error(&replay->machine))
+        if (replay->machine.backend->is_simulated)
             add_error_line(doc, replay);
     } else if (ub_has_dead_rank(replay)) {
         ub_doc_paragraph(doc, "Under each protocol, every survivor timed out%s.",

@@ -37,7 +37,9 @@ static void add_system(ub_document *doc, const ub_replay *replay)
     ub_doc_append(doc, " (%d lane%s a rank, %s network, %s payload).", machine->lanes,
                   ub_plural(machine->lanes), ub_network_names[machine->network],
                   ub_payload_names[machine->payload]);
-    if (!machine->system.calibrated)
+    if (machine->system.costs_of[0])
+        ub_doc_aside(doc, "Its costs are those that were fitted for %s.", machine->system.costs_of);
+    else if (!machine->system.calibrated)
         ub_doc_aside(doc, "Uncalibrated: its costs are assumed, not fitted to measurements.");
     if (machine->system.extrapolated)
         ub_doc_aside(doc, "Extrapolated: its fabric is assumed too.");

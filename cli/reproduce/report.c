@@ -4,7 +4,7 @@ enum { JSON_SCHEMA = 1 };
 
 /* ---- Tables */
 
-enum { PUBLISHED, SIMULATED, DIFFERENCE, KINDS };
+enum { PUBLISHED, SIMULATED, BAND, DIFFERENCE, KINDS };
 
 static ub_figure_label cell_of(const ub_panel *panel, const ub_point *point, int kind)
 {
@@ -15,7 +15,10 @@ static ub_figure_label cell_of(const ub_panel *panel, const ub_point *point, int
         return low == high ? ub_label_of("%.*f", digits, low)
                            : ub_label_of("%.*f-%.*f", digits, low, digits, high);
     if (kind == SIMULATED && !isnan(point->ours.value))
-        return ub_label_of("%.*f%s", digits, point->ours.value, ub_is_outside(point) ? "*" : "");
+        return ub_label_of("%.*f", digits, point->ours.value);
+    if (kind == BAND && !isnan(point->ours.value))
+        return isnan(point->ours.band) ? ub_label_of("none")
+                                       : ub_label_of("±%.*f", digits, point->ours.band);
     if (kind == DIFFERENCE && !isnan(difference))
         return ub_label_of("%+.*f%s", digits, difference, panel->style.is_relative ? "%" : "");
     return (ub_figure_label){""};
@@ -24,7 +27,7 @@ static ub_figure_label cell_of(const ub_panel *panel, const ub_point *point, int
 /* Unless it would be empty. */
 static void add_row(ub_document *doc, const ub_panel *panel, int series, int kind)
 {
-    static const char *const kinds[KINDS] = {"published", "simulated", "difference"};
+    static const char *const kinds[KINDS] = {"published", "simulated", "band", "difference"};
     const ub_point *points = panel->points[series];
     bool has_numbers = false;
     for (int x = 0; x < panel->x_count; x++)
@@ -50,18 +53,10 @@ static void add_table(ub_document *doc, const ub_panel *panel)
 
 static void add_figure(ub_document *doc, const ub_figure *figure)
 {
-    ub_validity validity = {.is_inside = true};
     ub_doc_heading(doc, "%s", figure->title);
     ub_doc_paragraph(doc, "%s", figure->setting);
-    for (int i = 0; i < figure->panel_count; i++) {
+    for (int i = 0; i < figure->panel_count; i++)
         add_table(doc, figure->panels + i);
-        ub_validity own = ub_panel_validity(figure->panels + i);
-        ub_validity_merge(&validity, &own);
-    }
-    if (validity.is_inside)
-        ub_doc_paragraph(doc, "All inside the calibrated range.");
-    else
-        ub_doc_paragraph(doc, "(*) Outside the calibrated range: %s.", validity.outside);
 }
 
 static void add_claims(ub_document *doc, const ub_reproduction *result)
@@ -79,26 +74,13 @@ static void add_claims(ub_document *doc, const ub_reproduction *result)
 
 void ub_reproduction_document(ub_document *doc, const ub_reproduction *result)
 {
-    const ub_calibration *range = &result->system.calibration;
     add_claims(doc, result);
     ub_doc_paragraph(doc, "Published in arXiv 2607.06202, for CloudMatrix384; simulated on %s.",
                      result->system.name);
     ub_doc_aside(
         doc, "A gain is baseline time / other time - 1, as in the paper, and not a cut in time.");
-    if (!result->system.calibrated)
-        ub_doc_aside(doc, "The system is not calibrated, so the error of every time is unknown.");
-    else if (range->test_rows)
-        ub_doc_aside(
-            doc,
-            "Inside the calibrated range, the error on %d held-out measurements is %.1f%% on "
-            "average and %.1f%% at worst. Outside it, the error is unknown.",
-            range->test_rows, range->test_error, range->test_worst);
-    doc->visibility = UB_SHOW_VERBOSE;
-    if (result->system.calibrated && range->calls[0])
-        ub_doc_aside(
-            doc, "That range is the measured calls, with their ranks and tokens: %s; %s routing.",
-            range->calls, range->routings);
-    doc->visibility = UB_SHOW_ALWAYS;
+    ub_doc_aside(doc, "A band is the error to expect, from held-out measurements; 'none' means "
+                      "that no measurement gives one.");
     for (int i = 0; i < result->figure_count; i++)
         add_figure(doc, result->figures + i);
 }
@@ -108,18 +90,11 @@ void ub_reproduction_document(ub_document *doc, const ub_reproduction *result)
 static void add_chart(ub_document *doc, const ub_panel *panel)
 {
     const ub_panel_style *style = &panel->style;
-    ub_validity validity = ub_panel_validity(panel);
-    char title[UB_TEXT_BYTES], footnote[2 * UB_TEXT_BYTES];
+    char title[UB_TEXT_BYTES];
     snprintf(title, sizeof title, "%s, in %s", style->title, style->unit);
-    snprintf(footnote, sizeof footnote, "* outside the calibrated range: %s", validity.outside);
-    ub_doc_chart(doc, (ub_chart_style){title, validity.is_inside ? NULL : footnote,
-                                       .x.title = style->x_name});
-    for (int x = 0; x < panel->x_count; x++) {
-        bool is_outside = false;
-        for (int series = 0; series < panel->series_count; series++)
-            is_outside |= ub_is_outside(&panel->points[series][x]);
-        ub_doc_tick(doc, UB_CHART_X, x, "%s%s", panel->xs[x].text, is_outside ? "*" : "");
-    }
+    ub_doc_chart(doc, (ub_chart_style){title, .x.title = style->x_name});
+    for (int x = 0; x < panel->x_count; x++)
+        ub_doc_tick(doc, UB_CHART_X, x, "%s", panel->xs[x].text);
     for (int series = 0; series < panel->series_count; series++) {
         ub_doc_series(doc, (ub_series_style){.name = panel->series[series].text,
                                              .mark = style->has_bars ? UB_MARK_BARS : UB_MARK_LINE,
@@ -154,12 +129,12 @@ static json_t *point_json(const ub_panel *panel, int series, int x)
 {
     const ub_point *point = &panel->points[series][x];
     double low = point->published_low, high = point->published_high;
-    return json_pack("{ss ss so so so ss?}", "series", panel->series[series].text, "x",
+    return json_pack("{ss ss so so so so ss?}", "series", panel->series[series].text, "x",
                      panel->xs[x].text, "published",
                      low < high ? json_pack("[ff]", low, high) : ub_json_finite(low), "simulated",
-                     ub_json_finite(point->ours.value), "difference",
-                     ub_json_finite(ub_difference(panel, point)), "outside",
-                     ub_is_outside(point) ? point->ours.validity.outside : NULL);
+                     ub_json_finite(point->ours.value), "band", ub_json_finite(point->ours.band),
+                     "difference", ub_json_finite(ub_difference(panel, point)), "outside",
+                     point->ours.validity.outside[0] ? point->ours.validity.outside : NULL);
 }
 
 static json_t *panel_json(const ub_panel *panel)

@@ -31,18 +31,21 @@ static void add_values(ub_document *doc, const char *tier, const ub_key *keys, c
 static void add_validity(ub_document *doc, const ub_system *system)
 {
     const ub_calibration *range = &system->calibration;
-    ub_doc_aside(doc, system->calibrated
-                          ? "Calibrated: its costs were fitted to measurements."
-                          : "This system is uncalibrated: its costs were not fitted to "
-                            "measurements, so times on it are estimates.");
-    if (system->calibrated && range->calls[0]) {
+    if (system->costs_of[0])
+        ub_doc_aside(doc, "Its costs are those that were fitted for %s.", system->costs_of);
+    else
+        ub_doc_aside(doc, system->calibrated
+                              ? "Calibrated: its costs were fitted to measurements."
+                              : "This system is uncalibrated: its costs were not fitted to "
+                                "measurements, so times on it are estimates.");
+    if (system->calibrated && range->calls[0])
         ub_doc_aside(doc, "Measured calls, with their ranks and tokens: %s; %s routing.",
                      range->calls, range->routings);
-        ub_doc_aside(
-            doc, "Mean error: %.1f%% on %d fit rows, and %.1f%% (at worst %.1f%%) on %d test rows.",
-            range->fit_error, range->fit_rows, range->test_error, range->test_worst,
-            range->test_rows);
-    }
+    if (system->calibrated && range->fit_rows)
+        ub_doc_aside(doc, "Mean error on %d fit rows: %.1f%%.", range->fit_rows, range->fit_error);
+    if (system->calibrated && range->test_rows)
+        ub_doc_aside(doc, "Mean error on %d test rows: %.1f%% (at worst %.1f%%).", range->test_rows,
+                     range->test_error, range->test_worst);
     if (system->extrapolated)
         ub_doc_aside(doc, "It is extrapolated: the fabric itself is assumed.");
 }

@@ -68,7 +68,7 @@ static int add_curve(ub_study *study, ub_panel *panel, int ranks, int tokens,
     for (int i = 0; i < UB_COUNT_OF(tried); i++) {
         ub_figure_label series = ub_label_of("%d tokens", tokens), x = ub_label_of("%d", tried[i]);
         ub_point *point = ub_point_at(panel, series.text, x.text);
-        point->ours = ub_derived(times[i].value - times[best].value, times[i], times[best]);
+        point->ours = ub_less(times[i], times[best]);
         ub_publish(point, published[tried[i]]);
     }
     return tried[best];
@@ -149,7 +149,7 @@ void ub_make_split(ub_study *study, ub_figure *figure)
             ub_figure_label x = ub_label_of("%d", batches[batch]);
             ub_point *choice = ub_point_at(choices, series.text, x.text);
             /* No measurement that costs are fitted to varies the split. */
-            choice->ours = (ub_simulated){chosen, {false, "protocol"}};
+            choice->ours = (ub_simulated){chosen, NAN, {false, "protocol"}};
             ub_publish(choice, best);
             ub_publish(ub_point_at(prices, series.text, x.text), extra_us[chosen]);
             score += extra_us[chosen] <= NEAR_US;

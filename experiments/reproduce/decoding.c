@@ -17,7 +17,7 @@ static ub_forecast step_under(ub_study *study, const char *model, int ranks, int
 
 static ub_simulated p99_of(const ub_forecast *forecast)
 {
-    return (ub_simulated){forecast->step.p99_ms, ub_deployment_validity(&forecast->what)};
+    return (ub_simulated){forecast->step.p99_ms, NAN, ub_deployment_validity(&forecast->what)};
 }
 
 /* The same simulated layer in a step that has no overheads. */
@@ -33,7 +33,7 @@ static ub_simulated bare_p99_of(const ub_forecast *forecast)
 
 static ub_simulated cut_of(ub_simulated before, ub_simulated after)
 {
-    return ub_derived(100 * (1 - after.value / before.value), before, after);
+    return ub_scaled(ub_over(ub_less(before, after), before), 100);
 }
 
 void ub_make_fig11(ub_study *study, ub_figure *figure)

@@ -7,25 +7,28 @@ enum { TOKENS = 128, EXPERTS = 256 };
 /* As many as `ubep calibrate` judges a row by, so that the two commands give the same times. */
 enum { TOKENS_IN_ALL = 65536 };
 
-static const double most_mean_error = 5, most_worst_error = 10; /* per cent */
+static const double most_error = 5; /* per cent */
 
 static ub_simulated time_of(ub_study *study, const ub_system_choice *system, const char *protocol,
                             int ranks)
 {
     ub_case what = ub_paper_case(study, protocol, ranks, TOKENS);
     what.system = system;
+    if (strcmp(protocol, "deepep") == 0)
+        what.dtype = UB_DTYPE_FP8;
     what.steps = ub_steps_for(ranks, TOKENS, TOKENS_IN_ALL);
     /* Replicas would load the ranks unevenly, and hide the effect of size. */
     what.experts = ranks > EXPERTS ? ranks : EXPERTS;
     return ub_dispatch_us(study, what);
 }
 
-static double published_us(const ub_measurements *rows, const char *protocol, int ranks)
+static double published_us(const ub_measurements *rows, const char *source, const char *protocol,
+                           int ranks)
 {
-    for (const ub_measurement *row = rows->items; row < rows->items + rows->count; row++)
-        if (strcmp(row->source, "arXiv 2607.06202 Table 4") == 0 &&
+    UB_EACH (row, *rows)
+        if (strncmp(row->source, source, strlen(source)) == 0 && row->operation == UB_DISPATCH &&
             strcmp(row->protocol, protocol) == 0 && row->ranks == ranks)
-            return row->measured_us;
+            return row->measured;
     return NAN;
 }
 
@@ -41,34 +44,53 @@ static ub_panel *add_gains(ub_figure *figure, const char *x_name, bool has_bars)
         figure, (ub_panel_style){"Gain (bsp / protocol - 1)", "%", x_name, .has_bars = has_bars});
 }
 
+static void claim_error(ub_figure *figure, const char *name, const ub_panel *times,
+                        const char *whose)
+{
+    double sum = 0, worst = 0;
+    for (int series = 0; series < times->series_count; series++)
+        for (int x = 0; x < times->x_count; x++) {
+            double miss = fabs(ub_difference(times, &times->points[series][x]));
+            sum += miss;
+            worst = fmax(worst, miss);
+        }
+    ub_add_claim(figure, name, worst <= most_error,
+                 "each time of %s is within %g%%: the mean error is %.1f%%, and the worst %.1f%%",
+                 whose, most_error, sum / (times->series_count * times->x_count), worst);
+}
+
 void ub_make_table4(ub_study *study, ub_figure *figure)
 {
     static const char *const protocols[] = {"bsp", "ubep"};
-    figure->setting = "128 tokens, top-8 of 256 experts, int8, uniform routing. The built-in cm384 "
-                      "is fitted to the times at 16, 64 and 256 ranks.";
+    static const ub_system_choice h800 = {.name = "h800-ib"};
+    figure->setting =
+        "128 tokens, top-8 of 256 experts, int8, uniform routing. The built-in cm384 "
+        "is fitted to the times at 16, 64 and 256 ranks. DeepEP's column is in fp8 on "
+        "h800-ib, which is fitted to none of it.";
     ub_measurements rows;
     study->has_stopped = !ub_measurements_load(&rows, NULL, NULL, study->error);
     ub_panel *times = add_times(figure, "ranks", false), *gains = add_gains(figure, "ranks", false);
-    double sum = 0, worst = 0;
+    ub_panel *deepep = add_times(figure, "ranks", false);
+    deepep->style.title = "Dispatch time on h800-ib";
     for (int ranks = 16; ranks <= 256; ranks *= 2) {
         ub_figure_label x = ub_label_of("%d", ranks);
         ub_point *pair[2];
         for (int i = 0; i < 2; i++) {
             pair[i] = ub_point_at(times, protocols[i], x.text);
             pair[i]->ours = time_of(study, study->choice, protocols[i], ranks);
-            ub_publish(pair[i], published_us(&rows, protocols[i], ranks));
-            sum += fabs(ub_difference(times, pair[i]));
-            worst = fmax(worst, fabs(ub_difference(times, pair[i])));
+            ub_publish(pair[i],
+                       published_us(&rows, "arXiv 2607.06202 Table 4", protocols[i], ranks));
         }
-        ub_point *gain = ub_point_at(gains, "ubep", x.text);
+        ub_point *gain = ub_point_at(gains, "ubep", x.text),
+                 *rival = ub_point_at(deepep, "deepep", x.text);
         gain->ours = ub_gain_of(pair[0]->ours, pair[1]->ours);
         ub_publish(gain, 100 * (pair[0]->published_low / pair[1]->published_low - 1));
+        rival->ours = time_of(study, &h800, "deepep", ranks);
+        ub_publish(rival, published_us(&rows, "DeepEP docs/legacy.md", "deepep", ranks));
     }
     free(rows.items);
-    double mean = sum / (times->series_count * times->x_count);
-    ub_add_claim(figure, "error", mean <= most_mean_error && worst <= most_worst_error,
-                 "mean error at most %g%% and worst %g%%: they are %.1f%% and %.1f%%",
-                 most_mean_error, most_worst_error, mean, worst);
+    claim_error(figure, "error", times, "bsp and ubep");
+    claim_error(figure, "deepep_error", deepep, "DeepEP");
 }
 
 void ub_make_beyond(ub_study *study, ub_figure *figure)

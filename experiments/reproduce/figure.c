@@ -28,7 +28,7 @@ ub_panel *ub_add_panel(ub_figure *figure, ub_panel_style style)
     *panel = (ub_panel){.style = style};
     for (int series = 0; series < UB_MOST_SERIES; series++)
         for (int x = 0; x < UB_MOST_POINTS; x++)
-            panel->points[series][x] = (ub_point){{.value = NAN}, NAN, NAN};
+            panel->points[series][x] = (ub_point){{.value = NAN, .band = NAN}, NAN, NAN};
     return panel;
 }
 
@@ -63,7 +63,7 @@ void ub_publish(ub_point *point, double value)
     point->published_low = point->published_high = value;
 }
 
-void ub_validity_merge(ub_validity *validity, const ub_validity *other)
+static void merge(ub_validity *validity, const ub_validity *other)
 {
     validity->is_inside &= other->is_inside;
     for (const char *list = other->outside; *list; list += strspn(list, ", ")) {
@@ -77,16 +77,42 @@ void ub_validity_merge(ub_validity *validity, const ub_validity *other)
     }
 }
 
-ub_simulated ub_derived(double value, ub_simulated first, ub_simulated second)
+static ub_simulated derived(double value, double band, ub_simulated first, ub_simulated second)
 {
-    first.value = value;
-    ub_validity_merge(&first.validity, &second.validity);
-    return first;
+    merge(&first.validity, &second.validity);
+    return (ub_simulated){value, band, first.validity};
+}
+
+ub_simulated ub_less(ub_simulated first, ub_simulated second)
+{
+    return derived(first.value - second.value, hypot(first.band, second.band), first, second);
+}
+
+ub_simulated ub_over(ub_simulated first, ub_simulated second)
+{
+    double ratio = first.value / second.value;
+    return derived(ratio, hypot(first.band, ratio * second.band) / fabs(second.value), first,
+                   second);
+}
+
+ub_simulated ub_scaled(ub_simulated number, double factor)
+{
+    return (ub_simulated){number.value * factor, number.band * fabs(factor), number.validity};
+}
+
+ub_simulated ub_mean_of(const ub_point *points, int count)
+{
+    ub_simulated sum = points->ours;
+    for (const ub_point *each = points + 1; each < points + count; each++)
+        sum = derived(sum.value + each->ours.value, sum.band + each->ours.band, sum, each->ours);
+    return ub_scaled(sum, 1.0 / count);
 }
 
 ub_simulated ub_gain_of(ub_simulated baseline, ub_simulated other)
 {
-    return ub_derived(100 * (baseline.value / other.value - 1), baseline, other);
+    ub_simulated gain = ub_scaled(ub_over(baseline, other), 100);
+    gain.value -= 100;
+    return gain;
 }
 
 double ub_difference(const ub_panel *panel, const ub_point *point)
@@ -96,14 +122,4 @@ double ub_difference(const ub_panel *panel, const ub_point *point)
         return NAN;
     double nearest = fmin(fmax(ours, point->published_low), point->published_high);
     return panel->style.is_relative ? 100 * (ours / nearest - 1) : ours - nearest;
-}
-
-ub_validity ub_panel_validity(const ub_panel *panel)
-{
-    ub_validity validity = {.is_inside = true};
-    for (int series = 0; series < panel->series_count; series++)
-        for (int x = 0; x < panel->x_count; x++)
-            if (ub_is_outside(&panel->points[series][x]))
-                ub_validity_merge(&validity, &panel->points[series][x].ours.validity);
-    return validity;
 }

@@ -8,9 +8,10 @@
 
 enum { UB_MOST_PANELS = 4, UB_MOST_SERIES = 6, UB_MOST_POINTS = 12, UB_MOST_CLAIMS = 6 };
 
-/* A number that comes from simulations. It is inside the calibrated range if they all are. */
+/* A number that comes from simulations. */
 typedef struct {
     double value;
+    double band; /* either way, in the value's unit; NaN if no measurement gives one */
     ub_validity validity;
 } ub_simulated;
 
@@ -63,22 +64,19 @@ void ub_add_claim(ub_figure *figure, const char *name, bool is_met, const char *
 ub_point *ub_point_at(ub_panel *panel, const char *series, const char *x);
 void ub_publish(ub_point *point, double value);
 
-/* Adds to `validity` what is outside the range in `other`. */
-void ub_validity_merge(ub_validity *validity, const ub_validity *other);
-ub_simulated ub_derived(double value, ub_simulated first, ub_simulated second);
+/* These take the errors of their two terms to be independent. */
+ub_simulated ub_less(ub_simulated first, ub_simulated second);
+ub_simulated ub_over(ub_simulated first, ub_simulated second);
+
+ub_simulated ub_scaled(ub_simulated number, double factor);
+
+/* Of numbers from one system, whose errors go together. */
+ub_simulated ub_mean_of(const ub_point *points, int count);
 
 /* baseline / other - 1 in per cent, as the paper has it. */
 ub_simulated ub_gain_of(ub_simulated baseline, ub_simulated other);
 
 /* Ours less the nearest published value; NaN unless there are both. */
 double ub_difference(const ub_panel *panel, const ub_point *point);
-
-static inline bool ub_is_outside(const ub_point *point)
-{
-    return !isnan(point->ours.value) && !point->ours.validity.is_inside;
-}
-
-/* Of all the panel's simulated numbers. */
-ub_validity ub_panel_validity(const ub_panel *panel);
 
 #endif

@@ -19,7 +19,7 @@ static ub_simulated sending_gb_per_s(ub_study *study, int lanes)
     large.tokens *= 2;
     ub_simulated before = ub_dispatch_us(study, small), after = ub_dispatch_us(study, large);
     double bytes = (double)small.tokens * small.topk * small.hidden;
-    return ub_derived(bytes / (after.value - before.value) / 1e3, before, after);
+    return ub_over((ub_simulated){bytes / 1e3, .validity.is_inside = true}, ub_less(after, before));
 }
 
 void ub_make_fig3b(ub_study *study, ub_figure *figure)
@@ -40,8 +40,7 @@ void ub_make_fig3b(ub_study *study, ub_figure *figure)
         ub_simulated rate = sending_gb_per_s(study, lanes[i]);
         ub_point_at(rates, "rate", x.text)->ours = rate;
         ub_point *share = ub_point_at(shares, "efficiency", x.text);
-        share->ours =
-            ub_derived(100 * (rate.value / lanes[i]) / (first.value / lanes[0]), rate, first);
+        share->ours = ub_scaled(ub_over(rate, first), 100.0 * lanes[0] / lanes[i]);
         ub_publish(share, published[i]);
     }
     double half = sending_gb_per_s(study, 24).value / sending_gb_per_s(study, 48).value;
@@ -63,7 +62,7 @@ void ub_make_fig9(ub_study *study, ub_figure *figure)
     figure->setting = "64 ranks, 256 experts, ubep with only its schedule changed. Our choice: 64 "
                       "tokens; hot:8 (all picks on 8 experts), and zipf:0.5 for a mild skew.";
     for (int i = 0; i < UB_COUNT_OF(skews); i++) {
-        ub_panel *panel = ub_add_panel(figure, (ub_panel_style){"Slowest lane, less the fixed cost",
+        ub_panel *panel = ub_add_panel(figure, (ub_panel_style){"The slowest lane's sending time",
                                                                 "µs", "schedule", .has_bars = true,
                                                                 .is_relative = true});
         ub_case what = ub_paper_case(study, "ubep", 64, 64);
@@ -74,7 +73,7 @@ void ub_make_fig9(ub_study *study, ub_figure *figure)
         for (int schedule = 0; schedule < UB_COUNT_OF(published); schedule++) {
             what.switches.schedule = schedule;
             ub_point *point = ub_point_at(panel, what.routing, ub_schedule_names[schedule]);
-            point->ours = less_fixed_cost(study, what);
+            point->ours = ub_longest_send_us(study, what);
             ub_publish(point, published[schedule]);
             us[schedule] = point->ours.value;
             is_ordered &= schedule == 0 || us[schedule] <= (1 - least_step) * us[schedule - 1];
@@ -92,6 +91,7 @@ static ub_simulated one_row_us(ub_study *study, int sync, int bytes)
     what.routing = "balanced";
     what.topk = what.steps = 1;
     what.hidden = bytes;
+    what.is_prequantised = true;
     what.switches.sync = sync;
     what.switches.count_lanes = 0;
     return less_fixed_cost(study, what);
@@ -119,7 +119,7 @@ void ub_make_fig10(ub_study *study, ub_figure *figure)
             if (sync < UB_SYNC_FUSED)
                 continue;
             ub_point *saving = ub_point_at(savings, ub_sync_names[sync], x.text);
-            saving->ours = ub_derived(waiting.value - time.value, waiting, time);
+            saving->ours = ub_less(waiting, time);
             if (i == 0)
                 *saving = (ub_point){saving->ours, 3.7, 4.6};
             if (i == SIZES - 1)

@@ -7,11 +7,12 @@
 const ub_figure_entry ub_figure_entries[] = {
     {"table4", "Table 4: dispatch time", ub_make_table4},
     {"fig3b", "Fig. 3b: sending efficiency of the lanes", ub_make_fig3b},
-    {"fig7", "Fig. 7: gain by batch and by ranks", ub_make_fig7},
+    {"fig7", "Fig. 7: gain by batch, ranks and experts", ub_make_fig7},
     {"fig8", "Fig. 8: gain at 64 ranks", ub_make_fig8},
     {"fig9", "Fig. 9: schedules under hot experts", ub_make_fig9},
     {"fig10", "Fig. 10: Data-as-Flag against stop-and-wait", ub_make_fig10},
     {"fig11", "Fig. 11: time per output token", ub_make_fig11},
+    {"fig12", "Fig. 12: gain by batch and by ranks", ub_make_fig12},
     {"fig13", "Fig. 13: gain by top-k", ub_make_fig13},
     {"fig14", "Fig. 14: time by the number of count lanes", ub_make_fig14},
     {"split", "The automatic lane split, judged by Fig. 14", ub_make_split},

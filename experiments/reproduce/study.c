@@ -33,6 +33,7 @@ static bool is_same(const ub_case *a, const ub_case *b)
            strcmp(a->routing, b->routing) == 0 && a->ranks == b->ranks && a->tokens == b->tokens &&
            a->hidden == b->hidden && a->topk == b->topk && a->experts == b->experts &&
            a->dtype == b->dtype && a->steps == b->steps && a->lanes == b->lanes &&
+           a->is_prequantised == b->is_prequantised &&
            memcmp(&a->switches, &b->switches, sizeof a->switches) == 0;
 }
 
@@ -68,10 +69,21 @@ static ub_prediction ask(ub_study *study, ub_case what)
     return (ub_prediction){0};
 }
 
+static ub_simulated part_of_dispatch(const ub_prediction *answer, double us)
+{
+    return (ub_simulated){us, us * answer->bands[UB_DISPATCH].width, answer->validity[UB_DISPATCH]};
+}
+
 ub_simulated ub_dispatch_us(ub_study *study, ub_case what)
 {
     ub_prediction answer = ask(study, what);
-    return (ub_simulated){answer.operations[UB_DISPATCH].mean, answer.validity[UB_DISPATCH]};
+    return part_of_dispatch(&answer, answer.operations[UB_DISPATCH].mean);
+}
+
+ub_simulated ub_longest_send_us(ub_study *study, ub_case what)
+{
+    ub_prediction answer = ask(study, what);
+    return part_of_dispatch(&answer, answer.operations[UB_DISPATCH].longest_send_us);
 }
 
 static bool open_site(ub_study *study)

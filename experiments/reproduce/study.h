@@ -42,6 +42,7 @@ ub_case ub_paper_case(const ub_study *study, const char *protocol, int ranks, in
 int ub_steps_for(int ranks, int tokens, int in_all);
 
 ub_simulated ub_dispatch_us(ub_study *study, ub_case what);
+ub_simulated ub_longest_send_us(ub_study *study, ub_case what); /* of any lane, in that dispatch */
 
 /* The same for a decode step of a built-in model, on the paper's machine and its engine. It fills
  * in the deployment's service, site, slots and types. */

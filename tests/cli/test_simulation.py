@@ -27,7 +27,7 @@ def test_a_published_trace_at_384_ranks():
     assert [result["calls"] for result in report["results"]] == [1, 1]
 
 
-@pytest.mark.parametrize("schedule", ["token", "token-pull"])
+@pytest.mark.parametrize("schedule", ["token", "token-pull", "pick"])
 def test_the_token_schedules_at_384_ranks(schedule):
     words = f"--system cm384 --ranks 384 --tokens 2 --hidden 512 --schedule {schedule}"
     report = replay(f"{words} --set workgroup_lanes=16 --payload full")
@@ -82,6 +82,8 @@ def test_no_call_is_under_its_floor_even_if_only_the_wire_costs_time(system, rou
         "--system nvl72 --schedule token-pull --layout rank",
         "--system nvl72 --protocol onesided --schedule token-pull",
         "--system cm384 --schedule token-pull --dtype fp8",
+        "--system h100x8 --protocol deepep --dtype fp8",
+        "--system nvl72 --protocol deepep,bsp --dtype nvfp4",
     ],
 )
 def test_tagged_and_full_payloads_take_the_same_time(words):
