@@ -10,12 +10,6 @@
 #include "core/output.h"
 #include "core/workgroup.h"
 
-/* Along a route, every schedule moves rows alike. */
-UB_LANE bool ub_moves_picks(const ub_round *round)
-{
-    return round->layout->switches.schedule == UB_SCHEDULE_PICK && !round->along;
-}
-
 /* Where a source's row for the first of a token's picks lands. */
 UB_LANE uint32_t ub_pushed_cell(const ub_round *round, int source, uint32_t position)
 {
@@ -28,21 +22,23 @@ UB_LANE void ub_push_picks(const ub_round *round, ub_span tokens)
     const ub_group_layout *layout = round->layout;
     const ub_format *format = &layout->dispatch;
     const ub_tokens *given = &round->call->tokens;
-    ub_size staged = {format->metadata_at + format->metadata.bytes,
-                      format->body.nominal + format->metadata.nominal};
     bool is_staged = layout->shape.quantise != UB_AS_IT_IS;
+    /* A staged row takes its scales along, unless a gap lies between them. */
+    bool is_whole = is_staged && format->body.nominal % sizeof(ub_pick) == 0;
+    ub_size whole = {format->metadata_at + format->metadata.bytes,
+                     format->body.nominal + format->metadata.nominal};
     UB_FOR_MEMBERS (round->lane, own, tokens.count * layout->shape.topk) {
         char *target = UB_SHARED(round, char *, send_targets)[own];
         size_t token = (size_t)tokens.first + (size_t)ub_divide(own, layout->by.topk);
         if (!target)
             continue;
-        lane_copy(round->lane, target,
-                  is_staged ? ub_staged_row(round, round->rank->index, (uint32_t)token)
-                            : (const char *)given->rows + token * format->body.bytes,
-                  is_staged ? staged : format->body);
-        if (!is_staged && format->metadata.bytes)
+        const char *row = is_staged ? ub_staged_row(round, round->rank->index, (uint32_t)token)
+                                    : (const char *)given->rows + token * format->body.bytes;
+        lane_copy(round->lane, target, row, is_whole ? whole : format->body);
+        if (!is_whole && format->metadata.bytes)
             lane_copy(round->lane, target + format->metadata_at,
-                      (const char *)given->scales + token * format->metadata.bytes,
+                      is_staged ? row + format->metadata_at
+                                : (const char *)given->scales + token * format->metadata.bytes,
                       format->metadata);
     }
 }

@@ -32,9 +32,10 @@ UB_LANE void ub_forget_fault(ub_lane *lane)
     lane_sync(lane);
 }
 
-UB_LANE bool ub_try_step(ub_lane *lane, const ub_call *call, int step, bool by_token)
+UB_LANE bool ub_try_step(ub_lane *lane, const ub_call *call, int step, bool by_token, bool by_pick)
 {
     ub_round round = ub_round_begin(lane, call, step);
+    round.by_pick = by_pick;
     ub_fault refusal = ub_refusal(round.state, &round.layout->shape, call, step);
     if (refusal.kind != UB_FAULT_NONE)
         return ub_give_up(&round, refusal.kind, refusal.first, refusal.second);
@@ -83,19 +84,21 @@ UB_LANE bool ub_leave_paper_round(ub_lane *lane, const ub_call *call)
 
 /* A call that is a dispatch or a combine. A back end that passes constants here compiles only that
  * path. */
-UB_LANE bool ub_run_path(ub_lane *lane, const ub_call *call, int send_step, bool by_token)
+UB_LANE bool ub_run_path(ub_lane *lane, const ub_call *call, int send_step, bool by_token,
+                         bool by_pick)
 {
     int receive_step = send_step + 1;
     bool ok = true;
     ub_forget_fault(lane);
     if (call->kind == UB_CALL_ROUND && call->first_step == send_step) {
-        ok = ub_try_step(lane, call, send_step, by_token);
+        ok = ub_try_step(lane, call, send_step, by_token, by_pick);
         if (ok)
             ub_end_step(lane, send_step, true);
     }
     if (call->last_step != receive_step)
         return ok;
-    ok = ok && (call->kind != UB_CALL_ROUND || ub_try_step(lane, call, receive_step, by_token));
+    ok = ok &&
+         (call->kind != UB_CALL_ROUND || ub_try_step(lane, call, receive_step, by_token, by_pick));
     /* In the paper's schedules a lane fails by itself, but the queue needs the whole workgroup. */
     if (!by_token && lane_layout(lane)->shape.queue_tokens)
         ok = workgroup_meet(lane, ok);
@@ -136,8 +139,10 @@ UB_LANE bool ub_run_change(ub_lane *lane, const ub_call *call)
 
 UB_LANE bool ub_run_rows(ub_lane *lane, const ub_call *call, bool by_token)
 {
-    return call->first_step < UB_COMBINE_SEND ? ub_run_path(lane, call, UB_DISPATCH_SEND, by_token)
-                                              : ub_run_path(lane, call, UB_COMBINE_SEND, by_token);
+    bool by_pick = by_token && lane_layout(lane)->switches.schedule == UB_SCHEDULE_PICK;
+    return call->first_step < UB_COMBINE_SEND
+               ? ub_run_path(lane, call, UB_DISPATCH_SEND, by_token, by_pick)
+               : ub_run_path(lane, call, UB_COMBINE_SEND, by_token, by_pick);
 }
 
 /* Runs on every thread of every lane of a rank; `by_token` is the layout's, as a constant if the

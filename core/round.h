@@ -34,6 +34,7 @@ typedef struct {
     int bundle_peer;
     uint64_t bundle_at;
     ub_size bundle;
+    bool by_pick; /* core/pick_rows.h; never along a route, where all schedules move rows alike */
     /* Along a route (core/stream.h), `routing` is the route and rows pass through the queue. */
     bool along;
     int first_token;   /* of the rank's own tile in this step */
@@ -74,6 +75,7 @@ UB_LANE ub_round ub_round_begin(ub_lane *lane, const ub_call *call, int step)
     round.stamp = (uint32_t)(uses < period ? uses : uses % period) + 1;
     round.signals = round.bundle_peer = 0;
     round.bundle_at = round.bundle.bytes = round.bundle.nominal = 0;
+    round.by_pick = false;
     round.along = false;
     round.first_token = 0;
     round.place_at = 0;

@@ -120,8 +120,8 @@ UB_LANE void ub_return_tiles(const ub_round *round)
         ub_list_returns(round, tile);
         workgroup_meet(lane, true);
         if (!in_place)
-            ub_moves_picks(round) ? ub_return_picks(round, tile.count)
-                                  : ub_move_results(round, tile.count);
+            round->by_pick ? ub_return_picks(round, tile.count)
+                           : ub_move_results(round, tile.count);
         if (layout->switches.sync == UB_SYNC_BARRIER)
             continue;
         if (!in_place)

@@ -339,8 +339,7 @@ UB_LANE bool ub_receive_tiles(const ub_round *round)
             workgroup_meet(round->lane, true);
         if (!ub_read_tile_metadata(round, tile))
             return false;
-        ub_moves_picks(round) ? ub_deliver_picks(round, tile.count)
-                              : ub_deliver_rows(round, tile.count);
+        round->by_pick ? ub_deliver_picks(round, tile.count) : ub_deliver_rows(round, tile.count);
     }
     return true;
 }

@@ -425,7 +425,7 @@ UB_LANE bool ub_send_tile(const ub_round *round, ub_tile tile, bool is_last)
     ub_clear_bitmaps(round, tile);
     lane_phase(lane, UB_PHASE_SEND);
     /* Staging needs no credit: whoever pulled round e - 2's row has returned its result. */
-    if (!pushes || (ub_moves_picks(round) && layout->shape.quantise != UB_AS_IT_IS))
+    if (!pushes || (round->by_pick && layout->shape.quantise != UB_AS_IT_IS))
         ub_move_tokens(round, tile, false);
     if (pushes)
         workgroup_meet(lane, true);
@@ -454,7 +454,7 @@ UB_LANE bool ub_send_tile(const ub_round *round, ub_tile tile, bool is_last)
     lane_phase(lane, UB_PHASE_SEND);
     if (pushes) {
         ub_span own = {tile.first + tile.own.first, tile.own.count};
-        ub_moves_picks(round) ? ub_push_picks(round, own) : ub_move_tokens(round, tile, true);
+        round->by_pick ? ub_push_picks(round, own) : ub_move_tokens(round, tile, true);
         ub_release_rows(round);
     }
     if (sends_counts && pushes)

@@ -3,6 +3,7 @@
 
 import argparse
 import itertools
+import math
 
 from timed_replay import timed_replay
 
@@ -15,11 +16,15 @@ STEPS = [
     ("`auto`: all three", "--protocol auto"),
 ]
 SIZES = {
-    "cm384": [(8, 1024), (16, 8), (16, 512), (64, 32), (128, 128)],
-    "nvl72": [(8, 8), (8, 64), (8, 1024), (32, 32), (32, 256), (64, 128)],
+    "cm384": [(8, 1024), (16, 8), (64, 32), (128, 128)],
+    "nvl72": [(8, 8), (8, 1024), (32, 32), (64, 128)],
+    "nvl72-gb300": [(32, 32)],
+    "nvl576": [(144, 32)],
+    "h100x8": [(8, 8), (8, 128)],
+    **{f"{gpu}-ib": [(16, 128), (32, 16)] for gpu in ("h100", "h200", "h800", "b200")},
 }
 # In each layout, the presets that can give it.
-RIVALS = {"expert": ["bsp", "ubep", "onesided"], "rank": ["onesided"]}
+RIVALS = {"expert": ["bsp", "ubep", "deepep", "onesided"], "rank": ["onesided"]}
 CURVE_TOKENS = (1, 4, 16, 17, 18, 64, 256, 1024, 4096)
 # What `auto` could have chosen instead.
 OTHER_SETTINGS = {
@@ -47,32 +52,36 @@ def ablate(ubep: str, others: list[str]) -> None:
         row(name, *(f"{run.times_us[0]:.1f}" for run in runs))
 
 
-def compare(ubep: str, case: list[str], layout: str) -> str:
-    """`auto`'s time over the best preset's, for a dispatch and for a round trip."""
-    ours, *theirs = (
-        timed_replay(ubep, [*case, "--layout", layout, "--protocol", name]).times_us
+def compare(ubep: str, case: list[str], layout: str) -> tuple[float, str, float | None]:
+    """`auto`'s round trip over the best preset's; that preset; and the band of the ratio."""
+    runs = {
+        name: timed_replay(ubep, [*case, "--layout", layout, "--protocol", name])
         for name in ["auto", *RIVALS[layout]]
-    )
-    dispatch = ours[0] / min(times[0] for times in theirs)
-    return f"{dispatch:.3f}, {sum(ours) / min(map(sum, theirs)):.3f}"
+    }
+    best = min(RIVALS[layout], key=lambda name: sum(runs[name].times_us))
+    ours, theirs = runs["auto"], runs[best]
+    ratio = sum(ours.times_us) / sum(theirs.times_us)
+    if ours.band is None or theirs.band is None:
+        return ratio, best, None
+    return ratio, best, ratio * math.hypot(ours.band, theirs.band)
+
+
+def over_workloads(ubep: str, cases: list[list[str]], layout: str) -> tuple[str, str, str]:
+    ratios, rivals, bands = zip(*(compare(ubep, case, layout) for case in cases), strict=True)
+    band = "none" if None in bands else f"±{max(bands):.2f}"
+    names = ", ".join(f"`{name}`" for name in RIVALS[layout] if name in rivals)
+    return f"{min(ratios):.2f}–{max(ratios):.2f}", band, names
 
 
 def sweep(ubep: str, workloads: list[str]) -> None:
-    row("System", "Ranks × tokens", "Workload", *(f"By {layout}" for layout in RIVALS))
-    row(*["---"] * (3 + len(RIVALS)))
+    row("System", "Ranks × tokens", "By expert", "Band", "Best preset", "By rank", "Band")
+    row(*["---"] * 7)
     for system, sizes in SIZES.items():
-        for (ranks, tokens), (number, workload) in itertools.product(
-            sizes, enumerate(workloads, 1)
-        ):
-            case = (
-                f"--system {system} --ranks {ranks} --tokens {tokens} --steps 1 {workload}".split()
-            )
-            row(
-                system,
-                f"{ranks} × {tokens}",
-                number,
-                *(compare(ubep, case, layout) for layout in RIVALS),
-            )
+        for ranks, tokens in sizes:
+            size = f"--system {system} --ranks {ranks} --tokens {tokens} --steps 1"
+            cases = [f"{size} {workload}".split() for workload in workloads]
+            by_expert, by_rank = (over_workloads(ubep, cases, layout) for layout in RIVALS)
+            row(f"`{system}`", f"{ranks} × {tokens:,}", *by_expert, *by_rank[:2])
 
 
 def curves(ubep: str, others: list[str]) -> None:

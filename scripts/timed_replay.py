@@ -12,6 +12,7 @@ from dataclasses import dataclass
 @dataclass
 class Run:
     times_us: tuple[float, float]  # dispatch and combine, as the replay reports them
+    band: float | None  # of the round trip, where the simulator has one
     wall_s: float
     cpu_s: float
     peak_bytes: int
@@ -30,6 +31,7 @@ def timed_replay(ubep: str, arguments: list[str]) -> Run:
         (result,) = json.load(out)["results"]
     return Run(
         (result["dispatch_us"]["mean"], result["combine_us"]["mean"]),
+        result.get("calibration", {}).get("round_trip", {}).get("band"),
         wall_s,
         usage.ru_utime + usage.ru_stime,
         usage.ru_maxrss * 1024,

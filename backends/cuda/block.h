@@ -57,7 +57,7 @@ UB_LANE void cuda_run_block(const ub_cuda_job *job, ub_cuda_kernel kernel)
     const ub_call *call = &home->call;
     int send_step = kernel == UB_KERNEL_DISPATCH ? UB_DISPATCH_SEND : UB_COMBINE_SEND;
     bool is_broken = home->gave_up != 0;
-    bool done = !is_broken && (is_specialised ? ub_run_path(&lane, call, send_step, true)
+    bool done = !is_broken && (is_specialised ? ub_run_path(&lane, call, send_step, true, false)
                                : kernel == UB_KERNEL_PAPER ? ub_run_rows(&lane, call, false)
                                                            : ub_run(&lane, call, true));
     if (!done)

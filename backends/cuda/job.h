@@ -9,8 +9,8 @@ enum { UB_WARP = 32, UB_MOST_WARPS = 16, UB_MOST_THREADS = UB_WARP * UB_MOST_WAR
 enum { UB_MOST_LOOPBACK_RANKS = 64, UB_CALLS_IN_JOB = 8 };
 
 /* The kernels that take a ub_cuda_job. The first two are the token schedules with their tables in
- * shared memory; the third is for a job that mixes their calls or whose tables do not fit, and for
- * a change of any group. */
+ * shared memory; the third is for a job that mixes their calls or whose tables do not fit, for
+ * the schedule `pick`, and for a change of any group. */
 #define UB_CUDA_KERNELS(X)                                                                         \
     X(ubep_dispatch_kernel, UB_KERNEL_DISPATCH)                                                    \
     X(ubep_combine_kernel, UB_KERNEL_COMBINE)                                                      \

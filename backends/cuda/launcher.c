@@ -136,7 +136,7 @@ bool ub_launcher_post(ub_launcher *self, int place, const ub_call *call, ub_erro
 static ub_cuda_kernel kernel_for(const ub_launcher *self)
 {
     uint64_t combining = self->combining & self->job.posted;
-    if (self->changing & self->job.posted)
+    if (self->changing & self->job.posted || self->job.layout.switches.schedule == UB_SCHEDULE_PICK)
         return UB_KERNEL_TOKEN;
     return !self->job.layout.by_token      ? UB_KERNEL_PAPER
            : self->job.grid.far_bytes      ? UB_KERNEL_TOKEN

@@ -95,7 +95,8 @@ static bool matches(const resume_reader *self, const ub_data_row *row, ub_error 
             return ub_bad_input(error, "its %s is '%.80s', which is no time", name, found);
         if (!says_the_same(found, wanted))
             return strcmp(name, "inputs") == 0
-                       ? ub_bad_input(error, "it came from another trace, placement or system file")
+                       ? ub_bad_input(error, "it came from another trace, placement or system "
+                                             "file, or from a release that timed it otherwise")
                        : ub_bad_input(error, "its %s is %.80s, and this command's is %.80s", name,
                                       *found ? found : "empty", wanted->text);
     }
@@ -175,9 +176,9 @@ static bool take_row(resume_reader *self, ub_error *error)
     ub_round_result *round = replay->saved + call;
     *round = (ub_round_result){.layer = work->layers[own / work->steps], .step = own % work->steps};
     read_times(self, round);
-    if (!ub_digest_call(replay, round->layer, round->step, &round->inputs, error))
-        return false;
     const ub_protocol_result *protocol = replay->protocols + call / replay->calls;
+    if (!ub_digest_call(replay, protocol, round->layer, round->step, &round->inputs, error))
+        return false;
     ub_data_row wanted = ub_call_row(replay, protocol, round);
     bool ok = matches(self, &wanted, error), is_unchanged = is_as_written(self, protocol, round);
     ub_data_row_free(&wanted);

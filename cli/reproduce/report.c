@@ -74,6 +74,7 @@ static void add_claims(ub_document *doc, const ub_reproduction *result)
 
 void ub_reproduction_document(ub_document *doc, const ub_reproduction *result)
 {
+    const ub_calibration *range = &result->system.calibration;
     add_claims(doc, result);
     ub_doc_paragraph(doc, "Published in arXiv 2607.06202, for CloudMatrix384; simulated on %s.",
                      result->system.name);
@@ -81,6 +82,11 @@ void ub_reproduction_document(ub_document *doc, const ub_reproduction *result)
         doc, "A gain is baseline time / other time - 1, as in the paper, and not a cut in time.");
     ub_doc_aside(doc, "A band is the error to expect, from held-out measurements; 'none' means "
                       "that no measurement gives one.");
+    doc->visibility = UB_SHOW_VERBOSE;
+    if (result->system.calibrated && range->calls[0])
+        ub_doc_aside(doc, "The measured calls, with their ranks and tokens: %s; %s routing.",
+                     range->calls, range->routings);
+    doc->visibility = UB_SHOW_ALWAYS;
     for (int i = 0; i < result->figure_count; i++)
         add_figure(doc, result->figures + i);
 }

@@ -376,7 +376,16 @@ static bool run_task(void *context, int task, ub_error *error)
     return false;
 }
 
-bool ub_digest_call(const ub_replay *replay, int layer, int step, uint64_t *digest, ub_error *error)
+/* Rises when a release gives a protocol other times on the same system, so that no run resumes from
+ * rows of the one before. */
+static uint64_t revision_of(const ub_group_layout *layout)
+{
+    return (layout->switches.sync == UB_SYNC_BARRIER && !layout->by_token) ||
+           layout->shape.quantise;
+}
+
+bool ub_digest_call(const ub_replay *replay, const ub_protocol_result *protocol, int layer,
+                    int step, uint64_t *digest, ub_error *error)
 {
     const ub_providers *providers = replay->machine.providers;
     const ub_workload *work = &replay->workload;
@@ -387,8 +396,9 @@ bool ub_digest_call(const ub_replay *replay, int layer, int step, uint64_t *dige
         return ub_failed(error, "out of memory");
     bool ok = providers->batch(work, layer, step, ids, error) &&
               providers->placement(work, layer, ids + picks, error);
-    *digest = ub_fnv64((uint64_t)providers->fingerprint(&replay->machine.system), ids,
-                       count * sizeof *ids);
+    *digest = ub_fnv64((uint64_t)providers->fingerprint(&replay->machine.system) +
+                           revision_of(&protocol->design.layout),
+                       ids, count * sizeof *ids);
     free(ids);
     return ok;
 }
@@ -414,7 +424,8 @@ static bool simulate_call(void *context, int call, ub_error *error)
             round_to_ps(measure->phase_us + phase);
     }
     return !run->replay->options.marks_inputs ||
-           ub_digest_call(run->replay, round->layer, round->step, &round->inputs, error);
+           ub_digest_call(run->replay, run->replay->protocols + call / run->replay->calls,
+                          round->layer, round->step, &round->inputs, error);
 }
 
 static bool report_task(void *context, int task, ub_error *error)
@@ -462,7 +473,8 @@ static bool run_as_sweep(const replay_run *run, ub_pool pool, ub_error *error)
     pool.work = simulate_call;
     ub_sweep sweep = {pool, run->rounds, sizeof *run->rounds, is_done, 0};
     bool ok = (ub_cluster_position().ranks == 1 ||
-               ub_digest_call(replay, replay->workload.layers[0], 0, &sweep.inputs, error)) &&
+               ub_digest_call(replay, replay->protocols, replay->workload.layers[0], 0,
+                              &sweep.inputs, error)) &&
               ub_sweep_run(&sweep, error);
     free(is_done);
     return ok;

@@ -100,8 +100,8 @@ ub_batches ub_replay_one_call(const ub_replay *replay, int protocol, int layer, 
 
 /* Of what a simulated call's flags do not show: the system's values, the batch, the placement.
  * It tells whether two runs had the same inputs, and guards against mistakes only. */
-bool ub_digest_call(const ub_replay *replay, int layer, int step, uint64_t *digest,
-                    ub_error *error);
+bool ub_digest_call(const ub_replay *replay, const ub_protocol_result *protocol, int layer,
+                    int step, uint64_t *digest, ub_error *error);
 
 /* A step of ub_replay_open. It and the next three are in protocols.c. */
 bool ub_replay_add_protocols(ub_replay *replay, ub_error *error);

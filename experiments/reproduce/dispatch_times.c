@@ -86,7 +86,7 @@ void ub_make_table4(ub_study *study, ub_figure *figure)
         gain->ours = ub_gain_of(pair[0]->ours, pair[1]->ours);
         ub_publish(gain, 100 * (pair[0]->published_low / pair[1]->published_low - 1));
         rival->ours = time_of(study, &h800, "deepep", ranks);
-        ub_publish(rival, published_us(&rows, "DeepEP docs/legacy.md", "deepep", ranks));
+        ub_publish(rival, published_us(&rows, "DeepEP docs", "deepep", ranks));
     }
     free(rows.items);
     claim_error(figure, "error", times, "bsp and ubep");

@@ -49,8 +49,8 @@ static void every_combination_of_switches_delivers(void **state)
         runs++;
     }
     /* 36 with barrier (where `auto` count lanes are none), 54 each with flag and fused, and 27 with
-     * each of the others; and 48 with the token schedules. */
-    assert_int_equal(runs, repeats * (has_fused() ? 246 : 192));
+     * each of the others; 48 with the token schedules, and 8 with `pick`. */
+    assert_int_equal(runs, repeats * (has_fused() ? 254 : 200));
 }
 
 static void sums_repeat_bit_for_bit_at_any_pace_whole_or_in_halves(void **state)

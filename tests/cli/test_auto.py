@@ -40,7 +40,9 @@ def test_more_tokens_take_about_as_long_or_up_to_about_their_share_longer(system
     for (fewer, before), (more, after) in itertools.pairwise(curve):
         for before_us, after_us in zip(before, after, strict=True):
             # Which lane gets which row changes with the size, and moves a call by a few per cent.
-            assert 0.97 < after_us / before_us < 1.1 * more / fewer, (fewer, more)
+            # One token more than there are workgroups frees half of them to send the counts early.
+            least = 0.9 if (system, fewer) == ("nvl72", 32) else 0.97
+            assert least < after_us / before_us < 1.1 * more / fewer, (fewer, more)
 
 
 @each_system

@@ -72,14 +72,15 @@ def test_one_fused_row(work_out, network):
 
 def test_fences_barriers_and_polls_are_charged_where_the_baseline_has_them(work_out):
     plain = work_out(ONE_SWITCH, [[1], [-1]], "--protocol bsp")
-    # A barrier is a fence too. One comes before the flags and one after.
-    for key in ("barrier_ns", "fence_ns"):
+    # Dispatch meets after sending, after counting and after the flags, and a barrier is a fence too.
+    # Combine has no barrier, but a fence before the result's flag.
+    for key, in_combine in (("barrier_ns", 0), ("fence_ns", 100)):
         got = work_out(ONE_SWITCH, [[1], [-1]], f"--protocol bsp --set {key}=100")
-        assert got[:2] == [plain[0] + 200, plain[1] + 200]
+        assert got[:2] == [plain[0] + 300, plain[1] + in_combine]
     # Dispatch: read credit for the row; read credit and store counts twice; read counts twice.
-    # Combine: store two flags; read the one awaited.
+    # Combine: store the flag, and read it.
     got = work_out(ONE_SWITCH, [[1], [-1]], "--protocol bsp --set poll_ns=10")
-    assert got[:2] == [plain[0] + 10 * (1 + 4 + 2), plain[1] + 10 * (2 + 1)]
+    assert got[:2] == [plain[0] + 10 * (1 + 4 + 2), plain[1] + 10 * 2]
 
 
 @pytest.mark.parametrize(("network", "copies_left"), [("port", 1), ("flow", 4)])
@@ -120,3 +121,55 @@ def test_a_rank_with_one_transfer_in_flight_makes_its_lanes_take_turns(work_out)
 def test_a_bundle_pays_the_latency_once(work_out):
     got = work_out(ONE_SWITCH, [[1] * 3, [-1] * 3], "--protocol ubep --bundle on --set in_flight=1")
     assert got[0] == 5000 + 3 * 752 + (1000 + 3 * 1024) + 3 * 752
+
+
+ONE_ROW = [[1], [-1]]
+FUSED_DISPATCH = 5000 + 752 + (1000 + 1024) + 752
+
+
+@both_networks
+def test_a_row_with_a_head_start_leaves_while_it_is_read(work_out, network):
+    got = work_out(ONE_SWITCH, ONE_ROW, f"--protocol ubep --network {network} --set head_start=1")
+    assert got[0] == FUSED_DISPATCH - 752 + 24  # it now shares the link with the counts
+
+
+def test_a_fence_waits_for_the_acknowledgement(work_out):
+    plain = work_out(ONE_SWITCH, ONE_ROW, "--protocol bsp")
+    got = work_out(ONE_SWITCH, ONE_ROW, "--protocol bsp --set return_trip=0.5")
+    assert got[:2] == [plain[0] + 500, plain[1] + 500]
+
+
+def test_lanes_of_a_workgroup_share_its_port(work_out):
+    # The port takes two ns for each byte, where the lane takes half a one.
+    got = work_out(ONE_SWITCH, ONE_ROW, "--protocol ubep --set workgroup_gb_per_s=0.5")
+    assert got[0] == 5000 + 4 * 752 + (1000 + 1024) + 4 * 752
+
+
+def test_a_sum_pays_for_its_arithmetic(work_out):
+    plain = work_out(ONE_SWITCH, ONE_ROW, "--protocol ubep")
+    got = work_out(ONE_SWITCH, ONE_ROW, "--protocol ubep --set sum_factor=3")
+    assert got[:2] == [plain[0], plain[1] + 2 * 480 / 2]
+
+
+@pytest.mark.parametrize(
+    ("protocol", "rows"), [("bsp", 1), ("ubep", 1), ("deepep", 1), ("onesided", 0)]
+)
+def test_a_preset_quantises_in_the_call_where_its_library_does(work_out, protocol, rows):
+    words = f"--protocol {protocol} --dtype int8"
+    plain = work_out(ONE_SWITCH, ONE_ROW, words)
+    got = work_out(ONE_SWITCH, ONE_ROW, f"{words} --set quantise_factor=3")
+    assert got[:2] == [plain[0] + rows * 2 * 480 / 2, plain[1]]
+
+
+@pytest.mark.parametrize(("ranks", "slower"), [(2, 1), (4, 2), (8, 4)])
+def test_a_fabric_loses_rate_with_each_doubling_of_its_peers(work_out, ranks, slower):
+    picks = [[1]] + [[-1]] * (ranks - 1)
+    got = work_out(ONE_SWITCH, picks, "--protocol ubep --set peer_loss=0.5")
+    assert got[1] == 7000 + 496 + (1000 + slower * 512) + 496
+
+
+@both_networks
+def test_a_rank_starts_its_messages_no_faster_than_its_nic_takes_them(work_out, network):
+    words = f"--protocol ubep --network {network} --set message_ns=5000"
+    got = work_out(ONE_SWITCH, [[1] * 3, [-1] * 3], words)
+    assert got[1] == 7000 + 496 + 2 * 5000 + (1000 + 512) + 496

@@ -257,9 +257,52 @@ def test_predict_host_prints_its_table_and_keeps_a_system_that_says_how_it_was_m
     costs = {
         key: each
         for key, each in (system | system["tiers"][0]).items()
-        if "_ns" in key or "_per_s" in key
+        if ("_ns" in key or "_per_s" in key) and each["value"]
     }
     assert len(costs) == 10
     for cost in costs.values():
         low, high = re.search(r"median of \d+, quartiles (\S+) to (\S+)$", cost["source"]).groups()
         assert cost["basis"] == "measured" and 0 < float(low) <= cost["value"] <= float(high)
+
+
+# ---- Gains
+
+GAINS = "system,protocol,baseline,op,ranks,tokens,hidden,topk,experts,dtype,routing,latency_us,"
+GAINS += "gain_percent,mean_of,use"
+
+
+def gain_row(tokens, gain, mean=""):
+    return f"host,ubep,bsp,dispatch,2,{tokens},2048,2,8,bf16,uniform,,{gain},{mean},fit"
+
+
+def gain_of(words, tokens):
+    times_us = simulate(f"--system host {words}", tokens)
+    return 100 * (times_us["bsp", "dispatch"] / times_us["ubep", "dispatch"] - 1)
+
+
+def test_a_gain_fits_a_cost_that_only_the_baseline_pays(tmp_path):
+    rows = [gain_row(tokens, gain_of("--set barrier_ns=900", tokens)) for tokens in (1, 4)]
+    calibrate("--fit barrier_ns --out", tmp_path / "out.json", save(tmp_path, GAINS, *rows))
+    system = json.loads((tmp_path / "out.json").read_text())
+    assert system["barrier_ns"]["value"] == pytest.approx(900, rel=0.05)
+
+
+def test_the_points_of_a_mean_count_as_one_row(tmp_path):
+    mean = (gain_of("", 1) + gain_of("", 32)) / 2
+    path = save(tmp_path, GAINS, *(gain_row(tokens, mean, "all") for tokens in (1, 32)))
+    errors = calibrate("--judge", path)["errors"]["fit"]
+    assert errors["rows"] == 1 and errors["worst"] < 1e-4
+
+
+@pytest.mark.parametrize(
+    ("rows", "cause"),
+    [
+        ([gain_row(1, 10, "all"), gain_row(2, 20, "all")], "with another gain or use"),
+        ([gain_row(1, 10).replace(",,10", ",5,10")], "has no latency_us"),
+        ([gain_row(1, 10).replace(",bsp", ",")], "baseline"),
+        ([gain_row(1, 10).replace(",bsp", ",nccl")], "nccl"),
+        ([gain_row(1, -100)], "gain_percent"),
+    ],
+)
+def test_a_bad_gain_is_refused(rows, cause, tmp_path):
+    assert cause in refusal("--judge", save(tmp_path, GAINS, *rows))

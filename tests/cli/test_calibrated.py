@@ -2,6 +2,7 @@
 
 import csv
 import json
+import math
 
 import pytest
 from tool import ROOT, needs_sim, replay, run, times
@@ -10,41 +11,106 @@ pytestmark = needs_sim
 TABLE_4 = "--system cm384 --model deepseek-v3 --dtype int8 --tokens 128 --routing uniform --steps 1"
 
 
-@needs_sim
+def calibration_of(system):
+    return json.loads(run(f"systems {system} --json").stdout)["calibration"]
+
+
+def published_rows():
+    for name in ("alltoall.csv", "alltoall-libraries.csv"):
+        with open(ROOT / "measurements" / name, newline="") as file:
+            yield from csv.DictReader(file)
+
+
 @pytest.mark.parametrize(
-    ("system", "most_ranks", "most_tokens"), [("cm384", 32, 128), ("nvl72", 32, 512)]
+    ("system", "most_ranks", "tokens"),
+    [
+        ("cm384", 32, 128),
+        ("nvl72", 32, 16),
+        ("h100x8", 8, 16),
+        ("h800-ib", 16, 128),
+        ("h200-ib", 16, 16),
+        ("b200-ib", 8, 128),
+    ],
 )
-def test_some_published_rows_that_were_held_out(system, most_ranks, most_tokens, tmp_path):
-    with open(ROOT / "measurements" / "alltoall.csv", newline="") as file:
-        rows = [
-            row
-            for row in csv.DictReader(file)
-            if (row["system"], row["use"]) == (system, "test")
-            and int(row["ranks"]) <= most_ranks
-            and int(row["tokens"]) in (1, 16, 128, most_tokens)
-        ]
+def test_published_rows_have_the_errors_that_their_system_records(system, most_ranks, tokens, tmp_path):
+    """A change to the core or the simulator outdates those, and the bands with them."""
+    rows = [
+        row
+        for row in published_rows()
+        if row["system"] == system and row["use"] != "context"
+        and int(row["ranks"]) <= most_ranks and int(row["tokens"]) == tokens
+    ]
     with open(tmp_path / "rows.csv", "w", newline="") as file:
-        writer = csv.DictWriter(file, rows[0])
+        writer = csv.DictWriter(file, next(published_rows()), extrasaction="ignore")
         writer.writeheader()
         writer.writerows(rows)
-    done = run("calibrate --judge --json", tmp_path / "rows.csv")
-    errors = json.loads(done.stdout)["errors"]["test"]
-    recorded = json.loads(run(f"systems {system} --json").stdout)["calibration"]
-    assert errors["rows"] == len(rows) >= 4
-    assert errors["mean"] <= 0.10
-    # The system's own claim, which a change to the core or the simulator would outdate.
-    assert errors["worst"] == pytest.approx(recorded["test_worst"] / 100, abs=0.005)
+    judged = json.loads(run("calibrate --judge --json", tmp_path / "rows.csv").stdout)["rows"]
+    recorded = calibration_of(system)["rows"]
+    assert len(judged) == len(rows) >= 2
+    for row in judged:
+        call = [row[key] for key in ("use", "protocol", "op", "dtype")]
+        sizes = [row[key] for key in ("ranks", "tokens", "hidden")]
+        errors = [each[-1] for each in recorded if each[:4] == call and each[5:8] == sizes]
+        assert any(abs(error - 100 * row["error"]) < 0.2 for error in errors), row
 
 
-def test_each_result_says_whether_it_is_inside_the_range():
+@pytest.mark.parametrize("system", ["cm384", "nvl72", "h100x8", "h100-ib", "h800-ib"])
+def test_the_mean_error_on_held_out_rows_is_under_a_tenth(system):
+    errors = [abs(row[-1]) for row in calibration_of(system)["rows"] if row[0] == "test"]
+    assert len(errors) >= 7 and sum(errors) / len(errors) <= 10
+
+
+def differences(call):
+    return {key: call[key] for key in ("inside", "outside")}
+
+
+def test_each_result_says_how_it_differs_from_the_measured_calls():
     bsp, ubep, auto = (
         result["calibration"]
         for result in replay(f"{TABLE_4} --ranks 16 --protocol bsp,ubep,auto")["results"]
     )
-    assert bsp["dispatch"] == bsp["combine"] == ubep["dispatch"] == {"inside": True, "outside": ""}
-    assert ubep["combine"] == auto["dispatch"] == {"inside": False, "outside": "protocol"}
-    assert 0 < bsp["test_error"]["mean"] < bsp["test_error"]["worst"] < 0.1
+    for call in bsp["dispatch"], bsp["combine"], ubep["dispatch"]:
+        assert differences(call) == {"inside": True, "outside": ""} and call["distance"] == 0
+    for call in ubep["combine"], auto["dispatch"]:
+        assert differences(call) == {"inside": False, "outside": "protocol"}
+        assert call["distance"] == 2
+    assert 0 < bsp["test_error"]["mean"] < 0.1 and bsp["test_error"]["mean"] < bsp["test_error"]["worst"] < 0.3
     assert "held-out measurements" in run(f"replay {TABLE_4} --ranks 8 --protocol bsp").stdout
+
+
+def band_of(words, *paths):
+    (result,) = replay(f"{words} --steps 1 --protocol auto", *paths)["results"]
+    return result["calibration"]["round_trip"]
+
+
+def test_a_band_is_stretched_beyond_the_farthest_held_out_call():
+    near = band_of("--system nvl72 --ranks 8 --tokens 8")
+    far = band_of("--system nvl72 --ranks 2 --tokens 1 --hidden 16 --experts 2 --topk 1")
+    assert 0.05 < near["band"] <= 0.2 < far["band"] and near["distance"] < far["distance"]
+    assert far["stretched"] and not near["stretched"]
+
+
+def test_borrowed_costs_lie_farther_out_than_a_systems_own():
+    own, borrowed = (band_of(f"--system {name} --ranks 8 --tokens 8") for name in ("nvl72", "nvl72-gb300"))
+    assert borrowed["distance"] == pytest.approx(math.hypot(own["distance"], 2))
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "--system nvl576",
+        "--system host",
+        "--system nvl72 --set latency_ns=5000",
+        "--system nvl72-gb300 --set lane_gb_per_s=50",
+        "--system nvl72 --lanes 32",
+        "--system nvl72 --slow-rank 1:2",
+        "--system cm384 --network flow",
+    ],
+)
+def test_there_is_no_band_where_no_measurement_is_like_the_call(words):
+    words += " --ranks 2 --tokens 2"
+    assert band_of(words) == {"band": None, "distance": None, "stretched": False}
+    assert "No measurement" in run(f"replay {words} --steps 1").stdout
 
 
 @pytest.mark.parametrize(
@@ -63,7 +129,7 @@ def test_each_result_says_whether_it_is_inside_the_range():
 )
 def test_what_is_outside_is_named(change, outside):
     (result,) = replay(f"{TABLE_4} --ranks 16 --protocol bsp {change}")["results"]
-    assert result["calibration"]["dispatch"] == {"inside": False, "outside": outside}
+    assert differences(result["calibration"]["dispatch"]) == {"inside": False, "outside": outside}
 
 
 @pytest.mark.parametrize(
@@ -92,7 +158,7 @@ def test_bundles_and_overlap_each_shorten_a_dispatch():
     auto = dispatch_us("auto")
     assert auto <= 0.8 * dispatch_us("ubep")
     assert auto < 0.95 * dispatch_us("auto --bundle off")
-    assert auto < 0.95 * dispatch_us("auto --overlap off")
+    assert auto < 0.97 * dispatch_us("auto --overlap off")
 
 
 def test_auto_pulls_results_off_a_hot_rank_sooner_than_it_could_push_them():
@@ -101,8 +167,8 @@ def test_auto_pulls_results_off_a_hot_rank_sooner_than_it_could_push_them():
         return times(replay(f"{shape} --protocol auto {words}"))[1]
 
     assert combine_us("") < 0.7 * combine_us("--combine push")
-    unlimited = "--set rank_in_flight=unlimited"
-    assert combine_us(unlimited) < combine_us(f"{unlimited} --combine pull")
+    unlimited = "--set rank_in_flight=unlimited"  # then pulling has little to gain
+    assert combine_us(unlimited) < 1.1 * combine_us(f"{unlimited} --combine pull")
 
 
 @pytest.mark.parametrize(

@@ -123,13 +123,19 @@ def test_a_copy_that_lost_or_gained_something_is_refused_and_kept(save, cause, t
     assert (done.returncode, path.read_bytes()) == (2, copy) and cause in done.stderr
 
 
-def test_a_csv_of_the_first_release_is_resumed_and_gains_only_auto_by_rank(tmp_path):
+def test_a_csv_of_the_first_release_is_resumed_but_for_the_rows_of_its_bsp(tmp_path):
     path = Path(shutil.copy(ROOT / "tests" / "cases" / "replay_schema_1.csv", tmp_path))
-    released = path.read_bytes()
+    stored = path.read_bytes()
     words = "replay --ranks 4 --tokens 4 --experts 8 --topk 2 --hidden 64 --steps 2 --resume"
     system = ROOT / "tests" / "simmodel" / "toy.json"
     done = run(f"{words} --protocol bsp,onesided,auto --csv", path, "--system", system)
-    assert done.returncode == 0 and "6 of 8 calls are done" in done.stderr
+    assert (done.returncode, path.read_bytes()) == (2, stored)
+    assert "line 2: " in done.stderr and "a release that timed it otherwise" in done.stderr
+
+    released = b"".join(line for line in stored.splitlines(True) if b",bsp," not in line)
+    path.write_bytes(released)
+    done = run(f"{words} --protocol onesided,auto --csv", path, "--system", system)
+    assert done.returncode == 0 and "4 of 6 calls are done" in done.stderr
     assert [row[1] for row in table_of(path.read_bytes().removeprefix(released))] == [
         "auto-rank"
     ] * 2

@@ -127,5 +127,5 @@ def test_doctor_leads_with_what_works():
 
 
 @needs_sim
-def test_reproduce_gives_the_calibrated_range_with_verbose():
-    assert "That range is the measured calls" in output("reproduce fig3b --verbose")
+def test_reproduce_lists_the_measured_calls_with_verbose():
+    assert "The measured calls" in output("reproduce fig3b --verbose")

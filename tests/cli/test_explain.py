@@ -85,7 +85,7 @@ def test_a_barrier_costs_what_the_system_says():
     report = replay(f"{SMALL} --protocol ubep,bsp --set barrier_ns=100000 --explain")
     fastest, other = (result["explanation"] for result in report["results"])
     assert fastest["over_fastest"] is None and "barrier" not in fastest["dispatch"]["part_us"]
-    assert other["dispatch"]["part_us"]["barrier"] == pytest.approx(200)
+    assert other["dispatch"]["part_us"]["barrier"] == pytest.approx(300)
     excess = other["over_fastest"]
     ubep_us, bsp_us = (result["round_trip_us"]["mean"] for result in report["results"])
     assert sum(excess["phase_us"].values()) == pytest.approx(bsp_us - ubep_us)

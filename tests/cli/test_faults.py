@@ -73,6 +73,7 @@ def test_a_slow_rank_by_hand(on_paper, network):
 @needs_sim
 def test_slowing_every_rank_is_raising_every_cost():
     base = f"{SMALL} --protocol bsp --set lane_gb_per_s=8 --set memory_gb_per_s=20"
+    base += " --set poll_ns=100 --set fence_ns=200 --set entry_ns=0.02"
     base += " --set barrier_ns=2000 --set dispatch_ns=20000 --set combine_ns=20000"
     doubled = "lane_gb_per_s=4 memory_gb_per_s=10 poll_ns=200 fence_ns=400 barrier_ns=4000 "
     doubled += "entry_ns=0.04 dispatch_ns=40000 combine_ns=40000"
@@ -174,7 +175,9 @@ def test_the_faults_are_in_the_heading_json_and_csv(tmp_path):
     assert cells in [line.split() for line in table.splitlines()]
 
     (plain,), (row,) = rows_of(f"{SMALL} --protocol bsp", tmp_path), rows_of(words, tmp_path)
-    assert list(row)[: len(plain) + 1] == [*plain, "faults"]
+    shared = [column for column in plain if not column.endswith("_band")]
+    assert list(row)[: len(shared) + 1] == [*shared, "faults"]
+    assert row["dispatch_band"] == ""
     assert row["faults"].startswith("slow-rank=3:2 degrade-link=pod.1:50 ")
     assert row["combine_without_faults_us"] == plain["combine_us"]
 

@@ -77,7 +77,7 @@ def test_the_man_page_has_an_entry_for_each_flag(command):
         (["trace", "stats", "x.npy", "--ax"], ["--axes"]),
         (["replay", "--dtype", ""], ["bf16", "fp8", "int8", "nvfp4"]),
         (["replay", "--sync", "f"], ["flag", "fused"]),
-        (["replay", "--protocol", ""], ["bsp", "onesided", "ubep", "auto"]),
+        (["replay", "--protocol", ""], ["bsp", "deepep", "onesided", "ubep", "auto"]),
         (["bench", "--protocol", "bsp,u"], ["bsp,ubep"]),
         (["bench", "--backend", ""], ["host", "cuda"]),
         (["replay", "--placement", "e"], ["eplb"]),

@@ -5,12 +5,15 @@ from tool import PRESETS, needs_sim, replay, times
 
 pytestmark = needs_sim
 
-# The combines that docs/results/accuracy.md records as misses, by (ranks, tokens, routing,
-# protocol). One that grows past its figure here fails.
+# The calls that docs/results/accuracy.md records as misses, by (ranks, tokens, routing, protocol,
+# call). One that grows past its figure here fails.
 PORT_MISSES = {
-    (32, 32, "uniform", "auto"): 0.06,
-    (32, 16, "uniform", "onesided"): 0.095,
-    (32, 32, "uniform", "onesided"): 0.06,
+    (16, 32, "uniform", "bsp", "combine"): 0.115,
+    (16, 32, "zipf:1", "ubep", "dispatch"): 0.075,
+    (16, 32, "zipf:1", "auto", "dispatch"): 0.09,
+    (32, 16, "zipf:1", "bsp", "combine"): 0.115,
+    (32, 32, "uniform", "bsp", "combine"): 0.085,
+    (32, 32, "zipf:1", "bsp", "combine"): 0.125,
 }
 
 
@@ -27,8 +30,8 @@ def test_port_is_within_five_percent_of_flow(ranks, tokens, protocol, routing):
     words = f"--ranks {ranks} --tokens {tokens} --routing {routing} --protocol {protocol}"
     words += " --system cm384 --set in_flight=unlimited"
     port, flow = times(replay(words)), times(replay(f"{words} --network flow"))
-    assert port[0] == pytest.approx(flow[0], rel=0.05)
-    combine_error = abs(port[1] / flow[1] - 1)
-    if 0.05 < combine_error < PORT_MISSES.get((ranks, tokens, routing, protocol), 0):
-        pytest.xfail(f"a known miss: the combine is {combine_error:.1%} off")
-    assert combine_error <= 0.05
+    gaps = {call: abs(port[i] / flow[i] - 1) for i, call in enumerate(("dispatch", "combine"))}
+    for call, gap in gaps.items():
+        assert gap <= PORT_MISSES.get((ranks, tokens, routing, protocol, call), 0.05), call
+    if max(gaps.values()) > 0.05:
+        pytest.xfail(f"a known miss: {max(gaps.values()):.1%} off")

@@ -44,7 +44,8 @@ def test_the_table_has_the_same_figures():
     row = next(line for line in done.stdout.splitlines() if line.startswith("ubep")).split()
     assert row[1] == f"{second['dispatch_us']['mean']:.1f}"
     assert row[6] == f"{second['floor_us']['combine']:.1f}"
-    assert row[8:] == [f"{totals[0] / totals[1] - 1:+.1%}", "verified"]
+    assert row[8].rstrip("*") == f"±{second['calibration']['round_trip']['band']:.0%}"
+    assert row[9:] == [f"{totals[0] / totals[1] - 1:+.1%}", "verified"]
     assert max(map(len, done.stdout.splitlines())) <= 100
     assert "note:" in done.stderr and "note:" not in done.stdout and "\r" not in done.stderr
 
@@ -64,7 +65,7 @@ def test_the_answer_comes_first_and_verbose_has_the_rest():
     brief, verbose = run(f"replay {SMALL}"), run(f"replay {SMALL} --verbose")
     answer = f"Fastest: {fastest['protocol']}, with {fastest['round_trip_us']['mean']:.1f} us"
     assert brief.stdout.startswith(answer) and len(brief.stdout.splitlines()) <= 24
-    assert brief.stdout.endswith("--verbose adds: Calibrated range; Switches.\n")
+    assert brief.stdout.endswith("--verbose adds: Errors; Switches.\n")
     assert (
         brief.stderr == f"note: Made {len(report['notes'])} assumptions, which --verbose lists.\n"
     )

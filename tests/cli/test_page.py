@@ -67,7 +67,7 @@ def test_the_page_has_the_figures_of_the_json(folder):
     wanted = {"Protocols", "Time by phase", "Time by layer", "Traffic", "Link use"}
     assert wanted | {"What was assumed", "To repeat it"} <= set(page.all("h2"))
     assert report["basis"] in page.all("span") and set(report["notes"]) <= set(page.all("li"))
-    assert any("outside the calibrated range" in text for text in page.all("p"))
+    assert any("held-out measurements" in text for text in page.all("p"))
     for result in report["results"]:
         assert f"{result['round_trip_us']['mean']:.1f}" in page.all("td")
         assert f"{result['dispatch_us']['mean']:.1f} µs" in page.all("b")

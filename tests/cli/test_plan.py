@@ -85,7 +85,7 @@ def test_protocols_are_paired_and_jobs_change_nothing():
     assert other["same_batch"]["basis"] == "simulated"
     assert other["same_batch"]["tpot_ms"] == pytest.approx(alone["tpot_ms"])
     assert alone["layer_us"]["busiest_experts"] == best(words)["layer_us"]["busiest_experts"]
-    assert other["tpot_change"] == pytest.approx(alone["tpot_ms"] / best(words)["tpot_ms"] - 1)
+    assert other["tpot_change"] == pytest.approx(alone["tpot_ms"] / best(words)["tpot_ms"] - 1, abs=1e-6)
     assert changes(words)["free dispatch and combine"]["tpot_change"] < other["tpot_change"] < 0
     assert plan(f"{words} --jobs 1") == plan(f"{words} --jobs 3")
 
@@ -241,7 +241,7 @@ def test_an_own_system_gives_the_same_in_every_form(tmp_path):
         (f"{V3} --ranks 128", "nvl72: it has 72 ranks"),
         (f"{V3} --ranks 8 --slow-rank 9:2", "--slow-rank '9:2'"),
         (f"{V3} --engine vllm", "the engines are cloudmatrix-infer, sglang, trtllm, ideal"),
-        (f"{V3} --protocol nccl", "must be one of bsp, onesided"),
+        (f"{V3} --protocol nccl", "must be one of bsp, deepep"),
         (f"{V3} --price 2,5", "--price takes one number"),
         (f"{V3} --price cm384=2", "which --system does not"),
         (f"{V3} --link-rate 0x", "--link-rate 0x"),

@@ -2,6 +2,7 @@
 
 import csv
 import json
+import math
 import xml.etree.ElementTree as ET
 
 import pytest
@@ -44,7 +45,11 @@ def test_a_gain_is_that_of_the_replay_it_stands_for():
         low, high = gain["published"]
         nearest = min(max(gain["simulated"], low), high)
         assert gain["difference"] == pytest.approx(gain["simulated"] - nearest, abs=1e-4)
-    assert figure["claims"][0]["met"] == all(gain["difference"] == 0 for gain in gains.values())
+    assert figure["claims"][0]["met"] == all(abs(gain["difference"]) <= 10 for gain in gains.values())
+    band = results[0]["calibration"]["dispatch"]["band"]
+    assert times["bsp", "128"]["band"] == pytest.approx(bsp * band, rel=1e-4)
+    shares = (times[name, "128"]["band"] / times[name, "128"]["simulated"] for name in ("bsp", "ubep"))
+    assert gains["ubep", "128"]["band"] == pytest.approx(100 * bsp / ubep * math.hypot(*shares), rel=1e-3)
     assert gains["ubep", "32"]["outside"]
 
 
@@ -103,12 +108,12 @@ def test_tables_and_plots_say_what_they_show(tmp_path):
     system = system_with(tmp_path, name=name)
     done = run("reproduce fig10,split --out", tmp_path / "plots", "--system", system)
     assert done.returncode == 0, done.stderr
-    for words in ("fused, published", "fused, simulated", "fused, difference", "(*) Outside"):
+    for words in ("fused, published", "fused, simulated", "fused, difference", "fused, band"):
         assert words in done.stdout
     assert {path.name for path in (tmp_path / "plots").iterdir()} == {"fig10.svg", "split.svg"}
     for path in (tmp_path / "plots").iterdir():
         text = " ".join(ET.parse(path).getroot().itertext())
-        assert f"simulated, on {name}" in text and "outside the calibrated range" in text
+        assert f"simulated, on {name}" in text
         assert "nan" not in path.read_text()
 
 

@@ -56,6 +56,8 @@ def test_the_largest_system():
 @pytest.mark.parametrize("routing", ["uniform", "balanced", "zipf:1.2", "hot:2"])
 def test_no_call_is_under_its_floor_even_if_only_the_wire_costs_time(system, routing, tmp_path):
     free = ["poll_ns", "fence_ns", "barrier_ns", "entry_ns", "dispatch_ns", "combine_ns"]
+    free += ["acquire_ns", "meet_ns", "step_ns", "pull_ns", "return_trip", "workgroup_gb_per_s"]
+    free += ["peer_loss"]
     settings = [f"{key}=0" for key in free] + ["in_flight=unlimited", "efficiency=1"]
     settings += ["lane_gb_per_s=100000", "memory_gb_per_s=1000000"]
     words = f"--system {system} --routing {routing} --ranks 8 --tokens 32 --steps 2"
@@ -142,7 +144,8 @@ def test_the_one_sided_baseline_copies_no_result_before_it_is_pulled():
 
 def test_a_row_for_many_slots_is_copied_out_as_fast_with_flags_as_fused():
     def copying_us(sync):
-        report = replay(f"--system cm384 --ranks 2 --tokens 128 --protocol auto --sync {sync}")
+        words = "--system cm384 --set lane_gb_per_s=9 --ranks 2 --tokens 128"  # lanes set the pace
+        report = replay(f"{words} --protocol auto --sync {sync}")
         return report["results"][0]["phase_us"]["dispatch"]["receive"]
 
     assert copying_us("flag") < 1.05 * copying_us("fused")
@@ -156,5 +159,5 @@ def test_a_system_that_is_written_out_replays_like_the_built_in_one(tmp_path):
 
 def test_an_assumed_fabric_is_called_extrapolated():
     done = run("replay --system nvl576 --ranks 4 --tokens 2")
-    assert "Extrapolated" in done.stdout and "Uncalibrated" in done.stdout
+    assert "Extrapolated" in done.stdout and "No measurement" in done.stdout
     assert json.loads(run("replay --system nvl576 --ranks 4 --json").stdout)["extrapolated"]

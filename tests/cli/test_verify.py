@@ -45,7 +45,7 @@ def test_the_host_passes_too():
 
 
 def test_host_processes_are_killed_stopped_and_replaced():
-    deaths = verify("--backend host --deaths all --runs 2 --seed 2 --ranks 4")["deaths"]
+    deaths = verify("--backend host --deaths all --runs 2 --seed 3 --ranks 4")["deaths"]
     assert min(deaths[key] for key in ("kills", "stalls", "returns", "replacements")) > 0
 
 

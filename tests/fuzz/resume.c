@@ -20,9 +20,10 @@ ub_data_row ub_call_row(const ub_replay *replay, const ub_protocol_result *proto
     return row;
 }
 
-bool ub_digest_call(const ub_replay *replay, int layer, int step, uint64_t *digest, ub_error *error)
+bool ub_digest_call(const ub_replay *replay, const ub_protocol_result *protocol, int layer,
+                    int step, uint64_t *digest, ub_error *error)
 {
-    (void)replay, (void)error;
+    (void)replay, (void)protocol, (void)error;
     *digest = (uint64_t)layer + (uint64_t)step;
     return true;
 }

@@ -36,10 +36,10 @@ OUTPUTS = {
     " --placement eplb --slots 20 --fit 0.5 --set lanes=8 --json --csv out.csv",
     "replay calibrated": f"replay {SMALL} --system calibrated.json --protocol bsp --json",
     "replay explained": f"replay {SHAPE} --ranks 4 --tokens 32 --routing hot:1 --protocol bsp,ubep"
-    " --degrade-link 0-3:100 --explain --timeline out.json --html out.html --json",
+    " --combine pull --degrade-link 0-3:100 --explain --timeline out.json --html out.html --json",
     "replay with faults": f"replay {SHAPE} --ranks 32 --tokens 2 --lanes 4 --protocol bsp,ubep"
     " --slow-rank 1:2 --degrade-link 2:2 --degrade-link pod.1:4 --late 3:20 --late random:1"
-    " --explain --json --csv out.csv",
+    " --combine pull --explain --json --csv out.csv",
     "replay with a dead rank": f"replay {SMALL} --lanes 2 --protocol ubep --dead-rank 1"
     " --timeout 1 --json --csv out.csv",
     "replay that fails": f"replay {SMALL} --lanes 2 --protocol ubep --set dispatch_ns=10000000"
@@ -96,6 +96,9 @@ INTERRUPTED = {
     "replay-nvl72.csv": f"replay {SMALL} --steps 4 --system nvl72 --protocol bsp --json",
     "replay-own-nvl72.csv": f"replay {SMALL} --steps 2 --system nvl72.json --protocol bsp,ubep"
     " --json",
+    "replay-trace-ubep.csv": "replay routes.npz --model config.json --system calibrated.json"
+    " --ranks 4 --layers 1 --steps 4 --placement sglang.json --protocol ubep --json",
+    "replay-own-nvl72-ubep.csv": f"replay {SMALL} --steps 4 --system nvl72.json --protocol ubep --json",
     "plan-own-engine.csv": f"{SWEEP} --system system.json --engines engines.json",
     "plan-bsp.csv": f"{SWEEP} --system system.json --protocol bsp",
     "plan-onesided.csv": f"{SWEEP} --system system.json --protocol onesided",

@@ -6,7 +6,7 @@ from release import INTERRUPTED, STORED, leaves, outputs_of, recorded, run, succ
 
 VALUES = recorded("values.json")
 # Today's simulator gives these rows the times that they hold. The others' have changed.
-UNCHANGED = ["replay-cm384.csv", "replay-trace.csv", "replay-own-nvl72.csv", "plan-own-engine.csv"]
+UNCHANGED = ["replay-trace-ubep.csv", "replay-own-nvl72-ubep.csv"]
 
 
 @pytest.mark.parametrize("name", STORED)

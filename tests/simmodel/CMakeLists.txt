@@ -1,4 +1,5 @@
 if(TARGET ub_simmodel)
+  ubep_test(band SOURCES test_band.c LIBRARIES ub_simmodel)
   ubep_test(calendar SOURCES test_calendar.c LIBRARIES ub_simmodel)
   ubep_test(system SOURCES test_system.c LIBRARIES ub_simmodel)
   ubep_test(systems_command SOURCES test_systems_command.c LIBRARIES ub_cli_systems)

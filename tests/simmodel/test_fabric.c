@@ -116,7 +116,8 @@ static void odd_systems_have_routes_too(void **state)
     ub_system deep = load_system(TOY_SYSTEM, NO_SETTINGS);
     deep.tier_count = UB_MAX_TIERS;
     for (int i = 0; i < UB_MAX_TIERS; i++) {
-        deep.tiers[i] = (ub_tier){{(char)('a' + i)}, 2 << i, 100.001 * (i + 1), 10, 1, 1, false};
+        deep.tiers[i] =
+            (ub_tier){{(char)('a' + i)}, 2 << i, 100.001 * (i + 1), 10, 1, .oversubscription = 1};
         deep.max_ranks = 2 << i;
     }
     assert_export_has_the_same_routes(deep, 101);

@@ -197,7 +197,7 @@ static void bad_files_name_their_cause(void **state)
         {"\"value\": 100, ", "", "memory_gb_per_s: value is missing"},
         {"\"value\": 100", "\"valeu\": 100", "the keys are value, basis, source"},
         {"\"fitted\"", "\"guessed\"",
-         "poll_ns: basis must be published, measured, fitted or assumed"},
+         "poll_ns: basis must be published, measured, modelled, fitted or assumed"},
         {", \"source\": \"a bench\"", "", "a fitted value needs a source"},
         {"\"ranks\": 4,", "\"size\": 4,", "tier 2: unknown key 'size'"},
         {"\"tiers\": [", "\"tiers\": [3,", "tier 1 must be an object"},

@@ -3,6 +3,7 @@
 import functools
 import json
 import os
+import re
 import subprocess
 from typing import Any, NamedTuple
 
@@ -51,6 +52,22 @@ def test_the_kernel_stays_within_its_bounds(arguments: str) -> None:
     assert not passed
 
 
+@pytest.mark.parametrize("arguments", [each for each in BOUNDS if not re.search("max-|mxfp8", each)])
+def test_the_simulator_agrees_within_a_fifth_but_for_the_launch(arguments: str) -> None:
+    def ubep(words: str) -> Any:
+        return subprocess.run([os.environ["UBEP"], *words.split()], capture_output=True, check=False)
+
+    if b"without SimGrid" in ubep("--version").stdout:
+        pytest.skip("the tool has no simulator")
+    system = json.loads(ubep("systems nvl72 --json").stdout)
+    words = "replay --system nvl72 --model deepseek-v3 --layers 3 --protocol auto --steps 2 --json"
+    dtype = "" if "--dtype" in arguments else "--dtype bf16"
+    (result,) = json.loads(ubep(f"{words} {arguments} {dtype}").stdout)["results"]
+    for call in ("dispatch", "combine"):
+        simulated_us = result[f"{call}_us"]["mean"] - system[f"{call}_ns"]["value"] / 1e3
+        assert simulated_us == pytest.approx(cost(arguments)[call]["modelled_us"], rel=0.2)
+
+
 @pytest.mark.parametrize(
     "form",
     [
@@ -60,6 +77,7 @@ def test_the_kernel_stays_within_its_bounds(arguments: str) -> None:
         "--dtype mxfp8",
         "--layout rank",
         "--protocol bsp",
+        "--protocol deepep --dtype fp8",
         "--protocol ubep --results-in-window --combine pull",
         "--protocol onesided --in-window",
     ],
