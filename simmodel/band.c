@@ -48,14 +48,23 @@ double ub_miss_of(double error)
     return fabs(1 / (1 + error) - 1);
 }
 
+static bool has_call(const ub_held_out *held_out, int count, const ub_call_shape *call)
+{
+    for (int i = 0; i < count; i++)
+        if (distance_between(&held_out[i].call, call) == 0)
+            return true;
+    return false;
+}
+
 void ub_evidence_add(ub_evidence *evidence, const ub_comparisons *compared,
                      const ub_comparisons *basis)
 {
+    int earlier = evidence->count; /* two systems may have been judged by the same rows */
     for (int i = 0; i < compared->count && evidence->count < UB_MOST_HELD_OUT; i++) {
         const ub_comparison *each = compared->items + i;
         double distance =
             each->is_held_out ? distance_of(&each->call, basis, basis != compared) : NAN;
-        if (isfinite(distance))
+        if (isfinite(distance) && !has_call(evidence->held_out, earlier, &each->call))
             evidence->held_out[evidence->count++] =
                 (ub_held_out){distance, ub_miss_of(each->error), each->call};
     }

@@ -6,17 +6,11 @@
 
 #include "simmodel/calendar.h"
 #include "simmodel/fabric.h"
+#include "simmodel/message.h"
 
 typedef enum { UB_NETWORK_PORT, UB_NETWORK_FLOW } ub_network_model;
 
 typedef struct ub_network ub_network;
-
-typedef struct {
-    int64_t start_ps;
-    int from, to;
-    uint32_t bytes, ticket;
-    int64_t lag_ps; /* so long after the start, its sender has the last byte */
-} ub_message;
 
 #define UB_NEVER_PS INT64_MAX
 

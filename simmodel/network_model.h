@@ -2,7 +2,11 @@
 #ifndef UB_SIMMODEL_NETWORK_MODEL_H
 #define UB_SIMMODEL_NETWORK_MODEL_H
 
-#include "simmodel/network.h"
+#include "simmodel/calendar.h"
+#include "simmodel/fabric.h"
+#include "simmodel/message.h"
+
+typedef struct ub_network ub_network;
 
 struct ub_network {
     /* The model has nothing to do before this time, and keeps it so. Most calls to advance end

@@ -447,7 +447,8 @@ bool ub_system_load(ub_system *system, const char *name, const char *const *sett
 
 /* ---- what a system's error bands rest on ---- */
 
-/* False unless it names a built-in system, and still has that one's costs. */
+/* False unless it names a built-in system, and still has that one's costs. Its fabric may differ
+ * only if measurements have judged it. */
 static bool find_lender(const ub_system *system, ub_system_file *lender)
 {
     const ub_builtin_system *builtin = ub_builtin_systems;
@@ -458,6 +459,10 @@ static bool find_lender(const ub_system *system, ub_system_file *lender)
     ub_system borrower = lender->system;
     borrower.costs = system->costs;
     borrower.lanes = system->lanes;
+    if (!system->calibrated) {
+        borrower.tier_count = system->tier_count;
+        memcpy(borrower.tiers, system->tiers, sizeof borrower.tiers);
+    }
     return ub_system_fingerprint(&borrower) == ub_system_fingerprint(&lender->system);
 }
 

@@ -41,6 +41,10 @@ static void add_system(ub_document *doc, const ub_replay *replay)
         ub_doc_aside(doc, "Its costs are those that were fitted for %s.", machine->system.costs_of);
     else if (!machine->system.calibrated)
         ub_doc_aside(doc, "Uncalibrated: its costs are assumed, not fitted to measurements.");
+    int farthest = ub_system_hop_class(&machine->system, 0, machine->ranks - 1);
+    if (farthest && machine->system.tiers[farthest - 1].message_ns)
+        ub_doc_aside(
+            doc, "These ranks talk through NICs. That is for comparison: the library has no RDMA.");
     if (machine->system.extrapolated)
         ub_doc_aside(doc, "Extrapolated: its fabric is assumed too.");
 }

@@ -104,8 +104,11 @@ static bool check_mean(const ub_measurements *rows, const ub_measurement *row, u
 {
     UB_EACH (other, *rows)
         if (is_same_mean(other, row) &&
-            (other->measured != row->measured || other->use != row->use))
-            return ub_bad_input(error, "line %d has the mean '%s' too, with another gain or use",
+            (other->measured != row->measured || other->use != row->use ||
+             strcmp(other->protocol, row->protocol) != 0 ||
+             strcmp(other->baseline, row->baseline) != 0))
+            return ub_bad_input(error,
+                                "line %d has the mean '%s' too, with another gain, use or preset",
                                 other->line, row->mean_of);
     return true;
 }

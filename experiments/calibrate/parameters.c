@@ -111,7 +111,9 @@ static bool add(ub_parameters *parameters, const ub_system_file *file, const cha
     snprintf(made->key, sizeof made->key, "%s", name);
     ub_key_spell(key, tier < 0 ? (const void *)file : file->system.tiers + tier, value);
     made->start = strcmp(value, "unlimited") == 0 ? INFINITY : strtod(value, NULL);
-    made->value = ub_parameter_round(made, made->start);
+    /* The search multiplies, so it could never leave 0. */
+    made->value =
+        ub_parameter_round(made, made->start ? made->start : sqrt(made->least * made->most));
     return true;
 }
 

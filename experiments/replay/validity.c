@@ -140,6 +140,8 @@ ub_band ub_replay_band(const ub_replay *replay, const ub_protocol_result *protoc
         return band_of_call(replay, protocol, operation);
     ub_band dispatch = band_of_call(replay, protocol, UB_DISPATCH);
     ub_band combine = band_of_call(replay, protocol, UB_COMBINE);
+    if (isnan(dispatch.width) || isnan(combine.width))
+        return (ub_band){NAN, NAN, false};
     const ub_summary *times = protocol->operations;
     double either_way_us =
         dispatch.width * times[UB_DISPATCH].mean + combine.width * times[UB_COMBINE].mean;

@@ -72,7 +72,7 @@ def test_one_fused_row(work_out, network):
 
 def test_fences_barriers_and_polls_are_charged_where_the_baseline_has_them(work_out):
     plain = work_out(ONE_SWITCH, [[1], [-1]], "--protocol bsp")
-    # Dispatch meets after sending, after counting and after the flags, and a barrier is a fence too.
+    # Dispatch meets after sending, counting and the flags, and a barrier is a fence too.
     # Combine has no barrier, but a fence before the result's flag.
     for key, in_combine in (("barrier_ns", 0), ("fence_ns", 100)):
         got = work_out(ONE_SWITCH, [[1], [-1]], f"--protocol bsp --set {key}=100")

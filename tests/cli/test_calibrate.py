@@ -297,7 +297,8 @@ def test_the_points_of_a_mean_count_as_one_row(tmp_path):
 @pytest.mark.parametrize(
     ("rows", "cause"),
     [
-        ([gain_row(1, 10, "all"), gain_row(2, 20, "all")], "with another gain or use"),
+        ([gain_row(1, 10, "all"), gain_row(2, 20, "all")], "with another gain"),
+        ([gain_row(1, 10, "all"), gain_row(2, 10, "all").replace("ubep", "auto")], "or preset"),
         ([gain_row(1, 10).replace(",,10", ",5,10")], "has no latency_us"),
         ([gain_row(1, 10).replace(",bsp", ",")], "baseline"),
         ([gain_row(1, 10).replace(",bsp", ",nccl")], "nccl"),
@@ -306,3 +307,12 @@ def test_the_points_of_a_mean_count_as_one_row(tmp_path):
 )
 def test_a_bad_gain_is_refused(rows, cause, tmp_path):
     assert cause in refusal("--judge", save(tmp_path, GAINS, *rows))
+
+
+def test_a_cost_of_zero_can_be_fitted(tmp_path):
+    words = "--system host --set link_gb_per_s=0.5"
+    shape = f"--ranks 8 --tokens 4 {SHAPE} --steps {STEPS} --protocol bsp"
+    (result,) = replay(f"{words} --set peer_loss=0.2 {shape}")["results"]
+    row = f"host,bsp,dispatch,8,4,2048,2,8,bf16,uniform,{result['dispatch_us']['mean']},fit,"
+    report = calibrate(f"{words} --fit machine.peer_loss", save(tmp_path, HEADING, row))
+    assert report["parameters"][0]["value"] == pytest.approx(0.2, rel=0.2)

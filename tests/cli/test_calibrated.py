@@ -32,13 +32,17 @@ def published_rows():
         ("b200-ib", 8, 128),
     ],
 )
-def test_published_rows_have_the_errors_that_their_system_records(system, most_ranks, tokens, tmp_path):
+def test_published_rows_have_the_errors_that_their_system_records(
+    system, most_ranks, tokens, tmp_path
+):
     """A change to the core or the simulator outdates those, and the bands with them."""
     rows = [
         row
         for row in published_rows()
-        if row["system"] == system and row["use"] != "context"
-        and int(row["ranks"]) <= most_ranks and int(row["tokens"]) == tokens
+        if row["system"] == system
+        and row["use"] != "context"
+        and int(row["ranks"]) <= most_ranks
+        and int(row["tokens"]) == tokens
     ]
     with open(tmp_path / "rows.csv", "w", newline="") as file:
         writer = csv.DictWriter(file, next(published_rows()), extrasaction="ignore")
@@ -74,12 +78,15 @@ def test_each_result_says_how_it_differs_from_the_measured_calls():
     for call in ubep["combine"], auto["dispatch"]:
         assert differences(call) == {"inside": False, "outside": "protocol"}
         assert call["distance"] == 2
-    assert 0 < bsp["test_error"]["mean"] < 0.1 and bsp["test_error"]["mean"] < bsp["test_error"]["worst"] < 0.3
+    assert (
+        0 < bsp["test_error"]["mean"] < 0.1
+        and bsp["test_error"]["mean"] < bsp["test_error"]["worst"] < 0.3
+    )
     assert "held-out measurements" in run(f"replay {TABLE_4} --ranks 8 --protocol bsp").stdout
 
 
 def band_of(words, *paths):
-    (result,) = replay(f"{words} --steps 1 --protocol auto", *paths)["results"]
+    (result,) = replay(f"--steps 1 --protocol auto {words}", *paths)["results"]
     return result["calibration"]["round_trip"]
 
 
@@ -91,8 +98,23 @@ def test_a_band_is_stretched_beyond_the_farthest_held_out_call():
 
 
 def test_borrowed_costs_lie_farther_out_than_a_systems_own():
-    own, borrowed = (band_of(f"--system {name} --ranks 8 --tokens 8") for name in ("nvl72", "nvl72-gb300"))
+    own, borrowed = (
+        band_of(f"--system {name} --ranks 8 --tokens 8") for name in ("nvl72", "nvl72-gb300")
+    )
     assert borrowed["distance"] == pytest.approx(math.hypot(own["distance"], 2))
+
+
+def test_borrowed_costs_on_another_fabric_have_no_band(tmp_path):
+    file = json.loads(run("systems nvl72-gb300 --json").stdout)
+    file["tiers"][0]["link_gb_per_s"] = 9
+    (tmp_path / "slow.json").write_text(json.dumps(file))
+    assert band_of("--ranks 2 --tokens 2 --system", tmp_path / "slow.json")["band"] is None
+
+
+@pytest.mark.parametrize(("ranks", "crosses"), [(8, False), (16, True)])
+def test_a_replay_across_nodes_says_that_the_library_has_no_rdma(ranks, crosses):
+    done = run(f"replay --system h200-ib --ranks {ranks} --tokens 1 --protocol deepep")
+    assert done.returncode == 0 and ("no RDMA" in done.stdout) == crosses
 
 
 @pytest.mark.parametrize(

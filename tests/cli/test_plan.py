@@ -85,7 +85,9 @@ def test_protocols_are_paired_and_jobs_change_nothing():
     assert other["same_batch"]["basis"] == "simulated"
     assert other["same_batch"]["tpot_ms"] == pytest.approx(alone["tpot_ms"])
     assert alone["layer_us"]["busiest_experts"] == best(words)["layer_us"]["busiest_experts"]
-    assert other["tpot_change"] == pytest.approx(alone["tpot_ms"] / best(words)["tpot_ms"] - 1, abs=1e-6)
+    assert other["tpot_change"] == pytest.approx(
+        alone["tpot_ms"] / best(words)["tpot_ms"] - 1, abs=1e-6
+    )
     assert changes(words)["free dispatch and combine"]["tpot_change"] < other["tpot_change"] < 0
     assert plan(f"{words} --jobs 1") == plan(f"{words} --jobs 3")
 

@@ -45,11 +45,17 @@ def test_a_gain_is_that_of_the_replay_it_stands_for():
         low, high = gain["published"]
         nearest = min(max(gain["simulated"], low), high)
         assert gain["difference"] == pytest.approx(gain["simulated"] - nearest, abs=1e-4)
-    assert figure["claims"][0]["met"] == all(abs(gain["difference"]) <= 10 for gain in gains.values())
+    assert figure["claims"][0]["met"] == all(
+        abs(gain["difference"]) <= 10 for gain in gains.values()
+    )
     band = results[0]["calibration"]["dispatch"]["band"]
     assert times["bsp", "128"]["band"] == pytest.approx(bsp * band, rel=1e-4)
-    shares = (times[name, "128"]["band"] / times[name, "128"]["simulated"] for name in ("bsp", "ubep"))
-    assert gains["ubep", "128"]["band"] == pytest.approx(100 * bsp / ubep * math.hypot(*shares), rel=1e-3)
+    shares = (
+        times[name, "128"]["band"] / times[name, "128"]["simulated"] for name in ("bsp", "ubep")
+    )
+    assert gains["ubep", "128"]["band"] == pytest.approx(
+        100 * bsp / ubep * math.hypot(*shares), rel=1e-3
+    )
     assert gains["ubep", "32"]["outside"]
 
 

@@ -98,7 +98,8 @@ INTERRUPTED = {
     " --json",
     "replay-trace-ubep.csv": "replay routes.npz --model config.json --system calibrated.json"
     " --ranks 4 --layers 1 --steps 4 --placement sglang.json --protocol ubep --json",
-    "replay-own-nvl72-ubep.csv": f"replay {SMALL} --steps 4 --system nvl72.json --protocol ubep --json",
+    "replay-own-nvl72-ubep.csv": f"replay {SMALL} --steps 4 --system nvl72.json"
+    " --protocol ubep --json",
     "plan-own-engine.csv": f"{SWEEP} --system system.json --engines engines.json",
     "plan-bsp.csv": f"{SWEEP} --system system.json --protocol bsp",
     "plan-onesided.csv": f"{SWEEP} --system system.json --protocol onesided",

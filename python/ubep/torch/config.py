@@ -101,7 +101,9 @@ class Config:
     timeout_ms: int = 0
     protocol: Literal["auto", "ubep", "bsp", "onesided", "deepep"] = "auto"
     sync: Literal["barrier", "flag", "fused", "checksum", "sentinel"] | None = None
-    schedule: Literal["expert", "balanced", "hierarchical", "token", "token-pull", "pick"] | None = None
+    schedule: (
+        Literal["expert", "balanced", "hierarchical", "token", "token-pull", "pick"] | None
+    ) = None
     count_lanes: int = 0
     dedup: bool | None = None
     combine: Literal["push", "pull"] | None = None

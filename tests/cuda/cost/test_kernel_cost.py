@@ -52,10 +52,14 @@ def test_the_kernel_stays_within_its_bounds(arguments: str) -> None:
     assert not passed
 
 
-@pytest.mark.parametrize("arguments", [each for each in BOUNDS if not re.search("max-|mxfp8", each)])
+@pytest.mark.parametrize(
+    "arguments", [each for each in BOUNDS if not re.search("max-|mxfp8", each)]
+)
 def test_the_simulator_agrees_within_a_fifth_but_for_the_launch(arguments: str) -> None:
     def ubep(words: str) -> Any:
-        return subprocess.run([os.environ["UBEP"], *words.split()], capture_output=True, check=False)
+        return subprocess.run(
+            [os.environ["UBEP"], *words.split()], capture_output=True, check=False
+        )
 
     if b"without SimGrid" in ubep("--version").stdout:
         pytest.skip("the tool has no simulator")
