@@ -163,23 +163,23 @@ UB_LANE void lane_sum(ub_lane *lane, char *out, const ub_term *terms, int count,
 UB_LANE void lane_quantise(ub_lane *lane, char *values, char *scales, const char *token,
                            const float *global_scale, ub_piece piece);
 
-/* The bytes of the scales of so many bytes of codes. */
-UB_LANE uint32_t ub_scales_for(const ub_shape *shape, uint32_t bytes)
-{
-    int shift = shape->quantise == UB_TO_NVFP4 ? 3 : 5; /* a byte for 8 or 32 bytes of codes */
-    if (ub_has_byte_scales(shape->quantise))
-        return (bytes + (1u << shift) - 1) >> shift;
-    return (uint32_t)sizeof(float) * ((bytes + UB_FP8_GROUP - 1) / UB_FP8_GROUP);
-}
-
-/* Which of a row's scales a piece gives. An int8 row is one piece, with one scale. */
+/* Which of a row's scales that gives. */
 UB_LANE ub_piece ub_scales_of_piece(const ub_shape *shape, ub_piece piece)
 {
-    ub_piece one = {0, {sizeof(float), sizeof(float)}};
-    ub_piece some = {
-        ub_scales_for(shape, piece.offset),
-        {ub_scales_for(shape, piece.size.bytes), ub_scales_for(shape, piece.size.nominal)}};
-    return shape->quantise == UB_TO_INT8 ? one : some;
+    ub_size size = piece.size;
+    if (ub_has_byte_scales(shape->quantise)) {
+        int shift = shape->quantise == UB_TO_NVFP4 ? 3 : 5; /* a scale for 8 or 32 bytes of codes */
+        uint32_t rest = (1u << shift) - 1;
+        ub_piece scales = {piece.offset >> shift,
+                           {(size.bytes + rest) >> shift, (size.nominal + rest) >> shift}};
+        return scales;
+    }
+    uint32_t each = sizeof(float), rest = UB_FP8_GROUP - 1;
+    bool has_groups = shape->quantise == UB_TO_FP8;
+    ub_piece scales = {each * (piece.offset / UB_FP8_GROUP),
+                       {each * (has_groups ? (size.bytes + rest) / UB_FP8_GROUP : 1),
+                        each * (has_groups ? (size.nominal + rest) / UB_FP8_GROUP : 1)}};
+    return scales;
 }
 
 /* The sum of each thread's own `value`. */

@@ -10,10 +10,15 @@
 #include "core/output.h"
 #include "core/workgroup.h"
 
+UB_LANE int ub_copies_per_row(const ub_round *round)
+{
+    return round->by_pick ? round->layout->copies_per_row : 1;
+}
+
 /* Where a source's row for the first of a token's picks lands. */
 UB_LANE uint32_t ub_pushed_cell(const ub_round *round, int source, uint32_t position)
 {
-    return ub_row_cell(round, source, position) * (uint32_t)round->layout->copies_per_row;
+    return ub_row_cell(round, source, position) * (uint32_t)ub_copies_per_row(round);
 }
 
 /* Sends the picks of `tokens`, the workgroup's. Quantised ones must have been staged. */

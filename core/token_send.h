@@ -187,7 +187,7 @@ UB_LANE void ub_aim(const ub_round *round, int own)
     char **targets = UB_SHARED(round, char *, send_targets);
     if (!round->along && round->layout->paths.rows != UB_ROWS_PULLED)
         targets[own] =
-            peer < 0 || route->entry >= round->layout->copies_per_row || ub_is_direct(round, peer)
+            peer < 0 || route->entry >= ub_copies_per_row(round) || ub_is_direct(round, peer)
                 ? NULL
                 : ub_cell_address(round, peer, round->layout->buffer.rows,
                                   ub_pushed_cell(round, round->rank->index, route->position) +
@@ -424,13 +424,14 @@ UB_LANE bool ub_send_tile(const ub_round *round, ub_tile tile, bool is_last)
         ub_prefetch_picks(round, tile);
     ub_clear_bitmaps(round, tile);
     lane_phase(lane, UB_PHASE_SEND);
-    /* Staging needs no credit: whoever pulled round e - 2's row has returned its result. */
-    if (!pushes || (round->by_pick && layout->shape.quantise != UB_AS_IT_IS))
-        ub_move_tokens(round, tile, false);
-    if (pushes)
+    if (round->by_pick && layout->shape.quantise != UB_AS_IT_IS)
+        ub_move_tokens(round, tile, false); /* it is quantised once, for all its picks */
+    if (pushes) {
         workgroup_meet(lane, true);
-    else
+    } else { /* This needs no credit: whoever pulled round e - 2's row has returned its result. */
+        ub_move_tokens(round, tile, false);
         ub_release_rows(round);
+    }
 
     lane_phase(lane, UB_PHASE_ROUTE);
     bool has_credit = !needs_credit || ub_await_all_credits(round);

@@ -84,7 +84,7 @@ def test_no_call_is_under_its_floor_even_if_only_the_wire_costs_time(system, rou
         "--system nvl72 --schedule token-pull --layout rank",
         "--system nvl72 --protocol onesided --schedule token-pull",
         "--system cm384 --schedule token-pull --dtype fp8",
-        "--system h100x8 --protocol deepep --dtype fp8",
+        "--system h200-ib --protocol deepep --dtype fp8",
         "--system nvl72 --protocol deepep,bsp --dtype nvfp4",
     ],
 )

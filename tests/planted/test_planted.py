@@ -63,6 +63,7 @@ FAULTS = {
     "token_no_release_of_counts": ("barrier", "race: .* reads"),
     "token_no_barrier_before_counts": ("barrier", "race: .* reads"),
     "token_no_meeting_for_targets": (PLAIN, WRONG),
+    "picks_in_one_cell": (PLAIN, "race|" + WRONG),
     "token_no_acquire_of_counts": (PLAIN, "race"),
     "token_no_acquire_of_metadata": ("flag", "race: .* reads"),
     "token_no_meeting_between_tiles": (PLAIN, WRONG),

@@ -39,7 +39,7 @@ typedef struct {
 } option;
 
 static const option options[] = {
-    {"--protocol", "", &protocol, .words = {"auto", "ubep", "bsp", "onesided"}},
+    {"--protocol", "", &protocol, .words = {"auto", "ubep", "bsp", "onesided", "deepep"}},
     {"--ranks", "each on a GPU of its own (8)", &setting.config.ranks, .least = 1},
     {"--tokens", "of each rank (128)", &setting.tokens, .least = 1},
     {"--max-tokens", "that the group is made for (--tokens)", &setting.config.max_tokens,
