@@ -32,7 +32,7 @@
 /* In place of what CMake embeds. */
 const ub_builtin_system ub_builtin_systems[] = {{0}};
 const ub_builtin_model ub_builtin_models[] = {{0}};
-const char ub_published_alltoall[] = "";
+const char *const ub_published_calls[] = {NULL};
 
 /* A small machine, so that a reader which asks for much more has skipped the check. */
 double ub_available_bytes(void)
