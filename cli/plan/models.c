@@ -1,12 +1,27 @@
 /* `ubep plan --models`. */
+#include <string.h>
+
 #include "cli/plan/report.h"
 
-static const char *attention_of(const ub_model_body *body)
+static int layers_of(const ub_model_body *body, int kind)
 {
-    return body->index_topk      ? "latent, sparse"
-           : body->latent        ? "latent"
-           : body->window_layers ? "grouped-query, windows"
-                                 : "grouped-query";
+    int layers = 0;
+    for (int i = 0; i < body->mixer_count; i++)
+        layers += (int)body->mixers[i].kind == kind ? body->mixers[i].layers : 0;
+    return layers;
+}
+
+/* Such as "45 linear, 15 grouped-query". */
+static void add_kinds(ub_document *doc, const ub_model_body *body)
+{
+    char text[UB_MIXER_KINDS * 32] = "";
+    for (int kind = 0; kind < UB_MIXER_KINDS; kind++) {
+        size_t used = strlen(text);
+        if (layers_of(body, kind))
+            snprintf(text + used, sizeof text - used, "%s%d %s", used ? ", " : "",
+                     layers_of(body, kind), ub_mixer_names[kind]);
+    }
+    ub_doc_cell(doc, "%s", text);
 }
 
 /* False for one that has layers which no plan models. */
@@ -34,7 +49,7 @@ static void add_models(ub_document *doc)
         ub_doc_cell(doc, "%.2f", sizes.total / 1e9);
         ub_doc_cell(doc, "%g", published);
         ub_doc_cell(doc, "%+.1f%%", sizes.total / 1e7 / published - 100);
-        ub_doc_cell(doc, "%s", attention_of(&model.body));
+        add_kinds(doc, &model.body);
     }
     ub_doc_paragraph(doc, "Parameters are counted without draft layers, norms and biases. --model "
                           "also takes a config.json.");

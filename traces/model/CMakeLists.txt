@@ -6,5 +6,5 @@ foreach(name deepseek-v3 deepseek-r1 deepseek-v3.2 glm-4.7 gpt-oss-120b granite-
 endforeach()
 configure_file(builtin.c.in builtin.c @ONLY)
 
-ubep_folder(ub_model USES ub_io ub_support)
+ubep_folder(ub_model USES ub_io ub_support m)
 target_sources(ub_model PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/builtin.c)

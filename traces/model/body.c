@@ -44,35 +44,36 @@ static bool check_routing(const ub_model *model, ub_error *error)
            ub_check_range("the hidden size", model->hidden, 1, UB_WORKLOAD_MAX_HIDDEN, error);
 }
 
-static bool take_latent_attention(ub_config *config, ub_model_body *body, ub_error *error)
+static bool take_latent_attention(ub_config *config, ub_mixer_shape *shape, ub_error *error)
 {
-    body->kv_heads = body->head_size = 0; /* neither sets a size here */
-    return may_have(config, KEYS("q_lora_rank"), &body->query_latent, error) &&
-           must_have(config, KEYS("qk_nope_head_dim"), &body->head_size, error) &&
-           must_have(config, KEYS("qk_rope_head_dim"), &body->rope_size, error) &&
-           check_given(body->value_size, "v_head_dim", error);
+    shape->form = UB_FORM_LATENT;
+    shape->kv_heads = shape->head_size = 0; /* neither sets a size here */
+    return may_have(config, KEYS("q_lora_rank"), &shape->query_latent, error) &&
+           must_have(config, KEYS("qk_nope_head_dim"), &shape->head_size, error) &&
+           must_have(config, KEYS("qk_rope_head_dim"), &shape->rope_size, error) &&
+           check_given(shape->value_size, "v_head_dim", error);
 }
 
-static bool take_attention(ub_config *config, ub_model_body *body, ub_error *error)
+static bool take_attention(ub_config *config, int width, ub_mixer_shape *shape, ub_error *error)
 {
-    if (!must_have(config, KEYS("num_attention_heads", "n_heads"), &body->heads, error) ||
-        !may_have(config, KEYS("num_key_value_heads", "n_kv_heads", "kv_n_heads"), &body->kv_heads,
+    if (!must_have(config, KEYS("num_attention_heads", "n_heads"), &shape->heads, error) ||
+        !may_have(config, KEYS("num_key_value_heads", "n_kv_heads", "kv_n_heads"), &shape->kv_heads,
                   error) ||
-        !may_have(config, KEYS("head_dim", "attention_head_dim"), &body->head_size, error) ||
-        !may_have(config, KEYS("v_head_dim"), &body->value_size, error) ||
-        !may_have(config, KEYS("kv_lora_rank"), &body->latent, error) ||
-        !may_have(config, KEYS("index_topk"), &body->index_topk, error))
+        !may_have(config, KEYS("head_dim", "attention_head_dim"), &shape->head_size, error) ||
+        !may_have(config, KEYS("v_head_dim"), &shape->value_size, error) ||
+        !may_have(config, KEYS("kv_lora_rank"), &shape->latent, error) ||
+        !may_have(config, KEYS("index_topk"), &shape->topk, error))
         return false;
-    if (body->index_topk && (!must_have(config, KEYS("index_n_heads"), &body->index_heads, error) ||
-                             !must_have(config, KEYS("index_head_dim"), &body->index_size, error)))
+    if (shape->topk && (!must_have(config, KEYS("index_n_heads"), &shape->index_heads, error) ||
+                        !must_have(config, KEYS("index_head_dim"), &shape->index_size, error)))
         return false;
-    if (body->latent)
-        return take_latent_attention(config, body, error);
+    if (shape->latent)
+        return take_latent_attention(config, shape, error);
     /* The defaults of the transformers library. */
-    body->kv_heads = body->kv_heads ? body->kv_heads : body->heads;
-    body->head_size = body->head_size ? body->head_size : body->width / body->heads;
-    body->value_size = body->value_size ? body->value_size : body->head_size;
-    return check_given(body->head_size, "head_dim", error);
+    shape->kv_heads = shape->kv_heads ? shape->kv_heads : shape->heads;
+    shape->head_size = shape->head_size ? shape->head_size : width / shape->heads;
+    shape->value_size = shape->value_size ? shape->value_size : shape->head_size;
+    return check_given(shape->head_size, "head_dim", error);
 }
 
 static bool check_list(const json_t *list, const char *key, int layers, ub_error *error)
@@ -82,11 +83,11 @@ static bool check_list(const json_t *list, const char *key, int layers, ub_error
 }
 
 /* The sizes of an indexer say all that the names of sparse layers do. */
-static bool is_plain_attention(const json_t *type, const ub_model_body *body)
+static bool is_plain_attention(const json_t *type, const ub_mixer_shape *shape)
 {
     return ub_config_is(type, "full_attention") || ub_config_is(type, "attention") ||
-           (body->index_topk && (ub_config_is(type, "deepseek_sparse_attention") ||
-                                 ub_config_is(type, "indexed_attention")));
+           (shape->topk && (ub_config_is(type, "deepseek_sparse_attention") ||
+                            ub_config_is(type, "indexed_attention")));
 }
 
 static bool count_window_layers(const json_t *types, ub_model *model, ub_error *error)
@@ -97,24 +98,24 @@ static bool count_window_layers(const json_t *types, ub_model *model, ub_error *
         const json_t *type = json_array_get(types, layer);
         char text[48];
         if (ub_config_is(type, "sliding_attention"))
-            model->body.window_layers++;
-        else if (!is_plain_attention(type, &model->body))
+            model->body.parts[layer].mixer = 1;
+        else if (!is_plain_attention(type, &model->body.mixers[0].shape))
             return ub_bad_input(error,
                                 "\"layer_types\" has %s, whose time and memory are not modelled",
                                 ub_input_spell(type, text, sizeof text));
     }
-    return !model->body.window_layers || check_given(model->body.window, "sliding_window", error);
+    return true;
 }
 
 /* In the first list, 1 marks a layer of full attention. In the second, a layer has only one part.
  */
-static bool refuse_other_layers(ub_config *config, const ub_model_body *body, ub_error *error)
+static bool refuse_other_layers(ub_config *config, const ub_mixer_shape *shape, ub_error *error)
 {
     for (const char *const *key = KEYS("attn_type_list", "layers_block_type"); *key; key++) {
         const json_t *kinds = ub_config_value(config, *key);
         for (size_t layer = 0; layer < json_array_size(kinds); layer++) {
             const json_t *kind = json_array_get(kinds, layer);
-            if (json_number_value(kind) != 1 && !is_plain_attention(kind, body))
+            if (json_number_value(kind) != 1 && !is_plain_attention(kind, shape))
                 return ub_bad_input(
                     error, "it has layers whose time and memory are not modelled: see %s", *key);
         }
@@ -127,22 +128,38 @@ static bool take_windows(ub_config *config, ub_model *model, ub_error *error)
     ub_model_body *body = &model->body;
     const json_t *types = ub_config_value(config, "layer_types");
     bool is_off = json_is_false(ub_config_value(config, "use_sliding_window"));
-    int first = 0, period = 0; /* the last layer of each period sees all tokens */
-    if (!may_have(config, KEYS("sliding_window"), &body->window, error) ||
+    int window = 0, first = 0, period = 0; /* the last layer of each period sees all tokens */
+    if (!may_have(config, KEYS("sliding_window"), &window, error) ||
         !may_have(config, KEYS("max_window_layers"), &first, error) ||
         !(types ? count_window_layers(types, model, error)
                 : may_have(config, KEYS("sliding_window_pattern"), &period, error)))
         return false;
-    for (int layer = first; !types && !is_off && body->window && layer < model->layers; layer++)
-        body->window_layers += !period || (layer + 1) % period != 0;
-    body->window = body->window_layers ? body->window : 0;
-    return true;
+    for (int layer = first; !types && !is_off && window && layer < model->layers; layer++)
+        body->parts[layer].mixer = !period || (layer + 1) % period != 0;
+    body->mixers[1].shape = body->mixers[0].shape;
+    body->mixers[1].shape.window = window;
+    for (int layer = 0; layer < model->layers; layer++)
+        body->mixers[body->parts[layer].mixer].layers++;
+    body->mixer_count = body->mixers[1].layers ? 2 : 1;
+    for (ub_mixer *mixer = body->mixers; mixer < body->mixers + body->mixer_count; mixer++) {
+        mixer->kind = ub_mixer_kind_of(&mixer->shape);
+        mixer->parameters = ub_mixer_parameters(&mixer->shape, body->width);
+    }
+    return body->mixer_count == 1 || check_given(window, "sliding_window", error);
 }
 
 static bool count_moe_layers(ub_model *model, ub_error *error)
 {
     for (int layer = 0; layer < model->layers; layer++)
         model->body.moe_layers += ub_model_layer(model, layer) != UB_LAYER_DENSE;
+    model->body.dense_layers = model->layers - model->body.moe_layers;
+    for (int layer = 0; layer <= model->layers; layer++) {
+        ub_layer_parts *parts = model->body.parts + layer;
+        parts->has_mixer = true;
+        parts->has_dense = layer == model->layers ? model->has_dense_drafts
+                                                  : ub_model_layer(model, layer) == UB_LAYER_DENSE;
+        parts->has_experts = !parts->has_dense;
+    }
     return model->body.moe_layers || ub_bad_input(error, "none of its layers has routed experts");
 }
 
@@ -221,7 +238,8 @@ bool ub_config_take_body(ub_config *config, ub_model *model, ub_error *error)
     return check_routing(model, error) &&
            must_have(config, KEYS("hidden_size", "d_model", "dim"), &body->width, error) &&
            must_have(config, KEYS("vocab_size"), &body->vocabulary, error) &&
-           take_context_limit(config, body, error) && take_attention(config, body, error) &&
-           refuse_other_layers(config, body, error) && take_windows(config, model, error) &&
-           take_feed_forward(config, model, error);
+           take_context_limit(config, body, error) &&
+           take_attention(config, body->width, &body->mixers[0].shape, error) &&
+           refuse_other_layers(config, &body->mixers[0].shape, error) &&
+           take_windows(config, model, error) && take_feed_forward(config, model, error);
 }

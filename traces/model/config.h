@@ -52,12 +52,19 @@ void ub_config_list_unknown(const ub_config *config, ub_key_list *unknown);
 /* A matrix of a layer. Each text has the spellings of that part of its name, between spaces. */
 typedef struct {
     int group;
-    const char *module, *name;
-    double parameters; /* of one expert's; 0 if the model has no such matrix */
+    const char *block, *module, *name;
+    double parameters;   /* of one expert's */
+    bool is_unquantised; /* whatever the checkpoint's scheme */
 } ub_matrix;
 
-enum { UB_MATRICES = 22 };
+typedef struct {
+    ub_matrix items[32];
+    int count;
+} ub_matrices;
 
-void ub_list_matrices(const ub_model *model, ub_matrix matrices[UB_MATRICES]);
+/* The draft layer follows the model's own. */
+void ub_list_matrices(const ub_model *model, int layer, ub_matrices *list);
+
+double ub_mixer_parameters(const ub_mixer_shape *shape, int width);
 
 #endif

@@ -7,6 +7,7 @@
 
 #include "support/error.h"
 #include "traces/model/bounds.h"
+#include "traces/model/mixer.h"
 
 enum {
     UB_FORMAT_BF16,
@@ -56,19 +57,28 @@ typedef struct {
 /* Of a group's parameters in the model's own layers; 0 for every format if it has none. */
 double ub_format_share(const ub_precision *precision, int group, int format);
 
+typedef struct {
+    bool has_mixer, has_dense, has_experts;
+    uint8_t mixer; /* its place among the model's */
+} ub_layer_parts;
+
 /* What a replay does not need: all that sets a model's size and its work for each token. A size
- * of a feed-forward part is its inner width, and it has three matrices. */
+ * of a feed-forward part is its inner width. */
 typedef struct {
     int width; /* of the residual stream; routed rows may be narrower */
     int vocabulary;
     bool ties_embedding;
-    int moe_layers;
+    /* These, and the mixers' layers, need not add up to the model's: a layer of Nemotron has only
+     * one part, and one of LongCat has two mixers and two dense parts beside its experts. */
+    int moe_layers, dense_layers;
+    ub_mixer mixers[UB_MOST_MIXERS];
+    int mixer_count;
+    int draft_mixer; /* the place of a draft layer's, or of one assumed */
+    ub_layer_parts parts[UB_WORKLOAD_MAX_LAYERS + 1]; /* the model's layers, then a draft layer */
     int dense_size, expert_size, shared_size; /* the last is of all shared experts together */
-    int heads, kv_heads, head_size;           /* with latent attention, head_size is without rope */
-    int latent, query_latent, rope_size, value_size; /* latent is 0 with grouped-query attention */
-    int window, window_layers;                       /* layers that see only the last few tokens */
-    int index_heads, index_size, index_topk;         /* of a sparse attention's indexer */
-    int context_limit;                               /* in tokens, or 0 if the config gives none */
+    bool is_ungated;             /* a feed-forward part has two matrices, and not three */
+    bool has_experts_beside_mlp; /* the shared expert is named as a dense part is */
+    int context_limit;           /* in tokens, or 0 if the config gives none */
     ub_precision precision;
 } ub_model_body;
 
@@ -113,9 +123,10 @@ const char *ub_model_name(size_t index);
 /* The parameters that a built-in model's publisher states. */
 double ub_model_published_billions(const char *name);
 
-/* Counts of parameters, without norms and biases. Those of parts are for one layer. */
+/* Counts of parameters, without norms, biases and short convolutions. Those of parts are for one
+ * layer. */
 typedef struct {
-    double attention, router, expert, shared, dense, head;
+    double router, expert, shared, dense, head;
     double latent_rows;   /* the projections to and from routed rows that are narrower */
     double total, active; /* without draft layers; the second is what one token passes through */
 } ub_model_sizes;

@@ -186,13 +186,7 @@ int ub_module_rules_find(const ub_module_rules *rules, const ub_model *model, in
     if (!matrix)
         try_spellings(&in, KEYS("lm_head language_model.lm_head thinker.lm_head"), 0);
     else
-        try_spellings(&in,
-                      KEYS(roots, number,
-                           matrix->group == UB_ATTENTION_WEIGHTS
-                               ? "self_attn attn attention"
-                               : "mlp block_sparse_moe feed_forward ffn moe",
-                           matrix->module, matrix->name),
-                      0);
+        try_spellings(&in, KEYS(roots, number, matrix->block, matrix->module, matrix->name), 0);
     return in.first == INT_MAX ? -1 : rules->numbers.items[in.first];
 }
 

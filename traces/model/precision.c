@@ -439,15 +439,11 @@ static bool take_section(reading *in, json_t *section)
 static void count_layer(const reading *in, const ub_model *model, int layer,
                         double parameters[UB_WEIGHT_GROUPS][UB_MOST_SCHEMES])
 {
-    bool is_dense = ub_model_layer(model, layer) == UB_LAYER_DENSE ||
-                    (layer == model->layers && model->has_dense_drafts);
-    ub_matrix matrices[UB_MATRICES];
-    ub_list_matrices(model, matrices);
-    for (const ub_matrix *matrix = matrices; matrix < matrices + UB_MATRICES; matrix++) {
-        if (matrix->parameters == 0 || (matrix->group != UB_ATTENTION_WEIGHTS &&
-                                        is_dense != (matrix->group == UB_DENSE_WEIGHTS)))
-            continue;
-        int named = ub_module_rules_find(&in->rules, model, layer, matrix);
+    ub_matrices list;
+    ub_list_matrices(model, layer, &list);
+    for (const ub_matrix *matrix = list.items; matrix < list.items + list.count; matrix++) {
+        int named = matrix->is_unquantised ? UNQUANTISED
+                                           : ub_module_rules_find(&in->rules, model, layer, matrix);
         parameters[matrix->group][named < 0 ? in->defaults[matrix->group] : named] +=
             matrix->parameters;
     }
