@@ -138,43 +138,38 @@ static ub_scheme kv_scheme(const ub_deployment *what)
     return scheme;
 }
 
-static double kv_values_a_token(const ub_model_body *body)
-{
-    return body->latent ? (double)body->latent + body->rope_size
-                        : (double)body->kv_heads * (body->head_size + body->value_size);
-}
-
-/* An indexer's key is in 8 bits, with a scale. */
-static double index_bytes_a_token(const ub_model_body *body)
-{
-    return body->index_topk ? body->index_size + 4 : 0;
-}
-
-/* A request's drafts share its reading of the cache, unless each picks its own tokens. */
-static double attend_us(const ub_deployment *what, double requests, double context)
-{
-    const ub_model_body *body = &what->service->model.body;
-    const ub_system *system = &what->site->system;
-    double queries = 1 + what->drafts;
-    double seen = body->index_topk ? fmin(context, body->index_topk) : context;
-    double products = body->latent ? 2.0 * body->latent + body->rope_size
-                                   : (double)body->head_size + body->value_size;
-    double index_flops = 2 * queries * context * body->index_heads * body->index_size;
-    return roof_us(system, kv_scheme(what),
-                   requests * fmin(context, queries * seen) * kv_values_a_token(body),
-                   requests * 2 * queries * seen * body->heads * products, attention_efficiency) +
-           roof_us(system, ub_usual_scheme(UB_FORMAT_FP8),
-                   requests * context * index_bytes_a_token(body), requests * index_flops,
-                   attention_efficiency);
-}
-
 /* Of the average layer. */
-static double attention_us(const ub_deployment *what, double requests, double context)
+static double mixer_share(const ub_model *model, bool is_draft, int place)
+{
+    return is_draft ? place == model->body.draft_mixer
+                    : (double)model->body.mixers[place].layers / model->layers;
+}
+
+static double mixer_parameters(const ub_model *model, bool is_draft)
+{
+    double parameters = 0;
+    for (int i = 0; i < model->body.mixer_count; i++)
+        parameters += mixer_share(model, is_draft, i) * model->body.mixers[i].parameters;
+    return parameters;
+}
+
+static double attention_us(const ub_deployment *what, bool is_draft, double requests,
+                           double context)
 {
     const ub_model *model = &what->service->model;
-    double windowed = (double)model->body.window_layers / model->layers;
-    return (1 - windowed) * attend_us(what, requests, context) +
-           windowed * attend_us(what, requests, fmin(context, model->body.window));
+    const ub_system *system = &what->site->system;
+    double us = 0;
+    for (int i = 0; i < model->body.mixer_count; i++) {
+        ub_mixer_work work = ub_mixer_decode(model->body.mixers + i, context, 1 + what->drafts);
+        us +=
+            mixer_share(model, is_draft, i) *
+            (roof_us(system, kv_scheme(what), work.kv_values, work.kv_flops, attention_efficiency) +
+             roof_us(system, ub_usual_scheme(UB_FORMAT_FP8), work.index_bytes, work.index_flops,
+                     attention_efficiency) +
+             roof_us(system, ub_usual_scheme(UB_FORMAT_BF16), work.state_bytes / 2,
+                     work.state_flops, attention_efficiency));
+    }
+    return requests * us;
 }
 
 static double gb_of(const ub_deployment *what, int group, bool is_draft, double parameters)
@@ -193,8 +188,10 @@ static void add_layers(const ub_deployment *what, bool is_draft, int layers, int
     const ub_model_sizes *sizes = &what->service->sizes;
     double shared = (ub_routes_shared(what) ? 0 : sizes->shared) + sizes->latent_rows;
     to->weights_gb +=
-        gb_of(what, UB_ATTENTION_WEIGHTS, is_draft, layers * sizes->attention) +
-        gb_of(what, UB_DENSE_WEIGHTS, is_draft, (layers - moe_layers) * sizes->dense) +
+        gb_of(what, UB_ATTENTION_WEIGHTS, is_draft,
+              layers * mixer_parameters(&what->service->model, is_draft)) +
+        gb_of(what, UB_DENSE_WEIGHTS, is_draft,
+              (is_draft ? 1 - moe_layers : what->service->model.body.dense_layers) * sizes->dense) +
         gb_of(what, UB_SHARED_WEIGHTS, is_draft, moe_layers * shared) +
         moe_layers * sizes->router * ub_usual_scheme(UB_FORMAT_BF16).bytes / 1e9;
     to->experts_gb +=
@@ -208,14 +205,17 @@ ub_footprint ub_footprint_of(const ub_deployment *what, double window_bytes)
     const ub_model_body *body = &model->body;
     double head = what->service->sizes.head, embedding = body->ties_embedding ? 0 : head;
     double length = (double)what->isl + what->osl;
-    double cached = (model->layers + (what->drafts > 0) - body->window_layers) * length +
-                    body->window_layers * fmin(length, body->window);
-    double token_bytes =
-        kv_values_a_token(body) * kv_scheme(what).bytes + index_bytes_a_token(body);
+    double request_bytes = 0;
+    for (int i = 0; i < body->mixer_count; i++) {
+        ub_mixer_work held = ub_mixer_cache(body->mixers + i, length);
+        request_bytes +=
+            (body->mixers[i].layers + (what->drafts && i == body->draft_mixer)) *
+            (held.kv_values * kv_scheme(what).bytes + held.index_bytes + held.state_bytes);
+    }
     ub_footprint made = {
         .weights_gb = gb_of(what, UB_HEAD_WEIGHTS, false, head) +
                       embedding * ub_usual_scheme(UB_FORMAT_BF16).bytes / 1e9,
-        .kv_gb = what->batch * cached * token_bytes / 1e9,
+        .kv_gb = what->batch * request_bytes / 1e9,
         .windows_gb = window_bytes / 1e9,
         .reserve_gb = reserved_share * what->site->system.memory_gb,
     };
@@ -277,9 +277,10 @@ static parts attention_side(const ub_deployment *what, bool is_draft, double req
     double token_us = 1e3 * overheads->token_mb / what->site->system.costs.memory_gb_per_s *
                       what->service->model.body.width / UB_OVERHEAD_WIDTH;
     return (parts){.us = {
-                       [UB_PART_ATTENTION] = attention_us(what, requests, context),
-                       [UB_PART_PROJECTIONS] = linear_us(what, UB_ATTENTION_WEIGHTS, is_draft,
-                                                         what->service->sizes.attention, tokens),
+                       [UB_PART_ATTENTION] = attention_us(what, is_draft, requests, context),
+                       [UB_PART_PROJECTIONS] =
+                           linear_us(what, UB_ATTENTION_WEIGHTS, is_draft,
+                                     mixer_parameters(&what->service->model, is_draft), tokens),
                        [UB_PART_ENGINE] = overheads->layer_us + token_us * tokens,
                    }};
 }
