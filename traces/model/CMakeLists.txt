@@ -1,6 +1,8 @@
 set(builtin_entries "")
-foreach(name deepseek-v3 deepseek-r1 deepseek-v3.2 glm-4.7 gpt-oss-120b granite-3.1-1b-a400m kimi-k2
-    kimi-linear-48b mixtral-8x7b olmoe-1b-7b qwen3-30b-a3b qwen3-235b-a22b)
+file(GLOB builtin_files CONFIGURE_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/builtin/*.json)
+list(TRANSFORM builtin_files REPLACE "^.*/(.*)\\.json$" "\\1" OUTPUT_VARIABLE builtin_names)
+list(SORT builtin_names)
+foreach(name ${builtin_names})
   ubep_embed(escaped ${CMAKE_CURRENT_SOURCE_DIR}/builtin/${name}.json)
   string(APPEND builtin_entries "    {\"${name}\", \"${escaped}\"},\n")
 endforeach()

@@ -1,39 +1,20 @@
-/* The attention, the feed-forward parts and the context limit that a config.json describes. */
+/* The mixers, the feed-forward parts and the context limit that a config.json describes. */
 #include <limits.h>
 #include <math.h>
+#include <string.h>
 
 #include "traces/model/bounds.h"
-#include "traces/model/config.h"
+#include "traces/model/roles.h"
 
-enum { MOST_SIZE = 1 << 24 };
-
-static bool may_have(ub_config *config, const char *const *keys, int *number, ub_error *error)
-{
-    return ub_config_whole(config, keys, number, error) &&
-           (*number <= MOST_SIZE ||
-            ub_bad_input(error, "\"%s\" is %d; the most is %d", *keys, *number, MOST_SIZE));
-}
-
-static bool check_given(int value, const char *key, ub_error *error)
-{
-    return value > 0 ||
-           ub_bad_input(error,
-                        "it has no \"%s\", which a plan needs; give the whole config.json of a "
-                        "mixture-of-experts model, or add that key if it has another name there",
-                        key);
-}
-
-static bool must_have(ub_config *config, const char *const *keys, int *number, ub_error *error)
-{
-    return may_have(config, keys, number, error) && check_given(*number, *keys, error);
-}
+/* Hundreds of times the largest model's, and still exact as a double or an integer. */
+static const double most_parameters = 1e15;
 
 static bool check_routing(const ub_model *model, ub_error *error)
 {
-    if (!check_given(model->experts, "n_routed_experts", error) ||
-        !check_given(model->topk, "num_experts_per_tok", error) ||
-        !check_given(model->layers, "num_hidden_layers", error) ||
-        !check_given(model->hidden, "hidden_size", error))
+    if (!ub_config_check_given(model->experts, "n_routed_experts", error) ||
+        !ub_config_check_given(model->topk, "num_experts_per_tok", error) ||
+        !ub_config_check_given(model->layers, "num_hidden_layers", error) ||
+        !ub_config_check_given(model->hidden, "hidden_size", error))
         return false;
     int most_topk = model->experts < UB_WORKLOAD_MAX_TOPK ? model->experts : UB_WORKLOAD_MAX_TOPK;
     return ub_check_range("the number of layers", model->layers, 1, UB_WORKLOAD_MAX_LAYERS,
@@ -44,153 +25,136 @@ static bool check_routing(const ub_model *model, ub_error *error)
            ub_check_range("the hidden size", model->hidden, 1, UB_WORKLOAD_MAX_HIDDEN, error);
 }
 
-static bool take_latent_attention(ub_config *config, ub_mixer_shape *shape, ub_error *error)
+static bool add_mixer(ub_model_body *body, const ub_mixer_shape *shape, uint8_t *place,
+                      ub_error *error)
 {
-    shape->form = UB_FORM_LATENT;
-    shape->kv_heads = shape->head_size = 0; /* neither sets a size here */
-    return may_have(config, KEYS("q_lora_rank"), &shape->query_latent, error) &&
-           must_have(config, KEYS("qk_nope_head_dim"), &shape->head_size, error) &&
-           must_have(config, KEYS("qk_rope_head_dim"), &shape->rope_size, error) &&
-           check_given(shape->value_size, "v_head_dim", error);
-}
-
-static bool take_attention(ub_config *config, int width, ub_mixer_shape *shape, ub_error *error)
-{
-    if (!must_have(config, KEYS("num_attention_heads", "n_heads"), &shape->heads, error) ||
-        !may_have(config, KEYS("num_key_value_heads", "n_kv_heads", "kv_n_heads"), &shape->kv_heads,
-                  error) ||
-        !may_have(config, KEYS("head_dim", "attention_head_dim"), &shape->head_size, error) ||
-        !may_have(config, KEYS("v_head_dim"), &shape->value_size, error) ||
-        !may_have(config, KEYS("kv_lora_rank"), &shape->latent, error) ||
-        !may_have(config, KEYS("index_topk"), &shape->topk, error))
-        return false;
-    if (shape->topk && (!must_have(config, KEYS("index_n_heads"), &shape->index_heads, error) ||
-                        !must_have(config, KEYS("index_head_dim"), &shape->index_size, error)))
-        return false;
-    if (shape->latent)
-        return take_latent_attention(config, shape, error);
-    /* The defaults of the transformers library. */
-    shape->kv_heads = shape->kv_heads ? shape->kv_heads : shape->heads;
-    shape->head_size = shape->head_size ? shape->head_size : width / shape->heads;
-    shape->value_size = shape->value_size ? shape->value_size : shape->head_size;
-    return check_given(shape->head_size, "head_dim", error);
-}
-
-static bool check_list(const json_t *list, const char *key, int layers, ub_error *error)
-{
-    return json_array_size(list) >= (size_t)layers ||
-           ub_bad_input(error, "\"%s\" should list all %d layers", key, layers);
-}
-
-/* The sizes of an indexer say all that the names of sparse layers do. */
-static bool is_plain_attention(const json_t *type, const ub_mixer_shape *shape)
-{
-    return ub_config_is(type, "full_attention") || ub_config_is(type, "attention") ||
-           (shape->topk && (ub_config_is(type, "deepseek_sparse_attention") ||
-                            ub_config_is(type, "indexed_attention")));
-}
-
-static bool count_window_layers(const json_t *types, ub_model *model, ub_error *error)
-{
-    if (!check_list(types, "layer_types", model->layers, error))
-        return false;
-    for (size_t layer = 0; layer < (size_t)model->layers; layer++) {
-        const json_t *type = json_array_get(types, layer);
-        char text[48];
-        if (ub_config_is(type, "sliding_attention"))
-            model->body.parts[layer].mixer = 1;
-        else if (!is_plain_attention(type, &model->body.mixers[0].shape))
-            return ub_bad_input(error,
-                                "\"layer_types\" has %s, whose time and memory are not modelled",
-                                ub_input_spell(type, text, sizeof text));
-    }
+    for (*place = 0; *place < body->mixer_count; ++*place)
+        if (memcmp(&body->mixers[*place].shape, shape, sizeof *shape) == 0)
+            return true;
+    if (body->mixer_count == UB_MOST_MIXERS)
+        return ub_bad_input(error, "its layers have over %d shapes of attention", UB_MOST_MIXERS);
+    body->mixers[body->mixer_count++] =
+        (ub_mixer){.kind = ub_mixer_kind_of(shape),
+                   .parameters = ub_mixer_parameters(shape, body->width),
+                   .shape = *shape};
     return true;
 }
 
-/* In the first list, 1 marks a layer of full attention. In the second, a layer has only one part.
- */
-static bool refuse_other_layers(ub_config *config, const ub_mixer_shape *shape, ub_error *error)
+static bool take_mixer(ub_config *config, const ub_mixer_roles *roles, int layer,
+                       ub_model_body *body, ub_error *error)
 {
-    for (const char *const *key = KEYS("attn_type_list", "layers_block_type"); *key; key++) {
-        const json_t *kinds = ub_config_value(config, *key);
-        for (size_t layer = 0; layer < json_array_size(kinds); layer++) {
-            const json_t *kind = json_array_get(kinds, layer);
-            if (json_number_value(kind) != 1 && !is_plain_attention(kind, shape))
-                return ub_bad_input(
-                    error, "it has layers whose time and memory are not modelled: see %s", *key);
-        }
-    }
-    return true;
+    ub_mixer_shape shape;
+    char word[UB_ITEM_BYTES];
+    body->parts[layer].has_mixer = true;
+    if (ub_config_take_shape(config, body->width, layer, roles->of[layer], &shape, error))
+        return add_mixer(body, &shape, &body->parts[layer].mixer, error);
+    const json_t *list = roles->key ? ub_config_value(config, roles->key) : NULL;
+    if ((size_t)layer < ub_config_length(list))
+        ub_error_prefix(error, "\"%s\" has \"%s\" for layer %d", roles->key,
+                        ub_config_item(list, (size_t)layer, word), layer);
+    return false;
 }
 
-static bool take_windows(ub_config *config, ub_model *model, ub_error *error)
+/* A draft layer sees the whole context if any layer does, and has nobody's picks to share. */
+static int fitness_for_drafts(const ub_mixer *mixer)
+{
+    return mixer->kind == UB_MIX_SPARSE   ? (mixer->shape.index_heads ? 3 : 0)
+           : mixer->kind <= UB_MIX_LATENT ? 2
+                                          : mixer->kind == UB_MIX_WINDOW;
+}
+
+static bool take_draft_mixer(ub_config *config, const ub_mixer_roles *roles, ub_model *model,
+                             ub_error *error)
 {
     ub_model_body *body = &model->body;
-    const json_t *types = ub_config_value(config, "layer_types");
-    bool is_off = json_is_false(ub_config_value(config, "use_sliding_window"));
-    int window = 0, first = 0, period = 0; /* the last layer of each period sees all tokens */
-    if (!may_have(config, KEYS("sliding_window"), &window, error) ||
-        !may_have(config, KEYS("max_window_layers"), &first, error) ||
-        !(types ? count_window_layers(types, model, error)
-                : may_have(config, KEYS("sliding_window_pattern"), &period, error)))
+    ub_layer_parts *draft = body->parts + model->layers;
+    ub_mixer_role role = roles->of[model->layers];
+    draft->has_mixer = true;
+    for (int i = 0; i < body->mixer_count; i++)
+        if (fitness_for_drafts(body->mixers + i) > fitness_for_drafts(body->mixers + draft->mixer))
+            draft->mixer = (uint8_t)i;
+    if (role != UB_ROLE_UNSTATED && role < UB_ROLE_ONLY_EXPERTS &&
+        !take_mixer(config, roles, model->layers, body, error))
         return false;
-    for (int layer = first; !types && !is_off && window && layer < model->layers; layer++)
-        body->parts[layer].mixer = !period || (layer + 1) % period != 0;
-    body->mixers[1].shape = body->mixers[0].shape;
-    body->mixers[1].shape.window = window;
-    for (int layer = 0; layer < model->layers; layer++)
-        body->mixers[body->parts[layer].mixer].layers++;
-    body->mixer_count = body->mixers[1].layers ? 2 : 1;
-    for (ub_mixer *mixer = body->mixers; mixer < body->mixers + body->mixer_count; mixer++) {
-        mixer->kind = ub_mixer_kind_of(&mixer->shape);
-        mixer->parameters = ub_mixer_parameters(&mixer->shape, body->width);
-    }
-    return body->mixer_count == 1 || check_given(window, "sliding_window", error);
+    body->draft_mixer = draft->mixer;
+    return true;
 }
 
-static bool count_moe_layers(ub_model *model, ub_error *error)
+static bool take_parts(ub_config *config, ub_model *model, ub_error *error)
 {
+    ub_model_body *body = &model->body;
+    ub_mixer_roles roles;
+    if (!ub_config_take_roles(config, model, &roles, error))
+        return false;
     for (int layer = 0; layer < model->layers; layer++)
-        model->body.moe_layers += ub_model_layer(model, layer) != UB_LAYER_DENSE;
-    model->body.dense_layers = model->layers - model->body.moe_layers;
-    for (int layer = 0; layer <= model->layers; layer++) {
-        ub_layer_parts *parts = model->body.parts + layer;
-        parts->has_mixer = true;
-        parts->has_dense = layer == model->layers ? model->has_dense_drafts
-                                                  : ub_model_layer(model, layer) == UB_LAYER_DENSE;
-        parts->has_experts = !parts->has_dense;
+        body->has_one_part_a_layer |= roles.of[layer] >= UB_ROLE_ONLY_EXPERTS;
+    body->has_two_halves = ub_config_value(config, "expert_ffn_hidden_size") &&
+                           ub_config_value(config, "zero_expert_num");
+    int halves = 1 + body->has_two_halves;
+    for (int layer = 0; layer < model->layers; layer++) {
+        ub_layer_parts *parts = body->parts + layer;
+        ub_mixer_role role = roles.of[layer];
+        if (role < UB_ROLE_ONLY_EXPERTS && !take_mixer(config, &roles, layer, body, error))
+            return false;
+        parts->has_experts = body->has_one_part_a_layer
+                                 ? role == UB_ROLE_ONLY_EXPERTS
+                                 : ub_model_layer(model, layer) != UB_LAYER_DENSE;
+        parts->has_dense = body->has_one_part_a_layer ? role == UB_ROLE_ONLY_DENSE
+                                                      : !parts->has_experts || body->has_two_halves;
+        body->mixers[parts->mixer].layers += halves * parts->has_mixer;
+        body->dense_layers += halves * parts->has_dense;
+        body->moe_layers += parts->has_experts;
     }
-    return model->body.moe_layers || ub_bad_input(error, "none of its layers has routed experts");
+    body->parts[model->layers].has_dense = model->has_dense_drafts;
+    body->parts[model->layers].has_experts = !model->has_dense_drafts;
+    return (body->moe_layers || ub_bad_input(error, "none of its layers has routed experts")) &&
+           (body->mixer_count ||
+            ub_bad_input(error, "none of its layers has attention or a recurrent state")) &&
+           take_draft_mixer(config, &roles, model, error);
+}
+
+static bool take_shared_experts(ub_config *config, ub_model_body *body, ub_error *error)
+{
+    int count = 0;
+    if (!ub_config_size(config,
+                        KEYS("n_shared_experts", "num_shared_experts", "num_shared_expert",
+                             "moe_num_shared_experts"),
+                        &count, error) ||
+        !ub_config_size(config,
+                        KEYS("shared_expert_intermediate_size", "shared_intermediate_size",
+                             "shared_experts_intermediate_size",
+                             "moe_shared_expert_intermediate_size", "share_expert_dim",
+                             "share_expert_dims"),
+                        &body->shared_size, error) ||
+        !ub_config_flag(config, KEYS("enable_moe_block"), &body->has_experts_beside_mlp, error))
+        return false;
+    if ((int64_t)count * body->expert_size > UB_MOST_SIZE)
+        return ub_bad_input(error, "\"n_shared_experts\" is %d, which is too many", count);
+    body->shared_size = body->shared_size ? body->shared_size : count * body->expert_size;
+    return !body->has_experts_beside_mlp ||
+           ub_config_need_size(config, KEYS("intermediate_size"), &body->shared_size, error);
 }
 
 static bool take_feed_forward(ub_config *config, ub_model *model, ub_error *error)
 {
     ub_model_body *body = &model->body;
-    int shared = 0;
-    if (!count_moe_layers(model, error) ||
-        !must_have(
-            config,
-            KEYS("moe_intermediate_size", "moe_inter_dim", "intermediate_size", "ffn_hidden_size"),
-            &body->expert_size, error) ||
-        !may_have(config, KEYS("intermediate_size_mlp", "intermediate_size", "inter_dim"),
-                  &body->dense_size, error) ||
-        !may_have(config,
-                  KEYS("n_shared_experts", "num_shared_experts", "num_shared_expert",
-                       "moe_num_shared_experts"),
-                  &shared, error) ||
-        !may_have(config,
-                  KEYS("shared_expert_intermediate_size", "shared_intermediate_size",
-                       "shared_experts_intermediate_size", "moe_shared_expert_intermediate_size",
-                       "share_expert_dim"),
-                  &body->shared_size, error))
+    body->is_ungated = ub_config_value(config, "mlp_hidden_act") && body->has_one_part_a_layer;
+    if (!body->is_ungated) /* elsewhere it does not say how many matrices there are */
+        json_object_del(config->asked, "mlp_hidden_act");
+    if (!ub_config_need_size(config,
+                             KEYS("moe_intermediate_size", "moe_inter_dim",
+                                  "expert_ffn_hidden_size", "intermediate_size", "ffn_hidden_size"),
+                             &body->expert_size, error) ||
+        !ub_config_size(config,
+                        KEYS("intermediate_size_mlp", "dense_intermediate_size",
+                             "intermediate_size", "inter_dim"),
+                        &body->dense_size, error) ||
+        (body->has_two_halves &&
+         !ub_config_need_size(config, KEYS("ffn_hidden_size"), &body->dense_size, error)) ||
+        !take_shared_experts(config, body, error))
         return false;
-    if (ub_config_is(ub_config_value(config, "model_type"), "llama4_text"))
-        shared = 1; /* which no key states */
-    if ((int64_t)shared * body->expert_size > MOST_SIZE)
-        return ub_bad_input(error, "\"n_shared_experts\" is %d, which is too many", shared);
-    body->shared_size = body->shared_size ? body->shared_size : shared * body->expert_size;
-    if (body->moe_layers < model->layers || ub_model_draft_layers(model) < model->draft_layers)
-        return check_given(body->dense_size, "intermediate_size", error);
+    if (body->dense_layers || model->has_dense_drafts)
+        return ub_config_check_given(body->dense_size, "intermediate_size", error);
     body->dense_size = 0;
     return true;
 }
@@ -231,15 +195,39 @@ static bool take_context_limit(ub_config *config, ub_model_body *body, ub_error 
     return true;
 }
 
-bool ub_config_take_body(ub_config *config, ub_model *model, ub_error *error)
+/* Beside recurrent layers that were read, more keys of theirs are merely unknown. */
+static bool check_no_layers_missed(const ub_config *config, const ub_model_body *body,
+                                   ub_error *error)
+{
+    for (int i = 0; i < body->mixer_count; i++)
+        if (body->mixers[i].kind >= UB_MIX_LINEAR)
+            return true;
+    return ub_config_refuse_unmodelled_layers(config, error);
+}
+
+static bool check_total(const ub_model *model, ub_error *error)
+{
+    const ub_model_body *body = &model->body;
+    double total = fmax(ub_model_sizes_of(model).total, body->mixers[body->draft_mixer].parameters);
+    return total <= most_parameters ||
+           ub_bad_input(error, "its sizes make %.3g parameters; the most is %g", total,
+                        most_parameters);
+}
+
+bool ub_config_take_body(ub_config *own, ub_model *model, ub_error *error)
 {
     ub_model_body *body = &model->body;
+    ub_config whole = *own, *config = &whole;
+    json_t *implied = ub_config_implied_keys(own);
+    whole.sections[whole.section_count++] = implied;
     body->ties_embedding = json_is_true(ub_config_value(config, "tie_word_embeddings"));
-    return check_routing(model, error) &&
-           must_have(config, KEYS("hidden_size", "d_model", "dim"), &body->width, error) &&
-           must_have(config, KEYS("vocab_size"), &body->vocabulary, error) &&
-           take_context_limit(config, body, error) &&
-           take_attention(config, body->width, &body->mixers[0].shape, error) &&
-           refuse_other_layers(config, &body->mixers[0].shape, error) &&
-           take_windows(config, model, error) && take_feed_forward(config, model, error);
+    bool ok =
+        check_routing(model, error) &&
+        ub_config_need_size(config, KEYS("hidden_size", "d_model", "dim"), &body->width, error) &&
+        ub_config_need_size(config, KEYS("vocab_size"), &body->vocabulary, error) &&
+        take_context_limit(config, body, error) && take_parts(config, model, error) &&
+        check_no_layers_missed(config, body, error) && take_feed_forward(config, model, error) &&
+        check_total(model, error);
+    json_decref(implied);
+    return ok;
 }

@@ -28,23 +28,12 @@ static const layer_list layer_lists[] = {
     {"is_moe_layer", " 0 false ", " 1 true ", ""},
 };
 
-static size_t length_of(const json_t *list)
-{
-    return json_is_string(list) ? json_string_length(list) : json_array_size(list);
-}
-
 /* Returns -1 for an item that means no kind. `word` gets it between spaces. */
 static int listed_kind(const layer_list *form, const json_t *list, size_t layer,
                        char word[static 64])
 {
-    const json_t *item = json_array_get(list, layer);
-    char text[48];
-    if (json_is_string(list))
-        snprintf(word, 64, " %c ", json_string_value(list)[layer]);
-    else
-        snprintf(word, 64, " %.48s ",
-                 json_is_string(item) ? json_string_value(item)
-                                      : ub_input_spell(item, text, sizeof text));
+    char text[UB_ITEM_BYTES];
+    snprintf(word, 64, " %s ", ub_config_item(list, layer, text));
     return strstr(form->dense, word)  ? UB_LAYER_DENSE
            : strstr(form->moe, word)  ? UB_LAYER_MOE
            : strstr(form->hash, word) ? UB_LAYER_HASH
@@ -55,8 +44,8 @@ static int listed_kind(const layer_list *form, const json_t *list, size_t layer,
 static bool tells_of_experts(const layer_list *form, const json_t *list)
 {
     char word[64];
-    bool tells = length_of(list) > 0 && strcmp(form->key, "layers_block_type") != 0;
-    for (size_t layer = 0; layer < length_of(list); layer++)
+    bool tells = ub_config_length(list) > 0 && strcmp(form->key, "layers_block_type") != 0;
+    for (size_t layer = 0; layer < ub_config_length(list); layer++)
         tells |= listed_kind(form, list, layer, word) == UB_LAYER_MOE;
     return tells;
 }
@@ -65,7 +54,7 @@ static bool take_layer_list(const layer_list *form, const json_t *list, ub_model
                             ub_error *error)
 {
     char word[64];
-    if (length_of(list) < (size_t)model->layers)
+    if (ub_config_length(list) < (size_t)model->layers)
         return ub_bad_input(error, "\"%s\" should list all %d layers", form->key, model->layers);
     for (int layer = 0; layer < model->layers; layer++) {
         int kind = listed_kind(form, list, (size_t)layer, word);
@@ -77,7 +66,7 @@ static bool take_layer_list(const layer_list *form, const json_t *list, ub_model
             model->kinds[layer] = (uint8_t)kind;
     }
     model->has_dense_drafts |=
-        length_of(list) > (size_t)model->layers &&
+        ub_config_length(list) > (size_t)model->layers &&
         listed_kind(form, list, (size_t)model->layers, word) == UB_LAYER_DENSE;
     return true;
 }
@@ -158,7 +147,7 @@ static bool count_layers(ub_config *config, ub_model *model, ub_error *error)
                          &model->draft_layers, error))
         return false;
     for (size_t i = 0; i < sizeof layer_lists / sizeof *layer_lists && !model->layers; i++)
-        model->layers = (int)length_of(ub_config_value(config, layer_lists[i].key));
+        model->layers = (int)ub_config_length(ub_config_value(config, layer_lists[i].key));
     if (json_is_false(ub_config_value(config, "use_mtp")))
         model->draft_layers = 0;
     return ub_check_range("the number of layers", model->layers, 0, UB_WORKLOAD_MAX_LAYERS,

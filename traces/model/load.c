@@ -64,10 +64,11 @@ static bool take_config(ub_model *model, json_t *root, const char *path, ub_key_
               ub_config_whole(&config, group_keys, &model->groups, error) &&
               ub_config_whole(&config, top_group_keys, &model->top_groups, error) &&
               ub_config_take_layers(&config, model, error) &&
-              (!unknown || (ub_config_refuse_unmodelled_layers(&config, error) &&
-                            ub_config_take_body(&config, model, error)));
+              (!unknown || ub_config_take_body(&config, model, error));
     if (ok && unknown) {
         ub_config_take_precision(&config, model);
+        /* A plan sends every pick to a rank, so it says that it leaves these out. */
+        json_object_del(config.asked, "zero_expert_num");
         ub_config_list_unknown(&config, unknown);
     }
     json_decref(config.asked);
@@ -97,13 +98,13 @@ double ub_model_published_billions(const char *name)
 
 static bool unknown_model(const char *name, ub_error *error)
 {
-    char known[512] = "";
+    char known[640] = "";
     for (size_t i = 0; ub_model_name(i); i++) {
         size_t used = strlen(known);
         snprintf(known + used, sizeof known - used, "%s%s", i ? ", " : "", ub_model_name(i));
     }
     return ub_bad_input(error,
-                        "unknown model \"%.300s\", and no such file; give the path of a "
+                        "unknown model \"%.250s\", and no such file; give the path of a "
                         "config.json, or one of: %s",
                         name, known);
 }

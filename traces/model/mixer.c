@@ -35,8 +35,7 @@ int ub_mixer_overlap(const ub_mixer_shape *shape)
     return !shape->ratio ? 0 : shape->topk ? 2 : 1;
 }
 
-/* ---- attention: a query sees a window of recent tokens, entries for the whole past, or both ----
- */
+/* ---- attention: over a window of recent tokens, entries for the whole past, or both ---- */
 
 static double values_an_entry(const ub_mixer_shape *shape)
 {

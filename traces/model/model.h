@@ -68,8 +68,9 @@ typedef struct {
     int width; /* of the residual stream; routed rows may be narrower */
     int vocabulary;
     bool ties_embedding;
-    /* These, and the mixers' layers, need not add up to the model's: a layer of Nemotron has only
-     * one part, and one of LongCat has two mixers and two dense parts beside its experts. */
+    bool has_one_part_a_layer; /* a mixer, experts or a dense part, as in Nemotron */
+    bool has_two_halves; /* each with a mixer and a dense part, beside the experts, as in LongCat */
+    /* So these, and the mixers' layers, need not add up to the model's. */
     int moe_layers, dense_layers;
     ub_mixer mixers[UB_MOST_MIXERS];
     int mixer_count;

@@ -181,8 +181,13 @@ int ub_module_rules_find(const ub_module_rules *rules, const ub_model *model, in
                                 "thinker.model thinker llm.model backbone transformer ";
     search in = {.rules = rules, .first = INT_MAX};
     char number[64];
+    /* Where a layer has one part, a draft's experts follow its attention. */
+    bool is_second =
+        model->body.has_one_part_a_layer && matrix && matrix->group != UB_ATTENTION_WEIGHTS;
     snprintf(number, sizeof number, "layers.%d%s", layer,
-             layer == model->layers ? " mtp.layers.0 mtp.0" : "");
+             layer != model->layers ? ""
+             : is_second            ? " mtp.layers.1"
+                                    : " mtp.layers.0 mtp.0");
     if (!matrix)
         try_spellings(&in, KEYS("lm_head language_model.lm_head thinker.lm_head"), 0);
     else

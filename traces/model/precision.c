@@ -241,11 +241,24 @@ static bool take_compressed_tensors(reading *in, const json_t *section)
            refuse(in, "config_groups", groups);
 }
 
-static bool take_modelopt(reading *in, const json_t *section)
+static bool take_quantised_layers(reading *in, const json_t *section)
 {
     json_t *layers = json_object_get(section, "quantized_layers"), *layer;
-    const json_t *algorithm = member(section, "quant_algo");
     const char *name;
+    int scheme;
+    json_object_foreach(layers, name, layer)
+    {
+        if (!take_named(in, layer, "quant_algo", &scheme) ||
+            !ub_module_rules_add(&in->rules, name, false, scheme, in->error))
+            return false;
+    }
+    return true;
+}
+
+static bool take_modelopt(reading *in, const json_t *section)
+{
+    const json_t *layers = json_object_get(section, "quantized_layers");
+    const json_t *algorithm = member(section, "quant_algo");
     int scheme = UNQUANTISED;
     bool is_mixed = ub_config_is(algorithm, "MIXED_PRECISION");
     if ((is_mixed || !algorithm) && !json_object_size(layers))
@@ -256,13 +269,7 @@ static bool take_modelopt(reading *in, const json_t *section)
     if (algorithm && !is_mixed && !take_named(in, section, "quant_algo", &scheme))
         return false;
     set_defaults(in, scheme);
-    json_object_foreach(layers, name, layer)
-    {
-        if (!take_named(in, layer, "quant_algo", &scheme) ||
-            !ub_module_rules_add(&in->rules, name, false, scheme, in->error))
-            return false;
-    }
-    return true;
+    return take_quantised_layers(in, section);
 }
 
 static bool take_quark(reading *in, const json_t *section)
@@ -395,7 +402,7 @@ static const char *const exclusion_keys[] = {
 static const char *const known_keys[] = {
     "config_groups", "quantized_layers", "global_quant_config", "layer_quant_config", "dynamic",
     "extra_config", "modules_in_block_to_quantize", "kv_cache_scheme", "kv_cache_quant_config",
-    "bits", "store_dtype",
+    "bits", "store_dtype", "expert_dtype",
     "*block_size", "producer", "meta", "*export*", "algo_config", "transform_config",
     "packed_modules_mapping", "exllama_config", "dataset", "scale_dtype", "pack_dtype", "amp_dtype",
     NULL};
@@ -426,14 +433,27 @@ static bool take_exclusions(reading *in, const json_t *section)
     return true;
 }
 
+/* ModelOpt converted only the experts of a checkpoint that was quantised already. What it excludes
+ * then keeps the type of "quant_method", and is not in bf16. */
+static bool is_partly_converted(const json_t *section)
+{
+    return member(section, "moe_quant_algo") &&
+           json_object_size(member(section, "quantized_layers")) &&
+           ub_config_is(member(section, "quant_method"), "fp8");
+}
+
 static bool take_section(reading *in, json_t *section)
 {
     if (!json_is_object(section))
         return ub_bad_input(in->error, "it is not a JSON object");
-    return take_exclusions(in, section) && take_method(in, section) && take_kv(in, section) &&
-           refuse_other_keys(in, section) &&
-           (!member(section, "store_dtype") ||
-            take_named(in, section, "store_dtype", in->defaults + UB_EXPERT_WEIGHTS));
+    bool ok = (is_partly_converted(section)
+                   ? take_named_method(in, section) && take_quantised_layers(in, section)
+                   : take_exclusions(in, section) && take_method(in, section)) &&
+              take_kv(in, section) && refuse_other_keys(in, section);
+    for (const char *const *key = KEYS("store_dtype", "expert_dtype"); ok && *key; key++)
+        ok = !member(section, *key) ||
+             take_named(in, section, *key, in->defaults + UB_EXPERT_WEIGHTS);
+    return ok;
 }
 
 static void count_layer(const reading *in, const ub_model *model, int layer,
@@ -551,7 +571,8 @@ static bool take_precision(reading *in, ub_config *config, const ub_model *model
     section = section ? section : older;
     bool is_quantised = section && !ub_config_is_off(section);
     char path[PATH_MAX];
-    if (ub_config_matches(KEYS("config.json", "*/config.json"), config->path) &&
+    if (!is_partly_converted(section) &&
+        ub_config_matches(KEYS("config.json", "*/config.json"), config->path) &&
         is_beside(config->path, "hf_quant_config.json", path))
         return take_file(in, path, is_quantised ? (json_t *)section : NULL, model);
     if (!is_quantised && !check_unquantised(in, config))

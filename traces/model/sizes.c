@@ -86,9 +86,8 @@ static void add_attention(lister *to, const ub_mixer_shape *shape)
     }
     /* A gate for each value is half of the queries' matrix in Qwen, and stands alone elsewhere. */
     add(to,
-        shape->form == UB_FORM_GROUPED && shape->output_gate == UB_GATE_VALUES
-            ? "q_proj qkv_proj gate_proj"
-            : "g_proj gate_proj",
+        shape->form == UB_FORM_GROUPED && shape->output_gate == UB_GATE_VALUES ? "q_proj qkv_proj"
+                                                                               : "g_proj",
         gate_parameters(shape, shape->output_gate, width));
     add(to, "o_proj wo dense", shape->output_latent ? 0 : values_of(shape) * width);
     add(to, "o_a_proj wo_a", values_of(shape) * shape->output_latent);
@@ -136,7 +135,7 @@ static void add_mamba(lister *to, const ub_mixer_shape *shape)
     add(to, "out_proj", inner * to->width);
 }
 
-static void add_mixer(lister *to, const ub_mixer_shape *shape)
+static void add_mixer(lister *to, const ub_mixer_shape *shape, const char *block)
 {
     static void (*const adders[])(lister *,
                                   const ub_mixer_shape *) = {[UB_FORM_GROUPED] = add_attention,
@@ -148,10 +147,9 @@ static void add_mixer(lister *to, const ub_mixer_shape *shape)
                                                              [UB_FORM_MAMBA] = add_mamba,
                                                              [UB_FORM_MAMBA2] = add_mamba};
     double streams = shape->streams;
-    to->next = (ub_matrix){UB_ATTENTION_WEIGHTS, "self_attn attn attention mixer", .module = ""};
+    to->next = (ub_matrix){UB_ATTENTION_WEIGHTS, block, .module = ""};
     adders[shape->form](to, shape);
-    /* Each half of a layer weighs the streams that it reads, those that it writes, and all pairs.
-     */
+    /* Twice a layer: a weight for each stream read, each written, and each pair of them. */
     add_unquantised(to, "hc", 2 * (2 + streams) * streams * streams * to->width);
 }
 
@@ -184,7 +182,7 @@ static void add_experts(lister *to, const ub_model *model)
         to->next = (ub_matrix){UB_SHARED_WEIGHTS, FEED_FORWARD " ",
                                .module = "shared_experts shared_expert shared_mlp share_expert"};
     add_feed_forward(to, body, to->width * body->shared_size);
-    to->next = (ub_matrix){UB_EXPERT_WEIGHTS, body->has_experts_beside_mlp ? " moe" : FEED_FORWARD,
+    to->next = (ub_matrix){UB_EXPERT_WEIGHTS, body->has_experts_beside_mlp ? "moe " : FEED_FORWARD,
                            .module = "experts.0 experts"};
     add_feed_forward(to, body, (double)model->hidden * body->expert_size);
 }
@@ -196,7 +194,8 @@ void ub_list_matrices(const ub_model *model, int layer, ub_matrices *list)
     lister to = {list, .width = body->width};
     list->count = 0;
     if (parts->has_mixer)
-        add_mixer(&to, &body->mixers[parts->mixer].shape);
+        add_mixer(&to, &body->mixers[parts->mixer].shape,
+                  body->has_two_halves ? "self_attn.0" : "self_attn attn attention mixer");
     if (parts->has_dense)
         add_dense(&to, body);
     if (parts->has_experts)
@@ -214,7 +213,7 @@ static double sum_of(const ub_matrices *list, int group)
 double ub_mixer_parameters(const ub_mixer_shape *shape, int width)
 {
     ub_matrices list = {0};
-    add_mixer(&(lister){&list, .width = width}, shape);
+    add_mixer(&(lister){&list, .width = width}, shape, "");
     return sum_of(&list, UB_ATTENTION_WEIGHTS);
 }
 
