@@ -71,6 +71,7 @@ def refusal(model):
         ({"quant_method": "w8a8_int8"}, "int8", 1),
         ({"quant_method": "mxfp4"}, "mxfp4", 17 / 32),
         (FP8 | {"store_dtype": "mxfp4"}, "mxfp4", 17 / 32),
+        (FP8 | {"expert_dtype": "fp4"}, "mxfp4", 17 / 32),
         (NVFP4, "nvfp4", 9 / 16),
         ({"quant_algo": "fp8_pb_wo"}, "fp8", 1),
         ({"quant_algo": "W4A16_AWQ", "group_size": 64}, "int4", 0.5 + 2 / 64),
@@ -179,6 +180,73 @@ def test_each_key_excludes(tmp_path, key):
 def test_parts_may_differ(tmp_path, scheme, formats):
     parts = plan(written(tmp_path, scheme))["model"]["precision"]
     assert [parts[part] for part in (*EVERY_PART, "head")] == [{f: 1} for f in formats.split()]
+
+
+DELTA_NET = {
+    "full_attention_interval": 12,
+    "linear_num_key_heads": 4,
+    "linear_num_value_heads": 4,
+    "linear_key_head_dim": 64,
+    "linear_value_head_dim": 64,
+    "linear_conv_kernel_dim": 4,
+}
+NEMOTRON = {
+    "model_type": "nemotron_h",
+    "num_hidden_layers": 4,
+    "hybrid_override_pattern": "-EME",
+    "mamba_num_heads": 8,
+    "mamba_head_dim": 64,
+    "n_groups": 1,
+    "ssm_state_size": 124,
+    "conv_kernel": 4,
+}
+
+
+@pytest.mark.parametrize(
+    ("keys", "patterns", "wide"),
+    [
+        (DELTA_NET, ["*self_attn*", "*conv1d"], {}),
+        (DELTA_NET, ["model.language_model.layers.*.linear_attn*"], {"attention": 1}),
+        (DELTA_NET, ["linear_attn.in_proj_a", "linear_attn.in_proj_b"], {"attention": 8 / 1288}),
+        (DELTA_NET, ["in_proj_qkvz"], {"attention": 1024 / 1288}),
+        (NEMOTRON, ["backbone.layers.2.mixer.conv1d", "backbone.layers.1.mixer.gate"], {}),
+        (NEMOTRON, ["backbone.layers.2.mixer.in_proj"], {"attention": 1280 / 1792}),
+        (NEMOTRON, ["backbone.layers.0.mixer.up_proj"], {"dense": 1 / 2}),
+        (NEMOTRON, ["backbone.layers.1.mixer.shared_experts*"], {"shared": 1 / 2}),
+        (NEMOTRON, ["backbone.layers.3.mixer.experts.0.up_proj"], {"experts": 1 / 4}),
+        (
+            {"enable_moe_block": True},
+            ["model.language_model.layers.*.mlp*"],
+            {"dense": 1, "shared": 1},
+        ),
+    ],
+)
+def test_each_familys_modules_are_found(tmp_path, keys, patterns, wide):
+    parts = plan(written(tmp_path, NVFP4 | {"ignore": patterns}, **keys))["model"]["precision"]
+    found = {part: parts[part]["bf16"] for part in EVERY_PART if "bf16" in parts[part]}
+    assert found == pytest.approx(wide)
+
+
+def test_a_compressor_is_never_quantised():
+    wide = 21 * (4 * (512 + 128) + 64) + 20 * 2 * 512 + 43 * 2 * 24 * 4
+    narrow = 43 * (1024 + 512 + 3 * 8192) + 21 * 2048
+    parts = plan("deepseek-v4-flash", "--ranks 8")["model"]["precision"]
+    assert parts["attention"]["bf16"] == pytest.approx(wide / (wide + narrow))
+    assert (parts["shared"], parts["experts"]) == ({"fp8": 1}, {"mxfp4": 1})
+
+
+def test_an_fp8_checkpoint_with_converted_experts_keeps_its_fp8(tmp_path):
+    converted = {
+        "quant_algo": "MIXED_PRECISION",
+        "quantized_layers": {
+            f"layers.{layer}.ffn.experts": {"quant_algo": "NVFP4"} for layer in range(11)
+        },
+        "ignore": ["*.attn.*", "*.ffn.shared_experts.*"],
+    }
+    for beside in (None, converted):
+        folder = written(tmp_path, FP8 | converted | {"moe_quant_algo": "NVFP4"}, beside)
+        parts = plan(folder)["model"]["precision"]
+        assert [parts[part] for part in EVERY_PART] == [{"fp8": 1}] * 3 + [{"nvfp4": 1}]
 
 
 def test_attention_that_is_ignored_takes_the_memory_and_time_of_bf16(tmp_path):

@@ -140,7 +140,7 @@ static const char *const harmless[] = {
     "*_token_id", "*_token_index", "*_token_ids", "*drop*", "*_eps", "*_epsilon", "initializer_*",
     "*rope_*", "rotary_*", "partial_rotary_factor", "*max_position_embeddings", "model_max_length",
     "initial_context_length", "*loss*", "seq_aux", "output_*", "return_dict", "*_bias",
-    "*qk_norm*", "qk_head_dim", "norm_topk_prob", "moe_renormalize", "routed_scaling_factor",
+    "*qk_norm*", "qk_head_dim", "norm_topk_prob", "moe_renormalize",
     "route_scale", "scoring_func", "score_func*", "topk_method", "*jitter*", "moe_normalize_*",
     "*_multiplier", "logits_scaling", "clip_qkv", "ep_size", "pretraining_tp",
     "max_seq_len", "max_length", "temperature", "top_k", "top_p", "typical_p", "num_beam*",
@@ -151,15 +151,15 @@ static const char *const harmless[] = {
     "rescale_prenorm_residual", "residual_in_fp32", "mup_enabled", "mla_scale_*_lora",
     "attention_value_scale", "attn_scale", "floor_scale", "attn_temperature_tuning",
     "query_pre_attn_scalar", "partial_rotary_factors", "yarn_only_types", "mla_use_nope",
-    "position_embedding_type",
+    "position_embedding_type", "hc_magnitude",
     /* Routers. */
-    "moe_router_activation*", "moe_router_scaling_factor", "use_grouped_topk", "norm_expert_weight",
+    "moe_router_activation*", "*route*_scaling_factor", "use_grouped_topk", "norm_expert_weight",
     "need_fp32_gate", "shared_moe_mode", "zero_expert_type",
     /* The mixing of residual streams is a few vectors' work. */
     "attn_res_block_size", "hc_sinkhorn_iters",
     /* How recurrent layers are initialised and bounded, and which kernels run a layer. */
     "time_step_*", "mamba_dt_m*", "mamba_dt_limit", "mamba_dt_init_floor", "mamba_hidden_act",
-    "gate_lower_bound", "kda_lower_bound", "kda_safe_gate", "chunk_size", "mamba_chunk_size",
+    "*_lower_bound", "kda_safe_gate", "chunk_size", "mamba_chunk_size",
     "use_mamba*", "use_associative_scan", "moe_shared_expert_overlap", "num_logits_to_keep",
     "att_impl_type", "attention_method", "attention_projection_layout",
     /* Which entries an indexer picks, and not how many. */
@@ -170,9 +170,11 @@ static const char *const harmless[] = {
     "attention_type", "true_head_dim",
     NULL};
 
-/* Layers whose cost is not that of attention over a KV cache. */
+/* Layers whose cost is not that of attention over a KV cache. The last key is the width of a
+ * routed row in one family, and reads like an expert's inner width. */
 static const char *const unmodelled[] = {
-    "linear_*", "mamba_*", "ssm_*", "hybrid_*", "layer_group_size", "cross_attention_layers", NULL};
+    "linear_*", "mamba_*", "ssm_*", "hybrid_*", "layer_group_size", "cross_attention_layers",
+    "moe_hidden_size", NULL};
 // clang-format on
 
 /* Objects whose keys are judged as the config's own are. */

@@ -6,8 +6,8 @@
 #include "traces/model/model.h"
 
 enum {
-    /* Seven of a file, the keys that its family implies, and two that only some layers see. */
-    UB_MOST_CONFIG_SECTIONS = 10,
+    /* Seven of a file, the keys that its family implies, and three that only some layers see. */
+    UB_MOST_CONFIG_SECTIONS = 11,
     UB_MOST_SIZE = 1 << 24,
     UB_ITEM_BYTES = 48,
 };

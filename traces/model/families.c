@@ -10,9 +10,12 @@ static const struct {
     {"afmoe",          "{\"attn_output_gate\": true}"},
     {"bailing_hybrid", "{\"use_head_wise_attn_gate\": true, \"use_full_rank_gate\": true,"
                        " \"no_kda_lora\": true}"},
+    {"beam",           "{\"attn_output_gate\": true}"},
     {"deepseek_v4",    "{\"mtp_layer_types\": [\"sliding_attention\"]}"},
+    {"hy_v4*",         "{\"attn_output_gate\": true}"},
     {"llama4*",        "{\"n_shared_experts\": 1, \"no_rope_layer_interval\": 4}"},
     {"mimo_v2*",       "{\"_swa_kv_heads_factor\": 2, \"mtp_layer_types\": [\"sliding_attention\"]}"},
+    {"minicpm5_moe",   "{\"attn_output_gate\": true}"},
     {"minimax",        "{\"_has_lightning_attention\": true}"},
     {"nemotron_h*",    "{\"mlp_hidden_act\": \"relu2\"}"},
     {"qwen3_5*",       "{\"attn_output_gate\": true, \"full_attention_interval\": 4}"},

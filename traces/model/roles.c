@@ -218,8 +218,9 @@ static bool take_chunk_rule(const reading *in)
     int period = 0;
     if (!ub_config_size(in->config, KEYS("no_rope_layer_interval"), &period, in->error))
         return false;
-    if ((period || in->knows_windows) && ub_config_value(in->config, "attention_chunk_size") &&
-        !in->knows_windows)
+    if (in->knows_windows)
+        ub_config_accept(in->config, KEYS("attention_chunk_size"));
+    else if (period && ub_config_value(in->config, "attention_chunk_size"))
         narrow(in, 0, period, UB_ROLE_CHUNKED);
     return true;
 }

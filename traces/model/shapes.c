@@ -10,7 +10,7 @@
 /* After an error, nothing more is read. */
 typedef struct {
     ub_config *config;
-    int width;
+    int width, layer;
     ub_mixer_shape *shape;
     bool ok;
     ub_error *error;
@@ -88,15 +88,18 @@ static void take_latent(reading *in)
     ub_config_accept(in->config, KEYS("num_key_value_heads", "head_dim")); /* they size nothing */
     may_have(in, KEYS("q_lora_rank"), &shape->query_latent);
     must_have(in, KEYS("qk_nope_head_dim"), &shape->head_size);
-    must_have(in, KEYS("qk_rope_head_dim"), &shape->rope_size);
+    if (ub_config_value(in->config, "qk_rope_head_dim")) /* where 0 is a size */
+        may_have(in, KEYS("qk_rope_head_dim"), &shape->rope_size);
+    else
+        must_have(in, KEYS("qk_rope_head_dim"), &shape->rope_size);
     must_have(in, KEYS("v_head_dim"), &shape->value_size);
 }
 
-/* The rope is a part of the head here. */
 static void take_one_head(reading *in)
 {
     ub_mixer_shape *shape = in->shape;
     shape->form = UB_FORM_ONE_HEAD;
+    ub_config_accept(in->config, KEYS("qk_nope_head_dim", "qk_rope_head_dim")); /* its two parts */
     may_have(in, KEYS("num_key_value_heads"), &shape->kv_heads);
     may_have(in, KEYS("q_lora_rank"), &shape->query_latent);
     must_have(in, HEAD_SIZE, &shape->head_size);
@@ -134,10 +137,36 @@ static void take_ratio(reading *in, bool is_sparse)
     or_else(&in->shape->ratio, is_sparse ? 4 : 128);
 }
 
+static void take_output_gate(reading *in)
+{
+    const json_t *gating = ub_config_value(in->config, "gating");
+    bool of_heads = json_is_true(gating) || ub_config_is(gating, "per-head");
+    bool of_values = ub_config_is(gating, "per-element");
+    if (!of_heads && !of_values) /* so that any other value is reported */
+        json_object_del(in->config->asked, "gating");
+    of_values |=
+        is_on(in, KEYS("attn_output_gate", "attention_output_gate", "mla_use_output_gate"));
+    of_heads |= is_on(in, KEYS("use_head_wise_attn_gate"));
+    in->shape->output_gate = of_heads ? UB_GATE_HEADS : of_values ? UB_GATE_VALUES : UB_GATE_NONE;
+}
+
+/* A draft layer that the list leaves out has the usual number. */
+static void take_listed_heads(reading *in)
+{
+    static const char key[] = "num_attention_heads_per_layer";
+    const json_t *list = ub_config_value(in->config, key);
+    const json_t *item = json_array_get(list, (size_t)in->layer);
+    if (in->ok && list && (item || !json_is_array(list)) &&
+        !ub_input_whole(item, 1, UB_MOST_SIZE, &in->shape->heads))
+        in->ok =
+            ub_bad_input(in->error, "\"%s\" should list a number of heads for each layer", key);
+}
+
 static void take_attention(reading *in, ub_mixer_role role)
 {
     ub_mixer_shape *shape = in->shape;
     bool is_compressed = role == UB_ROLE_COMPRESSED || role == UB_ROLE_COMPRESSED_SPARSE;
+    take_listed_heads(in);
     if (role == UB_ROLE_WINDOW)
         may_have(in, KEYS("swa_num_attention_heads", "num_sliding_attention_heads"), &shape->heads);
     must_have(in, HEADS, &shape->heads);
@@ -148,10 +177,7 @@ static void take_attention(reading *in, ub_mixer_role role)
         take_one_head(in);
     else
         take_grouped(in, role == UB_ROLE_WINDOW);
-    if (is_on(in, KEYS("attn_output_gate", "attention_output_gate", "mla_use_output_gate")))
-        shape->output_gate = UB_GATE_VALUES;
-    if (is_on(in, KEYS("use_head_wise_attn_gate")))
-        shape->output_gate = UB_GATE_HEADS;
+    take_output_gate(in);
     shape->is_chunked = role == UB_ROLE_CHUNKED;
     if (role == UB_ROLE_WINDOW || role == UB_ROLE_CHUNKED || is_compressed)
         must_have(in, shape->is_chunked ? KEYS("attention_chunk_size") : UB_WINDOW_KEYS,
@@ -277,11 +303,15 @@ static void take_state_type(reading *in)
 /* ---- sizes that only some layers have ---- */
 
 /* transformers saves them under a layer's number, which may have zeros before it. */
-static const json_t *own_sizes(reading *in, int layer)
+static const json_t *own_sizes(reading *in)
 {
     json_t *all = (json_t *)ub_config_value(in->config, "per_layer_config"), *each, *found = NULL;
     const char *key;
-    json_object_foreach(all, key, each) found = strtol(key, NULL, 10) == layer ? each : found;
+    json_object_foreach(all, key, each)
+    {
+        if (strtol(key, NULL, 10) == in->layer)
+            found = each;
+    }
     json_object_foreach(found, key, each)
     {
         if (!ub_config_matches(
@@ -298,12 +328,12 @@ static const json_t *own_sizes(reading *in, int layer)
 bool ub_config_take_shape(ub_config *config, int width, int layer, ub_mixer_role role,
                           ub_mixer_shape *shape, ub_error *error)
 {
-    reading in = {config, width, shape, true, error};
+    reading in = {config, width, layer, shape, true, error};
     const json_t *of_windows = ub_config_value(config, "attention_other_setting");
     ub_config of_role = ub_config_before(
         config,
         role == UB_ROLE_WINDOW ? of_windows : ub_config_value(config, "sparse_attention_config"));
-    ub_config of_layer = ub_config_before(&of_role, own_sizes(&in, layer));
+    ub_config of_layer = ub_config_before(&of_role, own_sizes(&in));
     in.config = &of_layer;
     *shape = (ub_mixer_shape){0};
     may_have(&in, KEYS("hc_mult"), &shape->streams);

@@ -70,14 +70,14 @@ static void add_attention(lister *to, const ub_mixer_shape *shape)
     double width = to->width, heads = shape->heads;
     double queries = heads * (shape->head_size + shape->rope_size);
     add(to, "q_proj wq qkv_proj", shape->query_latent ? 0 : width * queries);
-    add(to, "q_a_proj wq_a fused_qkv_a_proj", width * shape->query_latent);
+    add(to, "q_a_proj wq_a fused_qkv_a_proj fused_wqa_wkv", width * shape->query_latent);
     add(to, "q_b_proj wq_b", shape->query_latent * queries);
     if (shape->form == UB_FORM_LATENT) {
         add(to, "kv_a_proj_with_mqa wkv_a fused_qkv_a_proj",
             width * (shape->latent + shape->rope_size));
         add(to, "kv_b_proj wkv_b", shape->latent * heads * (shape->head_size + shape->value_size));
     } else if (shape->form == UB_FORM_ONE_HEAD) {
-        add(to, "kv_proj wkv", width * shape->head_size);
+        add(to, "kv_proj wkv fused_wqa_wkv", width * shape->head_size);
         add_unquantised(to, "compressor", 2 * width * ub_mixer_overlap(shape) * shape->head_size);
     } else {
         add(to, "k_proj wk qkv_proj", width * keys_of(shape));
