@@ -66,6 +66,7 @@ typedef struct {
     double memory_gb;
     double tflops_16bit, tflops_8bit, tflops_4bit; /* peak, per rank; 0 if it has none */
     int ranks_per_chip;                            /* dies, where a chip has several */
+    double watts_per_chip;                         /* 0 if it is not known */
     char engine[UB_NAME_BYTES];                    /* that a plan takes it to run, or "" */
     char costs_of[UB_NAME_BYTES];                  /* the built-in system that lent them, or "" */
     ub_system_costs costs;

@@ -36,6 +36,7 @@ const ub_key ub_system_keys[] = {
     {"tflops_8bit", UB_KEY_REAL, SYSTEM(tflops_8bit), 0, 1e9, "0"},
     {"tflops_4bit", UB_KEY_REAL, SYSTEM(tflops_4bit), 0, 1e9, "0"},
     {"ranks_per_chip", UB_KEY_WHOLE, SYSTEM(ranks_per_chip), 1, 64, "1"},
+    {"watts_per_chip", UB_KEY_REAL, SYSTEM(watts_per_chip), 0, 1e6, "0"},
     {"in_flight", UB_KEY_LIMIT, COST(in_flight), 1, 4096, NULL},
     {"rank_in_flight", UB_KEY_LIMIT, COST(rank_in_flight), 1, 1 << 22, "unlimited"},
     {"lane_gb_per_s", UB_KEY_REAL, COST(lane_gb_per_s), LEAST_GB_PER_S, MOST_GB_PER_S, NULL},
@@ -107,8 +108,7 @@ static void fold(uint32_t *hash, const ub_key *keys, const void *record)
         char value[UB_TEXT_BYTES], line[2 * UB_TEXT_BYTES];
         ub_key_spell(key, record, value);
         if (key->kind < UB_KEY_FLAG || strcmp(key->name, "calibrated") == 0 ||
-            strcmp(key->name, "ranks_per_chip") == 0 ||
-            (key->fallback && strcmp(value, key->fallback) == 0))
+            strstr(key->name, "_per_chip") || (key->fallback && strcmp(value, key->fallback) == 0))
             continue;
         snprintf(line, sizeof line, "%s=%s;", key->name, value);
         *hash = ub_fnv32(*hash, line, strlen(line));

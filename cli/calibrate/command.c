@@ -69,14 +69,16 @@ static bool guard_rows(const void *asked, const ub_measurements *rows, ub_error 
     return true;
 }
 
-static bool guard_subjects(const void *asked, const ub_tpot_fit *fit, ub_error *error)
+static bool guard_subjects(const calibrate_request *asked, const ub_step_rows *rows,
+                           ub_error *error)
 {
-    for (int i = 0; i < fit->subject_count; i++) {
-        const ub_named_input inputs[] = {{UB_INPUT_FILE, fit->subjects[i].site.choice.name},
-                                         {UB_INPUT_MODEL, fit->subjects[i].model}};
-        if (!guard(asked, inputs, sizeof inputs / sizeof *inputs, error))
+    for (int i = 0; i < rows->site_count; i++)
+        if (!guard(asked, &(ub_named_input){UB_INPUT_FILE, rows->sites[i].site.choice.name}, 1,
+                   error))
             return false;
-    }
+    for (int i = 0; i < rows->model_count; i++)
+        if (!guard(asked, &(ub_named_input){UB_INPUT_MODEL, rows->models[i].name}, 1, error))
+            return false;
     return true;
 }
 
@@ -139,30 +141,41 @@ static bool check_tpot(const calibrate_request *asked, ub_error *error)
     return guard_operands(asked, error);
 }
 
-static bool write_tpot_page(const calibrate_request *asked, const ub_tpot_fit *result,
-                            ub_error *error)
+static bool report_engines(const calibrate_request *asked, const ub_step_rows *rows,
+                           const ub_engine_verdict *verdict, ub_error *error)
+{
+    if (asked->json)
+        return ub_print_json(stdout, ub_engine_fit_json(rows, verdict), 6, error);
+    ub_document doc = {0};
+    ub_engine_fit_document(&doc, rows, verdict);
+    return ub_print_document(stdout, &doc, false, error);
+}
+
+static bool write_engines_page(const calibrate_request *asked, const ub_step_rows *rows,
+                               const ub_engine_verdict *verdict, ub_error *error)
 {
     ub_document doc = ub_page_start(NULL, "Calibration of", "the engines");
-    ub_tpot_fit_document(&doc, result);
-    return ub_page_write(asked->html, &doc, &result->notes, asked->argc, asked->argv, error);
+    ub_engine_fit_document(&doc, rows, verdict);
+    return ub_page_write(asked->html, &doc, &rows->notes, asked->argc, asked->argv, error);
 }
 
 static bool answer_tpot(const calibrate_request *asked, ub_error *error)
 {
     const ub_calibrate_options *given = &asked->options;
-    ub_tpot_options options = {
-        given->measurements, given->system,          asked->engines, given->only_judges,
-        given->predictor,    given->ignored_columns, guard_subjects, asked};
-    ub_tpot_fit result;
-    bool ok = ub_calibrate_tpot(&options, &result, error);
+    ub_step_rows_options options = {given->measurements, given->system, asked->engines,
+                                    given->only_judges, given->ignored_columns};
+    ub_step_rows rows;
+    ub_engine_verdict verdict;
+    bool ok = ub_step_rows_load(&rows, &options, error) && guard_subjects(asked, &rows, error) &&
+              ub_fit_engines(&rows, options.only_judges, &given->predictor, &verdict, error);
     if (ok && !asked->out && !options.only_judges)
-        ub_note(&result.notes, "No --out: the engines are not written.");
+        ub_note(&rows.notes, "No --out: the engines are not written.");
     if (ok)
-        ub_print_notes(stderr, &result.notes, asked->is_verbose);
-    ok = ok && ub_print_tpot_fit(&result, asked->json, error);
-    ok = ok && (!asked->out || ub_replace_file(asked->out, write_engines, &result.engines, error));
-    ok = ok && (!asked->html || write_tpot_page(asked, &result, error));
-    ub_tpot_fit_close(&result);
+        ub_print_notes(stderr, &rows.notes, asked->is_verbose);
+    ok = ok && report_engines(asked, &rows, &verdict, error);
+    ok = ok && (!asked->out || ub_replace_file(asked->out, write_engines, &rows.engines, error));
+    ok = ok && (!asked->html || write_engines_page(asked, &rows, &verdict, error));
+    ub_step_rows_close(&rows);
     return ok;
 }
 
@@ -189,7 +202,7 @@ bool ub_calibrate_command(int argc, char **argv, ub_error *error)
         {"fit", "KEYS", "the costs to fit, between commas (the usual few, and any that were fitted)", .text = &options->keys},
         {"judge", NULL, "fit nothing; only report the errors", .present = &options->only_judges},
         {"measure-host", NULL, "take the costs from micro-benchmarks of this machine", .present = &asked.measures_host},
-        {"tpot", NULL, "fit the engines of 'ubep plan' to times per output token", .present = &asked.fits_tpot},
+        {"tpot", NULL, "fit the engines of 'ubep plan' to measured speeds of decode and prefill", .present = &asked.fits_tpot},
         {"engines", "FILE", "with --tpot: engines to start from, or to judge", .text = &asked.engines},
         {"out", "FILE", "write the calibrated system file, or the engines", .text = &asked.out},
         {"costs", "FILE", "write a C header with the costs for the library's auto", .text = &asked.costs},
@@ -218,7 +231,7 @@ bool ub_calibrate_command(int argc, char **argv, ub_error *error)
     }
     memcpy(options->system.settings, settings.items, sizeof settings.items);
     options->system.setting_count = settings.count;
-    if (asked.fits_tpot || (options->measurements && ub_is_tpot_file(options->measurements)))
+    if (asked.fits_tpot || (options->measurements && ub_is_step_file(options->measurements)))
         return check_tpot(&asked, error) && answer_tpot(&asked, error);
     if (asked.engines)
         return ub_bad_input(error, "--engines goes with --tpot");

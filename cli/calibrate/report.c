@@ -7,10 +7,9 @@
 
 enum { JSON_SCHEMA = 1 };
 
-/* ---- The errors by use, with which both reports open */
+/* ---- The errors by use */
 
-/* `line_errors` may be NULL. */
-static void add_errors(ub_document *doc, const ub_errors *errors, const ub_errors *line_errors)
+void ub_add_errors(ub_document *doc, const ub_errors *errors, const ub_errors *line_errors)
 {
     for (int use = 0; use < UB_USES; use++) {
         const ub_errors *each = errors + use;
@@ -29,7 +28,7 @@ static void add_errors(ub_document *doc, const ub_errors *errors, const ub_error
     }
 }
 
-static json_t *errors_json(const ub_errors *errors)
+json_t *ub_errors_json(const ub_errors *errors)
 {
     json_t *all = json_object();
     for (int use = 0; use < UB_USES; use++)
@@ -161,13 +160,13 @@ static json_t *calibration_json(const ub_calibrated *result)
                         : json_null();
     return json_pack("{si ss so so so so so}", "schema", JSON_SCHEMA, "system",
                      result->file.system.name, "parameters", parameters_json(&result->parameters),
-                     "errors", errors_json(result->errors), "bands", bands, "rows",
+                     "errors", ub_errors_json(result->errors), "bands", bands, "rows",
                      rows_json(&result->rows, false), "gains", rows_json(&result->rows, true));
 }
 
 void ub_calibration_document(ub_document *doc, const ub_calibrated *result)
 {
-    add_errors(doc, result->errors, NULL);
+    ub_add_errors(doc, result->errors, NULL);
     if (result->banded_rows)
         ub_doc_aside(doc, "Inside their bands: %d of %d test times. The median band is ±%.0f%%.",
                      result->inside_rows, result->banded_rows, 100 * result->median_band);
@@ -211,91 +210,4 @@ bool ub_print_library_costs(FILE *out, const ub_system *system, int ranks, ub_er
             (int)topology.in_flight, (int)topology.rank_in_flight);
     free(hop_classes);
     return true;
-}
-
-/* ---- Engines' overheads */
-
-static void add_engines(ub_document *doc, const ub_tpot_fit *result)
-{
-    ub_doc_table(doc, "<engine|<system|layer_us|token_mb|matmul_share");
-    for (int i = 0; i < result->engines.count; i++) {
-        const ub_serving_engine *engine = result->engines.items + i;
-        ub_doc_row(doc, "%s", engine->name);
-        ub_doc_cell(doc, "%s", engine->system);
-        ub_doc_cell(doc, "%.1f", engine->overheads.layer_us);
-        ub_doc_cell(doc, "%.2f", engine->overheads.token_mb);
-        ub_doc_cell(doc, "%.3f", engine->overheads.matmul_share);
-    }
-}
-
-static void add_tpot_rows(ub_document *doc, const ub_tpot_fit *result)
-{
-    ub_doc_table(doc, "line|<engine|<weights|ranks|isl|osl|batch|<use|measured|model|error|line");
-    UB_EACH (row, result->rows) {
-        const ub_deployment *what = &row->forecast.what;
-        double model_ms = row->forecast.step.tpot_ms;
-        ub_doc_row(doc, "%d", row->line);
-        ub_doc_cell(doc, "%s", what->site->engine.name);
-        ub_doc_cell(doc, "%s", ub_format_names[what->weights]);
-        ub_doc_cell(doc, "%d", what->ranks);
-        ub_doc_cell(doc, "%d", what->isl);
-        ub_doc_cell(doc, "%d", what->osl);
-        ub_doc_cell(doc, "%d", what->batch);
-        ub_doc_cell(doc, "%s", ub_use_names[row->use]);
-        ub_doc_cell(doc, "%.2f", row->measured_ms);
-        ub_doc_cell(doc, "%.2f", model_ms);
-        ub_doc_cell(doc, "%+.1f%%", 100 * (model_ms / row->measured_ms - 1));
-        if (!isnan(row->line_ms))
-            ub_doc_cell(doc, "%+.1f%%", 100 * (row->line_ms / row->measured_ms - 1));
-    }
-    ub_doc_paragraph(
-        doc,
-        "Times are ms per output token. The last column is the error of a straight line in the "
-        "batch, through the same engine's fit rows of the same weights.");
-}
-
-static json_t *tpot_row_json(const ub_tpot_row *row)
-{
-    const ub_deployment *what = &row->forecast.what;
-    double model_ms = row->forecast.step.tpot_ms;
-    return json_pack("{si ss ss ss si si si si ss sf sf sf so?}", "line", row->line, "system",
-                     what->site->system.name, "engine", what->site->engine.name, "weights",
-                     ub_format_names[what->weights], "ranks", what->ranks, "isl", what->isl, "osl",
-                     what->osl, "batch", what->batch, "use", ub_use_names[row->use], "measured_ms",
-                     row->measured_ms, "tpot_ms", model_ms, "error",
-                     model_ms / row->measured_ms - 1, "line_ms", json_real(row->line_ms));
-}
-
-static json_t *tpot_json(const ub_tpot_fit *result)
-{
-    json_t *engines = json_array(), *rows = json_array();
-    for (int i = 0; i < result->engines.count; i++) {
-        const ub_serving_engine *engine = result->engines.items + i;
-        const ub_overheads *fitted = &engine->overheads;
-        json_array_append_new(engines,
-                              json_pack("{ss ss sf sf sf}", "name", engine->name, "system",
-                                        engine->system, "layer_us", fitted->layer_us, "token_mb",
-                                        fitted->token_mb, "matmul_share", fitted->matmul_share));
-    }
-    UB_EACH (row, result->rows)
-        json_array_append_new(rows, tpot_row_json(row));
-    return json_pack("{si so so so so}", "schema", JSON_SCHEMA, "engines", engines, "errors",
-                     errors_json(result->errors), "line_errors", errors_json(result->line_errors),
-                     "rows", rows);
-}
-
-void ub_tpot_fit_document(ub_document *doc, const ub_tpot_fit *result)
-{
-    add_errors(doc, result->errors, result->line_errors);
-    add_engines(doc, result);
-    add_tpot_rows(doc, result);
-}
-
-bool ub_print_tpot_fit(const ub_tpot_fit *result, bool json, ub_error *error)
-{
-    if (json)
-        return ub_print_json(stdout, tpot_json(result), 6, error);
-    ub_document doc = {0};
-    ub_tpot_fit_document(&doc, result);
-    return ub_print_document(stdout, &doc, false, error);
 }

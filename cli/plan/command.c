@@ -33,14 +33,20 @@ static bool parse(plan_request *asked, ub_error *error)
         {"models", NULL, "list the built-in models, with their sizes", .present = &asked->models},
         {"isl", "N", "tokens in a prompt (1024)", .number = &options->isl, .most = UB_MOST_LENGTH},
         {"osl", "N", "tokens in an output (1024)", .number = &options->osl, .most = UB_MOST_LENGTH},
+        {"rps", "RATE", "requests a second to carry", .text = &options->rps},
+        {"ttft-ms", "LIMIT", "on the mean time to first token", .text = &options->ttft_ms},
         {"tpot-ms", "LIMIT", "on the mean time per output token", .text = &options->tpot_ms},
-        {"p99", NULL, "the limit is on p99", .present = &options->p99},
-        {"load", "TOKENS_PER_S", "output tokens to carry; it finds the fewest ranks", .text = &options->load},
+        {"p99", NULL, "the limits are on p99", .present = &options->p99},
+        {"phase", NULL, "what to plan (both with --rps or --ttft-ms, and else decode)", .choice = &options->phase, .choices = ub_pool_names},
+        {"load", "TOKENS_PER_S", "output tokens to carry, in place of --rps", .text = &options->load},
+        {"max-use", "SHARE", "of a pool's capacity that the load may take (0.9; 1 for decode with --load)", .text = &options->max_use},
         {"price", "P|SYSTEM=P,...", "of one chip for an hour, in any currency", .text = &options->price},
 
         {.help = "What to try (a LIST of numbers is such as 16,32 or 8-64:8)"},
         {"system", "LIST", "names or files; see 'ubep systems' (nvl72,cm384)", .text = &options->systems},
-        {"ranks", "LIST", "in a group (all usual sizes)", .text = &options->ranks},
+        {"ranks", "LIST", "in a group of decode, or of --phase prefill (all usual sizes)", .text = &options->ranks},
+        {"prefill-ranks", "LIST", "in a group of prefill (all usual sizes)", .text = &options->prefill_ranks},
+        {"chunk", "LIST", "prompt tokens a rank in a pass, at most (1024 to 16384, doubling)", .text = &options->chunk},
         {"batch", "LIST", "requests a rank (the largest within the limits)", .text = &options->batch},
         {"redundant", "LIST", "spare experts, at least (0 to 2 more slots a rank)", .text = &options->redundant},
         {"protocol", "LIST", "some, or all (the engine's own)", .text = &options->protocols, .names = ub_preset_names()},
@@ -48,8 +54,8 @@ static bool parse(plan_request *asked, ub_error *error)
         {"kv", NULL, "type of the KV cache (the checkpoint's, or the engine's usual)", .choice = &options->kv, .choices = ub_kv_names},
         {"drafts", "LIST", "draft tokens a step (0)", .text = &options->drafts},
         {"acceptance", "SHARE", "of drafts that are kept (0.7)", .text = &options->acceptance},
-        {"microbatches", "LIST", "1, or 2 that overlap (1)", .text = &options->microbatches},
-        {"engine", "NAME", "sglang, trtllm, cloudmatrix-infer or ideal (the system's)", .text = &options->engine},
+        {"microbatches", "LIST", "1, or 2 that overlap (1 in decode, and the better in prefill)", .text = &options->microbatches},
+        {"engine", "NAME", "sglang, trtllm, vllm, cloudmatrix-infer or ideal (the system's)", .text = &options->engine},
         {"engines", "FILE", "more engines, from 'ubep calibrate --tpot --out'", .text = &options->engines},
 
         {.help = "Routing"},
@@ -88,9 +94,11 @@ static bool parse(plan_request *asked, ub_error *error)
         return false;
     if (asked->help) {
         puts("usage: ubep plan --model NAME|FILE [TRACE] [options]\n\n"
-             "Finds the group size and batch that decode the most tokens within a latency limit,\n"
-             "and says what binds, where the time goes and how sure that is. Prefill is left out.\n"
-             "Try: ubep plan --model deepseek-v3 --system nvl72,cm384 --tpot-ms 50");
+             "Sizes a service: the nodes or racks that carry a load within limits on TTFT and "
+             "TPOT,\n"
+             "what they cost, and how sure that is. Without --rps or --ttft-ms it plans decode "
+             "alone.\n"
+             "Try: ubep plan --model deepseek-v3 --rps 200 --ttft-ms 2000 --tpot-ms 50");
         ub_flags_print(flags, count);
     }
     options->settings = asked->settings.items;
@@ -154,8 +162,9 @@ static bool answer(plan_request *asked, ub_error *error)
 
 bool ub_plan_command(int argc, char **argv, ub_error *error)
 {
-    plan_request asked = {
-        .options = {.workload.seed = 1, .kv = UB_UNSET}, .argc = argc, .argv = argv};
+    plan_request asked = {.options = {.workload.seed = 1, .kv = UB_UNSET, .phase = UB_UNSET},
+                          .argc = argc,
+                          .argv = argv};
     if (!parse(&asked, error))
         return false;
     if (asked.help)

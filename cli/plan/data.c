@@ -2,6 +2,7 @@
 #include <math.h>
 
 #include "cli/plan/report.h"
+#include "experiments/plan/hardware.h"
 
 enum { SCHEMA = 1, DIGITS = 8 };
 
@@ -27,7 +28,7 @@ static void put_deployment(ub_data_row *to, const ub_candidate *each)
     ub_put_text(to, "engine", what->site->engine.name);
     ub_put_whole(to, "ranks", what->ranks);
     put_real(to, "chips", (double)what->ranks / ub_ranks_per_chip(each), true);
-    ub_put_whole(to, "batch", what->batch);
+    ub_put_whole(to, "batch", ub_requests_of(what));
     ub_put_whole(to, "slots_per_rank", what->slots_per_rank);
     ub_put_whole(to, "redundant", each->forecast.redundant);
     ub_put_text(to, "protocol", ub_preset_table[what->protocol].name);
@@ -63,9 +64,9 @@ static void put_candidate(ub_data_row *to, const ub_sizing *sizing, const ub_can
     const char *bound = ub_is_feasible(each) ? ub_bound_name_of(each) : "";
     ub_validity validity = ub_deployment_validity(what);
     put_deployment(to, each);
-    put_real(to, "tpot_ms", each->forecast.step.tpot_ms, true);
-    put_real(to, "p99_ms", each->forecast.step.p99_ms, true);
-    put_real(to, "tokens_per_s_per_user", 1e3 / each->forecast.step.tpot_ms, true);
+    put_real(to, "tpot_ms", each->forecast.step.tpot_ms, !what->is_prefill);
+    put_real(to, "p99_ms", each->forecast.step.p99_ms, !what->is_prefill);
+    put_real(to, "tokens_per_s_per_user", 1e3 / each->forecast.step.tpot_ms, !what->is_prefill);
     put_real(to, "tokens_per_s_per_rank", each->tokens_per_s, true);
     put_real(to, "tokens_per_s_per_chip", each->tokens_per_s * ub_ranks_per_chip(each), true);
     ub_put_bool(to, "fits_memory", each->fits);
@@ -76,15 +77,26 @@ static void put_candidate(ub_data_row *to, const ub_sizing *sizing, const ub_can
     put_real(to, "expected_error", ub_expected_error(&what->site->engine) / 100,
              validity.is_inside);
     ub_put_text(to, "extrapolated_in", validity.is_inside ? NULL : validity.outside);
-    put_whole(to, "groups", each->groups, sizing->load > 0);
-    put_whole(to, "ranks_needed", each->groups * what->ranks, sizing->load > 0);
-    put_whole(to, "pods", each->pods, sizing->load > 0);
-    put_real(to, "cost_per_million_tokens", each->cost_a_million, sizing->has_prices);
-    put_real(to, "cost_per_hour", each->cost_an_hour, sizing->has_prices && sizing->load > 0);
+    put_whole(to, "groups", each->groups, sizing->demand.requests_per_s > 0);
+    put_whole(to, "ranks_needed", each->groups * what->ranks, sizing->demand.requests_per_s > 0);
+    put_whole(to, "pods", each->pods, sizing->demand.requests_per_s > 0);
+    put_real(to, "cost_per_million_tokens", each->cost_a_million, sizing->demand.has_prices);
+    put_real(to, "cost_per_hour", each->cost_an_hour,
+             sizing->demand.has_prices && sizing->demand.requests_per_s > 0);
     put_parts(to, &each->forecast);
     /* New fields go last, so that no column of the CSV moves. */
-    ub_put_text(to, "layout",
-                ub_engine_layout(&what->site->engine) == UB_LAYOUT_RANK ? "rank" : "expert");
+    ub_put_text(to, "layout", ub_engine_layout(what) == UB_LAYOUT_RANK ? "rank" : "expert");
+    ub_put_text(to, "phase", ub_pool_names[what->is_prefill]);
+    put_whole(to, "chunk", what->batch, what->is_prefill);
+    put_real(to, "ttft_ms", each->delay.mean_ms, what->is_prefill);
+    put_real(to, "ttft_p99_ms", each->delay.p99_ms, what->is_prefill);
+    put_real(to, "use", each->use, each->groups > 0);
+    put_real(to, "error_band", ub_band_of_candidate(each), true);
+    char kinds[UB_TEXT_BYTES] = "";
+    for (int kind = 0; kind < UB_MIXER_KINDS; kind++)
+        if (ub_is_unmeasured_kind(what, kind))
+            ub_add_to_list(kinds, ub_mixer_names[kind]);
+    ub_put_text(to, "unmeasured_layers", *kinds ? kinds : NULL);
 }
 
 /* ---- JSON */
@@ -120,9 +132,88 @@ static void append(json_t **list, json_t *item)
     *list = NULL;
 }
 
+/* A pool is its candidate, but that `chips` are those of all its groups. */
+static json_t *pool_json(const ub_sizing *sizing, const ub_candidate *pool)
+{
+    json_t *made = candidate_json(sizing, pool);
+    double chips = (double)pool->forecast.what.ranks / ub_ranks_per_chip(pool);
+    json_object_set_new(made, "chips_per_group", json_real(chips));
+    json_object_set_new(made, "chips", json_real(pool->groups * chips));
+    return made;
+}
+
+static void put_purchase(ub_data_row *to, const ub_offer *offer)
+{
+    put_real(to, "chips", offer->chips, true);
+    put_real(to, "chips_bought", offer->chips_bought, true);
+    put_whole(to, "units", offer->units, true);
+    put_real(to, "chip_hours_per_million_tokens", offer->chip_hours_a_million, true);
+    put_real(to, "cost_per_million_tokens", offer->cost_a_million, offer->cost_a_million > 0);
+    put_real(to, "cost_per_hour", offer->cost_an_hour, offer->cost_an_hour > 0);
+    put_real(to, "power_kw", offer->kw, offer->kw > 0);
+}
+
+static json_t *purchase_json(const ub_offer *offer, bool is_known)
+{
+    ub_data_row row = {0};
+    if (!is_known || !offer->is_feasible)
+        return json_null();
+    put_purchase(&row, offer);
+    return ub_json_row(&row);
+}
+
+static json_t *service_json(const ub_sizing *sizing, const ub_sized_system *sized)
+{
+    const ub_offer *offer = &sized->offer;
+    const ub_candidate *prefill = offer->pools + UB_PREFILL, *decode = offer->pools + UB_DECODE;
+    if (sizing->demand.phase != UB_BOTH_PHASES || !offer->is_feasible)
+        return json_null();
+    ub_data_row row = {0};
+    ub_put_text(&row, "system", sized->given.site.system.name);
+    put_real(&row, "rps", sizing->demand.requests_per_s, true);
+    ub_put_text(&row, "unit", ub_unit_of(&sized->given.site.system)->name);
+    put_purchase(&row, offer);
+    put_real(&row, "ttft_ms", offer->ttft_ms, true);
+    put_real(&row, "ttft_p99_ms", offer->ttft_p99_ms, true);
+    put_real(&row, "ttft_band", ub_band_of_candidate(prefill), true);
+    put_real(&row, "tpot_ms", offer->at_load.forecast.step.tpot_ms, true);
+    put_real(&row, "tpot_p99_ms", offer->at_load.forecast.step.p99_ms, true);
+    put_real(&row, "tpot_band", ub_band_of_candidate(&offer->at_load), true);
+    ub_put_whole(&row, "batch_at_load", offer->at_load.forecast.what.batch);
+    put_real(&row, "use", fmax(prefill->use, decode->use), true);
+    row.group = "ttft_parts_ms";
+    put_real(&row, "prefill_queue", prefill->delay.queue_ms, true);
+    put_real(&row, "prefill", prefill->delay.prefill_ms, true);
+    put_real(&row, "kv_transfer", prefill->delay.transfer_ms, true);
+    put_real(&row, "decode_queue", decode->delay.queue_ms, true);
+    bool is_measured = !isnan(ub_band_of_candidate(decode));
+    json_t *made = ub_json_row(&row);
+    json_object_set_new(made, "prefill", pool_json(sizing, prefill));
+    json_object_set_new(made, "decode", pool_json(sizing, decode));
+    json_object_set_new(made, "if_faster", purchase_json(&sized->offer_if_faster, is_measured));
+    json_object_set_new(made, "if_slower", purchase_json(&sized->offer_if_slower, is_measured));
+    return made;
+}
+
+static json_t *cliff_json(const ub_cliff *cliff)
+{
+    return cliff->saving > 0
+               ? json_pack("{ss sf sf}", "limit", cliff->phase == UB_DECODE ? "tpot_ms" : "ttft_ms",
+                           "at_ms", cliff->limit_ms, "saving", cliff->saving)
+               : json_null();
+}
+
+static json_t *best_change_json(const ub_sizing *sizing)
+{
+    if (!sizing->best_change)
+        return json_null();
+    return json_pack("{ss so}", "name", sizing->best_change->name, "purchase",
+                     purchase_json(&sizing->offer_if_changed, sizing->demand.requests_per_s > 0));
+}
+
 static json_t *system_json(const ub_sizing *sizing, const ub_sized_system *sized)
 {
-    bool is_measured = sized->doubt > 0;
+    double band = ub_band_of_candidate(sized->best);
     json_t *changes = json_array();
     for (const ub_sensitivity *sensitivity = sized->sensitivities;
          sensitivity < sized->sensitivities + sized->sensitivity_count; sensitivity++)
@@ -133,15 +224,18 @@ static json_t *system_json(const ub_sizing *sizing, const ub_sized_system *sized
                                    candidate_json(sizing, &sensitivity->same_batch), "best_batch",
                                    candidate_if_any(sizing, &sensitivity->best_batch)));
     // clang-format off
-    return json_pack("{ss so so so so so so so}",
+    return json_pack("{ss so so so so so so so so so so}",
         "system", sized->given.site.system.name,
         "best", candidate_json(sizing, sized->best),
-        "batch_by_latency", whole_json(sized->latency_batch, sizing->limit_ms > 0),
+        "batch_by_latency", whole_json(sized->latency_batch, sizing->demand.tpot_ms > 0),
         "batch_by_memory", json_integer(sized->memory_batch),
-        "worst_error", real_json(sized->doubt / 100, is_measured),
-        "if_faster", candidate_if_any(sizing, is_measured ? &sized->if_faster : NULL),
-        "if_slower", candidate_if_any(sizing, is_measured ? &sized->if_slower : NULL),
-        "changes", changes);
+        "worst_error", ub_json_finite(band),
+        "if_faster", candidate_if_any(sizing, &sized->if_faster),
+        "if_slower", candidate_if_any(sizing, &sized->if_slower),
+        "changes", changes,
+        "service", service_json(sizing, sized),
+        "failing_pool", candidate_if_any(sizing, ub_failing_pool(&sized->offer)),
+        "cliff", cliff_json(&sized->cliff));
     // clang-format on
 }
 
@@ -163,14 +257,14 @@ static json_t *precision_json(const ub_precision *precision)
 
 static json_t *model_json(const ub_sizing *sizing)
 {
-    const ub_service *service = &sizing->service;
-    const ub_model_body *body = &service->model.body;
-    const char *unknown = service->unknown_keys.text;
+    const ub_served_model *served = &sizing->served;
+    const ub_model_body *body = &served->model.body;
+    const char *unknown = served->unknown_keys.text;
     // clang-format off
     return json_pack("{so so so so so so*}",
         "name", ub_json_text(sizing->options.workload.model),
-        "parameters", whole_json(service->sizes.total, true),
-        "active_parameters", whole_json(service->sizes.active, true),
+        "parameters", whole_json(served->sizes.total, true),
+        "active_parameters", whole_json(served->sizes.active, true),
         "unknown_keys", ub_json_text(*unknown ? unknown : NULL),
         "context_limit", whole_json(body->context_limit, body->context_limit > 0),
         "precision", body->precision.doubt[0] ? NULL : precision_json(&body->precision));
@@ -195,25 +289,30 @@ json_t *ub_plan_json(const ub_sizing *sizing)
                json_pack("{so ss}", "from_chips", whole_json(stage->chips, true), "leader",
                          sizing->systems[stage->system].given.site.system.name));
     // clang-format off
-    return json_pack("{si so so si si si so so sb so so si so so so so so so}",
+    return json_pack("{si so so si si si so so sb so so si so so so so so so ss so so so so}",
         "schema", SCHEMA,
         "model", model_json(sizing),
         "routing", ub_json_text(ub_routing_of(&sizing->options.workload)),
-        "layer", sizing->service.sample.layer,
+        "layer", sizing->served.sample.layer,
         "isl", sizing->isl,
         "osl", sizing->osl,
         "acceptance", ub_json_finite(sizing->acceptance),
-        "limit_ms", real_json(sizing->limit_ms, sizing->limit_ms > 0),
+        "limit_ms", real_json(sizing->demand.tpot_ms, sizing->demand.tpot_ms > 0),
         "limit_is_p99", sizing->options.p99,
-        "load", real_json(sizing->load, sizing->load > 0),
+        "load", real_json(sizing->demand.tokens_per_s[UB_DECODE], sizing->demand.requests_per_s > 0),
         "notes", ub_json_notes(&sizing->notes),
         "simulations", (int)sizing->forecaster.done,
         "recommendation", candidate_if_any(sizing, sizing->recommended),
-        "closest", candidate_if_any(sizing, sizing->recommended ? NULL : sizing->candidates.items),
+        "closest", candidate_if_any(sizing, ub_failing_pool(&sizing->systems[sizing->leader].offer)),
         "candidates", candidates,
         "pareto", pareto,
         "systems", systems,
-        "ranking", ranking);
+        "ranking", ranking,
+        "phase", ub_pool_names[sizing->demand.phase],
+        "ttft_limit_ms", real_json(sizing->demand.ttft_ms, sizing->demand.ttft_ms > 0),
+        "max_use", json_real(sizing->demand.most_use),
+        "service", service_json(sizing, sizing->systems + sizing->leader),
+        "best_change", best_change_json(sizing));
     // clang-format on
 }
 

@@ -17,31 +17,35 @@ static bool is_list(const char *text)
 static void add_candidate_table(ub_document *doc, const ub_sizing *sizing)
 {
     const ub_sizing_options *options = &sizing->options;
-    ub_doc_table(doc, "<system|ranks|spare|batch");
+    bool is_prefill = sizing->demand.phase == UB_PREFILL;
+    ub_doc_table(doc, is_prefill ? "<system|ranks|spare|chunk" : "<system|ranks|spare|batch");
     if (is_list(options->protocols))
         ub_doc_column(doc, "<protocol");
     if (is_list(options->weights))
         ub_doc_column(doc, "<weights");
     if (is_list(options->drafts))
         ub_doc_column(doc, "drafts");
-    if (is_list(options->microbatches))
+    if (is_list(options->microbatches) || sizing->demand.phase == UB_PREFILL)
         ub_doc_column(doc, "micro");
-    ub_doc_column(doc, "ms");
-    ub_doc_column(doc, "/user");
+    ub_doc_column(doc, is_prefill ? "TTFT" : "TPOT");
+    if (!is_prefill)
+        ub_doc_column(doc, "/user");
     ub_doc_column(doc, "/rank");
     ub_doc_column(doc, "/pod");
-    if (sizing->load > 0)
+    if (sizing->demand.requests_per_s > 0)
         ub_doc_column(doc, "groups");
-    if (sizing->has_prices)
+    if (sizing->demand.has_prices)
         ub_doc_column(doc, "cost/M");
     ub_doc_column(doc, "<binds");
     ub_doc_column(doc, "<basis");
-    ub_doc_column(doc, "<error");
+    ub_doc_column(doc, "band");
 }
 
 static bool is_best(const ub_sizing *sizing, const ub_candidate *each)
 {
-    return each == sizing->systems[each->system].best && ub_is_feasible(each);
+    const ub_deployment *a = &each->forecast.what,
+                        *b = &sizing->systems[each->system].best->forecast.what;
+    return a->batch == b->batch && ub_is_same_but_batch(a, b) && ub_is_feasible(each);
 }
 
 static void add_candidate(ub_document *doc, const ub_sizing *sizing, const ub_candidate *each)
@@ -58,22 +62,21 @@ static void add_candidate(ub_document *doc, const ub_sizing *sizing, const ub_ca
         ub_doc_cell(doc, "%s", ub_format_names[what->weights]);
     if (is_list(options->drafts))
         ub_doc_cell(doc, "%d", what->drafts);
-    if (is_list(options->microbatches))
+    if (is_list(options->microbatches) || sizing->demand.phase == UB_PREFILL)
         ub_doc_cell(doc, "%d", what->microbatches);
-    ub_doc_cell(doc, "%.1f", each->forecast.step.tpot_ms);
-    ub_doc_cell(doc, "%.1f", 1e3 / each->forecast.step.tpot_ms);
+    ub_doc_cell(doc, "%.1f", ub_latency_ms(each, false));
+    if (!what->is_prefill)
+        ub_doc_cell(doc, "%.1f", 1e3 / each->forecast.step.tpot_ms);
     ub_doc_cell(doc, "%.0f", each->tokens_per_s);
     ub_doc_cell(doc, "%.0f", each->tokens_per_s * what->ranks * ub_groups_per_pod(each));
-    if (sizing->load > 0)
+    if (sizing->demand.requests_per_s > 0)
         ub_doc_cell(doc, "%.0f", each->groups);
-    if (sizing->has_prices)
+    if (sizing->demand.has_prices)
         ub_doc_cell(doc, "%#.3g", each->cost_a_million);
     ub_doc_cell(doc, "%s", ub_bound_name_of(each));
     ub_doc_cell(doc, "%s", ub_basis_name_of(each));
-    if (ub_deployment_validity(what).is_inside)
-        ub_doc_cell(doc, "%.0f%%", ub_expected_error(&what->site->engine));
-    else
-        ub_doc_cell(doc, "extrapolated");
+    double band = ub_band_of_candidate(each);
+    ub_doc_cell(doc, isnan(band) ? "-" : "%.0f%%", 100 * band);
 }
 
 static int by_size(const void *left, const void *right)
@@ -166,8 +169,8 @@ static void add_front_chart(ub_document *doc, const ub_sizing *sizing)
     ub_doc_chart(doc, (ub_chart_style){
                           .x = {.title = "tokens/s a user, on a logarithmic scale", .is_log = true},
                           .y.title = "tokens/s a chip"});
-    if (sizing->limit_ms > 0)
-        ub_doc_rule(doc, 1e3 / sizing->limit_ms, "limit: %g ms", sizing->limit_ms);
+    if (sizing->demand.tpot_ms > 0)
+        ub_doc_rule(doc, 1e3 / sizing->demand.tpot_ms, "limit: %g ms", sizing->demand.tpot_ms);
     for (int i = 0; i < sizing->system_count; i++) {
         ub_doc_series(doc, (ub_series_style){.name = sizing->systems[i].given.site.system.name,
                                              .mark = UB_MARK_DOTS,
@@ -178,7 +181,7 @@ static void add_front_chart(ub_document *doc, const ub_sizing *sizing)
     }
     for (int i = 0; i < sizing->system_count; i++) {
         const ub_candidate *best = sizing->systems[i].best;
-        if (!best->on_front || !ub_is_feasible(best))
+        if (!ub_is_feasible(best))
             continue;
         char name[UB_NAME_BYTES + sizeof "the best of "];
         snprintf(name, sizeof name, "the best of %s", ub_system_name_of(best));
@@ -189,63 +192,79 @@ static void add_front_chart(ub_document *doc, const ub_sizing *sizing)
 
 /* ---- Time and memory */
 
-static void add_step_bars(ub_document *doc, const ub_sizing *sizing)
+/* One phase's pool in each system's offer. */
+typedef struct {
+    int count;
+    const ub_candidate *items[UB_MOST_SYSTEMS];
+} pool_set;
+
+static pool_set pools_of(const ub_sizing *sizing, int phase)
+{
+    pool_set pools = {0};
+    for (int i = 0; i < sizing->system_count; i++)
+        if (sizing->systems[i].offer.pools[phase].forecast.what.batch)
+            pools.items[pools.count++] = sizing->systems[i].offer.pools + phase;
+    return pools;
+}
+
+static void add_step_bars(ub_document *doc, const pool_set *pools)
 {
     static const char *const colours[UB_PARTS] = {"#0072b2", "#56b4e9", "#b5dcf2", "#009e73",
                                                   "#9ad9c3", "#e69f00", "#d55e00", "#8a94a3",
                                                   "#cc79a7", "#1c2430"};
     ub_doc_stacks(doc, "ms", UB_PARTS, ub_part_labels, colours);
-    for (int i = 0; i < sizing->system_count; i++) {
-        const ub_candidate *best = sizing->systems[i].best;
+    for (int i = 0; i < pools->count; i++) {
+        const ub_candidate *best = pools->items[i];
         ub_doc_stack(doc, best->forecast.step.part_ms, "%s", ub_system_name_of(best));
     }
 }
 
-static void add_system_table(ub_document *doc, const ub_sizing *sizing, const char *corner)
+static void add_system_table(ub_document *doc, const pool_set *pools, const char *corner)
 {
     ub_doc_table(doc, corner);
-    for (int i = 0; i < sizing->system_count; i++)
-        ub_doc_column(doc, "%s", sizing->systems[i].given.site.system.name);
+    for (int i = 0; i < pools->count; i++)
+        ub_doc_column(doc, "%s", ub_system_name_of(pools->items[i]));
 }
 
-/* A row of the number at `offset` in each system's best forecast, unless it is 0 in all. */
-static void add_figures(ub_document *doc, const ub_sizing *sizing, const char *name, size_t offset,
+/* A row of the number at `offset` in each pool's forecast, unless it is 0 in all. */
+static void add_figures(ub_document *doc, const pool_set *pools, const char *name, size_t offset,
                         bool has_share)
 {
     double values[UB_MOST_SYSTEMS], sum = 0;
-    for (int i = 0; i < sizing->system_count; i++)
-        sum += values[i] =
-            *(const double *)((const char *)&sizing->systems[i].best->forecast + offset);
+    for (int i = 0; i < pools->count; i++)
+        sum += values[i] = *(const double *)((const char *)&pools->items[i]->forecast + offset);
     if (sum < 1e-6)
         return;
     ub_doc_row(doc, "%s", name);
-    for (int i = 0; i < sizing->system_count; i++)
+    for (int i = 0; i < pools->count; i++)
         if (has_share)
             ub_doc_cell(doc, "%.2f (%2.0f%%)", values[i],
-                        100 * values[i] / sizing->systems[i].best->forecast.step.step_ms);
+                        100 * values[i] / pools->items[i]->forecast.step.step_ms);
         else
             ub_doc_cell(doc, "%.1f", values[i]);
 }
 
-static void add_parts(ub_document *doc, const ub_sizing *sizing)
+static void add_parts(ub_document *doc, const pool_set *pools)
 {
-    ub_doc_heading(doc, "Where a step's time and a rank's memory go");
-    add_step_bars(doc, sizing);
-    add_system_table(doc, sizing, "<ms a step");
+    if (pools->count == 0)
+        return;
+    ub_doc_paragraph(doc, "In %s:", ub_pool_names[ub_is_prefill(pools->items[0])]);
+    add_step_bars(doc, pools);
+    add_system_table(doc, pools, "<ms a step");
     for (size_t part = 0; part < UB_PARTS; part++)
-        add_figures(doc, sizing, ub_part_labels[part],
+        add_figures(doc, pools, ub_part_labels[part],
                     offsetof(ub_forecast, step.part_ms) + part * sizeof(double), true);
-    add_figures(doc, sizing, "in all", offsetof(ub_forecast, step.step_ms), false);
-    add_figures(doc, sizing, "exchange hidden by overlap", offsetof(ub_forecast, step.hidden_ms),
+    add_figures(doc, pools, "in all", offsetof(ub_forecast, step.step_ms), false);
+    add_figures(doc, pools, "exchange hidden by overlap", offsetof(ub_forecast, step.hidden_ms),
                 false);
-    add_system_table(doc, sizing, "<GB a rank");
-    add_figures(doc, sizing, "routed experts", offsetof(ub_forecast, memory.experts_gb), false);
-    add_figures(doc, sizing, "other weights", offsetof(ub_forecast, memory.weights_gb), false);
-    add_figures(doc, sizing, "KV cache", offsetof(ub_forecast, memory.kv_gb), false);
-    add_figures(doc, sizing, "dispatch and combine windows",
+    add_system_table(doc, pools, "<GB a rank");
+    add_figures(doc, pools, "routed experts", offsetof(ub_forecast, memory.experts_gb), false);
+    add_figures(doc, pools, "other weights", offsetof(ub_forecast, memory.weights_gb), false);
+    add_figures(doc, pools, "KV cache", offsetof(ub_forecast, memory.kv_gb), false);
+    add_figures(doc, pools, "dispatch and combine windows",
                 offsetof(ub_forecast, memory.windows_gb), false);
-    add_figures(doc, sizing, "reserve", offsetof(ub_forecast, memory.reserve_gb), false);
-    add_figures(doc, sizing, "in all", offsetof(ub_forecast, memory.total_gb), false);
+    add_figures(doc, pools, "reserve", offsetof(ub_forecast, memory.reserve_gb), false);
+    add_figures(doc, pools, "in all", offsetof(ub_forecast, memory.total_gb), false);
 }
 
 /* ---- Sensitivity */
@@ -253,16 +272,17 @@ static void add_parts(ub_document *doc, const ub_sizing *sizing)
 static void add_sensitivity(ub_document *doc, const ub_sized_system *sized)
 {
     const ub_candidate *best = sized->best;
-    ub_doc_paragraph(doc, "%s, %d ranks, batch %d:", ub_system_name_of(best),
-                     best->forecast.what.ranks, best->forecast.what.batch);
+    ub_doc_paragraph(doc, "%s, %s, %d ranks, %s %d:", ub_system_name_of(best),
+                     ub_pool_names[ub_is_prefill(best)], best->forecast.what.ranks,
+                     ub_is_prefill(best) ? "chunk" : "batch", best->forecast.what.batch);
     ub_doc_table(doc, "<with|ms|change|p99|GB|<limits|batch|/rank|change|<basis");
     for (const ub_sensitivity *sensitivity = sized->sensitivities;
          sensitivity < sized->sensitivities + sized->sensitivity_count; sensitivity++) {
         const ub_forecast *same = &sensitivity->same_batch.forecast;
         ub_doc_row(doc, "%s", sensitivity->name);
-        ub_doc_cell(doc, "%.1f", same->step.tpot_ms);
+        ub_doc_cell(doc, "%.1f", ub_latency_ms(&sensitivity->same_batch, false));
         ub_doc_cell(doc, "%+.1f%%", 100 * sensitivity->tpot_change);
-        ub_doc_cell(doc, "%.1f", same->step.p99_ms);
+        ub_doc_cell(doc, "%.1f", ub_latency_ms(&sensitivity->same_batch, true));
         ub_doc_cell(doc, "%.1f", same->memory.total_gb);
         ub_doc_cell(doc, "%s",
                     ub_is_feasible(&sensitivity->same_batch)
@@ -280,35 +300,36 @@ static void add_sensitivity(ub_document *doc, const ub_sized_system *sized)
 
 void ub_plan_document(ub_document *doc, const ub_sizing *sizing)
 {
-    const ub_candidate *best = ub_answer_of(sizing);
-    char badge[32];
-    snprintf(badge, sizeof badge, "%s%s", ub_basis_name_of(best),
-             ub_deployment_validity(&best->forecast.what).is_inside ? "" : ", extrapolated");
-    ub_doc_title(doc, badge, "Sizing %s", sizing->options.workload.model);
-    ub_plan_add_answer(doc, sizing);
+    ub_doc_title(doc, "modelled", "Sizing %s", sizing->options.workload.model);
+    ub_plan_add_summary(doc, sizing);
 
+    doc->visibility = UB_SHOW_VERBOSE;
+    ub_plan_add_reasons(doc, sizing);
     ub_doc_heading(doc, "The best of each group size");
-    ub_doc_paragraph(doc, "Spare counts redundant experts. /user, /rank and /pod are tokens a "
-                          "second; a pod holds whole groups. * is a system's best.");
+    ub_doc_paragraph(doc,
+                     "For %s. Spare counts redundant experts. Times are in ms. /user, /rank and "
+                     "/pod are tokens a "
+                     "second; a pod holds whole groups. * is the system's choice.",
+                     ub_pool_names[sizing->demand.phase == UB_PREFILL]);
     for (int i = 0; i < sizing->system_count; i++)
         add_leaders(doc, sizing, i);
 
-    doc->visibility = UB_SHOW_VERBOSE;
-    if (count_front(sizing) > sizing->system_count) {
+    if (sizing->demand.phase != UB_PREFILL && count_front(sizing) > sizing->system_count) {
         ub_doc_heading(doc, "Pareto front: speed for a user against throughput");
         for (int i = 0; i < sizing->system_count; i++)
             add_front_table(doc, sizing, i);
         add_front_chart(doc, sizing);
     }
-    add_parts(doc, sizing);
+    ub_doc_heading(doc, "Where a step's time and a rank's memory go");
+    for (int phase = UB_PREFILL; phase >= UB_DECODE; phase--) {
+        pool_set pools = pools_of(sizing, phase);
+        add_parts(doc, &pools);
+    }
     ub_doc_heading(doc, "What one change would do");
     ub_doc_paragraph(doc,
                      "Each row is paired with the system's best, under the same routing: first at "
-                     "the same batch, then at the largest batch within the limits. Under 128 "
-                     "tokens a rank the simulator overstates gains over bsp.");
+                     "the same batch, then at the largest batch within the limits.");
     for (int i = 0; i < sizing->system_count; i++)
         add_sensitivity(doc, sizing->systems + i);
-
-    doc->visibility = UB_SHOW_ALWAYS;
     ub_plan_add_validity(doc, sizing);
 }

@@ -9,9 +9,14 @@
 /* In report.c. */
 void ub_plan_document(ub_document *doc, const ub_sizing *sizing);
 
-/* In answer.c: the parts of that document that are in words. */
-void ub_plan_add_answer(ub_document *doc, const ub_sizing *sizing);
+/* In summary.c: its first screen. */
+void ub_plan_add_summary(ub_document *doc, const ub_sizing *sizing);
+
+/* In reasons.c: its other parts that are in words. A say_ function continues a paragraph. */
+void ub_plan_add_reasons(ub_document *doc, const ub_sizing *sizing);
 void ub_plan_add_validity(ub_document *doc, const ub_sizing *sizing);
+void ub_plan_say_what_ifs(ub_document *doc, const ub_sizing_options *options);
+void ub_plan_say_obstacle(ub_document *doc, const ub_sizing *sizing, const ub_candidate *closest);
 
 /* In data.c. The second is a ub_file_writer for a ub_sizing. */
 json_t *ub_plan_json(const ub_sizing *sizing);
@@ -33,12 +38,6 @@ static inline const char *ub_system_name_of(const ub_candidate *candidate)
 static inline const char *ub_basis_name_of(const ub_candidate *candidate)
 {
     return candidate->forecast.is_simulated ? "simulated" : "estimated";
-}
-
-/* The recommended candidate, or else the closest. */
-static inline const ub_candidate *ub_answer_of(const ub_sizing *sizing)
-{
-    return sizing->recommended ? sizing->recommended : sizing->candidates.items;
 }
 
 #endif

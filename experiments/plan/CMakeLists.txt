@@ -1,5 +1,7 @@
 ubep_embed(engines ${CMAKE_CURRENT_SOURCE_DIR}/engines.json)
-ubep_embed(tpot ${PROJECT_SOURCE_DIR}/measurements/tpot.csv)
+foreach(name tpot tpot-engines prefill)
+  ubep_embed(${name} ${PROJECT_SOURCE_DIR}/measurements/${name}.csv)
+endforeach()
 configure_file(embedded.c.in embedded.c @ONLY)
 
 ubep_folder(ub_plan USES ub_calibrate)

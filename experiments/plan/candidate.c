@@ -1,37 +1,148 @@
-/* A forecast held against the question's limits, load and prices. */
+#include "experiments/plan/candidate.h"
+
 #include <math.h>
 
-#include "experiments/plan/sizing.h"
+#include "experiments/plan/hardware.h"
+#include "experiments/plan/queue.h"
 
-static void count_costs(const ub_sizing *sizing, ub_candidate *made)
+const char *const ub_pool_names[] = {"decode", "prefill", "both", NULL};
+
+const double ub_near_enough = 0.01;
+
+/* Of the limit on the time to first token: what the wait for a place in decode may take. */
+static const double decode_wait_share = 0.05;
+
+/* ---- a pool of groups under random arrivals ---- */
+
+static double transfer_ms(const ub_deployment *what)
 {
-    const ub_deployment *what = &made->forecast.what;
-    double rank_price = sizing->systems[made->system].price / ub_ranks_per_chip(made);
-    made->cost_a_million = 1e6 * rank_price / (3600 * made->tokens_per_s);
-    made->demerit = sizing->has_prices ? made->cost_a_million : 1 / made->tokens_per_s;
-    if (sizing->load == 0)
-        return;
-    made->groups = ceil(sizing->load / (what->ranks * made->tokens_per_s));
-    made->pods = ceil(made->groups / ub_groups_per_pod(made));
-    made->cost_an_hour = made->groups * what->ranks * rank_price;
-    made->demerit = sizing->has_prices ? made->cost_an_hour : made->groups * what->ranks;
+    return ub_request_bytes(what, what->isl) / (1e6 * ub_transfer_gb_per_s(&what->site->system));
 }
+
+static int passes_a_prompt(const ub_deployment *what)
+{
+    return (what->isl + what->batch - 1) / what->batch;
+}
+
+/* How long a request keeps its place. A rank can take no more than its network card carries. */
+static double held_ms(const ub_evaluator *by, const ub_forecast *forecast)
+{
+    const ub_deployment *what = &forecast->what;
+    double own_ms = forecast->step.tpot_ms * (what->is_prefill ? passes_a_prompt(what) : what->osl);
+    return by->demand.phase == UB_DECODE ? own_ms
+                                         : fmax(own_ms, ub_requests_of(what) * transfer_ms(what));
+}
+
+/* The ranks of a group run their passes together and back to back, so a prompt also waits for the
+ * next one to start. */
+static ub_delay delay_of(const ub_evaluator *by, const ub_forecast *forecast, double groups)
+{
+    const ub_deployment *what = &forecast->what;
+    double held = held_ms(by, forecast), places = groups * what->ranks * ub_requests_of(what);
+    double pass_ms = what->is_prefill ? held / passes_a_prompt(what) : 0;
+    ub_queueing queueing = groups > 0 ? ub_queueing_of(by->demand.requests_per_s, places, held)
+                                      : (ub_queueing){.share = 0, .mean_ms = 1};
+    ub_delay made = {.queue_ms = ub_mean_wait_ms(queueing) + pass_ms / 2};
+    if (what->is_prefill) {
+        made.prefill_ms = forecast->step.tpot_ms * passes_a_prompt(what);
+        made.transfer_ms = transfer_ms(what);
+    }
+    made.mean_ms = made.queue_ms + made.prefill_ms + made.transfer_ms;
+    made.p99_ms = ub_wait_p99_ms(queueing, pass_ms) + made.prefill_ms + made.transfer_ms;
+    return made;
+}
+
+static bool is_quick_enough(const ub_evaluator *by, const ub_forecast *forecast, double groups,
+                            double allowed_ms)
+{
+    ub_delay delay = delay_of(by, forecast, groups);
+    return (by->demand.is_p99 ? delay.p99_ms : delay.mean_ms) <= allowed_ms;
+}
+
+/* The fewest from `least` on. If even an empty pool is too slow, `least`. */
+static double groups_within(const ub_evaluator *by, const ub_forecast *forecast, double least,
+                            double allowed_ms)
+{
+    if (by->demand.ttft_ms == 0 || !is_quick_enough(by, forecast, 0, allowed_ms))
+        return least;
+    double too_few = least - 1, enough = least;
+    while (!is_quick_enough(by, forecast, enough, allowed_ms)) {
+        too_few = enough;
+        enough *= 2;
+    }
+    while (enough - too_few > 1 && enough < 1e15) {
+        double middle = floor((too_few + enough) / 2);
+        *(is_quick_enough(by, forecast, middle, allowed_ms) ? &enough : &too_few) = middle;
+    }
+    return enough;
+}
+
+void ub_size_pool(const ub_evaluator *by, double allowed_ms, ub_candidate *pool)
+{
+    const ub_demand *demand = &by->demand;
+    const ub_deployment *what = &pool->forecast.what;
+    double rank_price = by->choices->price / ub_ranks_per_chip(pool);
+    double needed = demand->tokens_per_s[what->is_prefill] / (what->ranks * pool->tokens_per_s);
+    pool->cost_a_million = 1e6 * rank_price / (3600 * pool->tokens_per_s);
+    pool->demerit = demand->has_prices ? pool->cost_a_million : 1 / pool->tokens_per_s;
+    if (needed > 0) {
+        pool->groups =
+            groups_within(by, &pool->forecast, ceil(needed / demand->most_use), allowed_ms);
+        pool->use = needed / pool->groups;
+        pool->pods = ceil(pool->groups / ub_groups_per_pod(pool));
+        pool->cost_an_hour = pool->groups * what->ranks * rank_price;
+        pool->demerit = demand->has_prices ? pool->cost_an_hour : pool->groups * what->ranks;
+    }
+    if (demand->phase != UB_DECODE)
+        pool->delay = delay_of(by, &pool->forecast, pool->groups);
+    if (what->is_prefill)
+        pool->meets = demand->ttft_ms == 0 || ub_latency_ms(pool, demand->is_p99) <= allowed_ms;
+}
+
+/* ---- candidates ---- */
 
 bool ub_evaluate(const ub_evaluator *by, ub_deployment what, int batch, ub_candidate *candidate)
 {
-    const ub_sizing *sizing = by->sizing;
+    const ub_demand *demand = &by->demand;
     ub_step *step = &candidate->forecast.step;
     *candidate = (ub_candidate){.system = by->system};
     what.batch = batch;
     if (!ub_forecast_of(by->forecaster, &what, &candidate->forecast, by->error))
         return false;
-    step->tpot_ms *= 1 + by->misjudged;
-    step->p99_ms *= 1 + by->misjudged;
+    step->tpot_ms *= 1 + by->misjudged[what.is_prefill];
+    step->p99_ms *= 1 + by->misjudged[what.is_prefill];
     candidate->fits = candidate->forecast.memory.total_gb <= what.site->system.memory_gb;
-    candidate->meets = sizing->limit_ms == 0 ||
-                       (sizing->options.p99 ? step->p99_ms : step->tpot_ms) <= sizing->limit_ms;
-    candidate->tokens_per_s = 1e3 * batch / step->tpot_ms;
-    count_costs(sizing, candidate);
+    candidate->meets =
+        demand->tpot_ms == 0 || ub_latency_ms(candidate, demand->is_p99) <= demand->tpot_ms;
+    candidate->tokens_per_s = 1e3 * ub_requests_of(&what) *
+                              (what.is_prefill ? what.isl : what.osl) /
+                              held_ms(by, &candidate->forecast);
+    ub_size_pool(by, demand->ttft_ms * (what.is_prefill ? 1 : decode_wait_share), candidate);
+    return true;
+}
+
+/* UB_BY_NOTHING if it is within the limits in `mind`. */
+static ub_bound bound_passed(const ub_candidate *tried, int mind)
+{
+    return mind & UB_MIND_MEMORY && !tried->fits     ? UB_BY_MEMORY
+           : mind & UB_MIND_LATENCY && !tried->meets ? UB_BY_LATENCY
+                                                     : UB_BY_NOTHING;
+}
+
+static bool best_chunk(const ub_evaluator *by, ub_deployment what, int mind, ub_candidate *best)
+{
+    bool follows_best = false;
+    UB_EACH (chunk, by->demand.batches[UB_PREFILL]) {
+        ub_candidate tried;
+        if (!ub_evaluate(by, what, *chunk, &tried))
+            return false;
+        ub_bound bound = bound_passed(&tried, mind);
+        if (follows_best)
+            best->bound = bound;
+        follows_best = !bound && (best->tokens_per_s == 0 || tried.demerit <= best->demerit);
+        if (follows_best)
+            *best = tried;
+    }
     return true;
 }
 
@@ -39,15 +150,16 @@ bool ub_largest_batch(const ub_evaluator *by, ub_deployment what, int mind, ub_c
 {
     ub_bound bound = UB_BY_MOST_BATCH;
     *largest = (ub_candidate){0};
+    if (what.is_prefill)
+        return best_chunk(by, what, mind, largest);
     for (int good = what.microbatches - 1, bad = UB_MOST_BATCH + 1; bad - good > 1;) {
         int batch = (good + bad) / 2;
         ub_candidate tried;
         if (!ub_evaluate(by, what, batch, &tried))
             return false;
-        bool is_too_big = mind & UB_MIND_MEMORY && !tried.fits;
-        if (is_too_big || (mind & UB_MIND_LATENCY && !tried.meets)) {
+        if (bound_passed(&tried, mind)) {
             bad = batch;
-            bound = is_too_big ? UB_BY_MEMORY : UB_BY_LATENCY;
+            bound = bound_passed(&tried, mind);
         } else {
             good = batch;
             *largest = tried;
@@ -57,7 +169,21 @@ bool ub_largest_batch(const ub_evaluator *by, ub_deployment what, int mind, ub_c
     return true;
 }
 
-double ub_burden_of(const ub_sizing *sizing, const ub_candidate *candidate)
+bool ub_settle_for_simulated(const ub_evaluator *by, ub_candidate *best)
 {
-    return candidate->demerit / (sizing->has_prices ? 1 : ub_ranks_per_chip(candidate));
+    ub_deployment what = best->forecast.what;
+    for (double least = (1 - ub_near_enough) * what.batch; what.batch > 0 && what.batch >= least;
+         what.batch--) {
+        ub_candidate tried;
+        if (!ub_forecaster_find(by->forecaster, &what))
+            continue;
+        if (!ub_evaluate(by, what, what.batch, &tried))
+            return false;
+        if (ub_is_feasible(&tried)) {
+            tried.bound = best->bound;
+            *best = tried;
+            break;
+        }
+    }
+    return true;
 }

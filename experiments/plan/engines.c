@@ -24,9 +24,18 @@ static const ub_key keys[] = {
     {"layer_us", UB_KEY_REAL, AT(overheads.layer_us), 0, 1e9, NULL},
     {"token_mb", UB_KEY_REAL, AT(overheads.token_mb), 0, 1e9, NULL},
     {"matmul_share", UB_KEY_REAL, AT(overheads.matmul_share), -0.2, 1e9, NULL},
-    {"system", UB_KEY_TEXT, AT(system), 0, UB_NAME_BYTES - 1, ""},
+    {"draft_us", UB_KEY_REAL, AT(overheads.draft_us), 0, 1e9, "0"},
+    {"nic_share", UB_KEY_REAL, AT(overheads.nic_share), -0.5, 1e9, "0"},
+    {"prefill_token_mb", UB_KEY_REAL, AT(overheads.prefill_token_mb), 0, 1e9, "3.5"},
+    {"serial_share", UB_KEY_REAL, AT(serial_share), 0, 1, "0"},
+    {"saturation_tokens", UB_KEY_WHOLE, AT(saturation_tokens), 0, 1e9, "0"},
+    {"system", UB_KEY_TEXT, AT(system), 0, UB_TEXT_BYTES - 1, ""},
+    {"layers", UB_KEY_TEXT, AT(layers), 0, UB_TEXT_BYTES - 1, ""},
     {"weights", UB_KEY_TEXT, AT(weights), 0, UB_TEXT_BYTES - 1, ""},
     {"model_millions", UB_KEY_WHOLE, AT(model_millions), 0, 1e9, "0"},
+    {"other_models", UB_KEY_TEXT, AT(other_models), 0, UB_TEXT_BYTES - 1, ""},
+    {"prefill_systems", UB_KEY_TEXT, AT(prefill_systems), 0, UB_TEXT_BYTES - 1, ""},
+    {"prefill_model_millions", UB_KEY_WHOLE, AT(prefill_model_millions), 0, 1e9, "0"},
     SPAN("ranks", UB_BY_RANKS),
     SPAN("batch", UB_BY_BATCH),
     SPAN("context", UB_BY_CONTEXT),
@@ -38,11 +47,14 @@ static const ub_key keys[] = {
     {"test_rows", UB_KEY_WHOLE, AT(test_rows), 0, 1e9, "0"},
     {"test_error", UB_KEY_REAL, AT(test_error), 0, 1e18, "0"},
     {"test_worst", UB_KEY_REAL, AT(test_worst), 0, 1e18, "0"},
+    {"band", UB_KEY_REAL, AT(band), 0, 1e18, "0"},
+    {"far_band", UB_KEY_REAL, AT(far_band), 0, 1e18, "0"},
+    {"prefill_band", UB_KEY_REAL, AT(prefill_band), 0, 1e18, "0"},
     {0}};
 
 /* The bare roofline, which no measurement is of. */
 static const char ideal[] = "{\"schema\": 1, \"engines\": [{\"name\": \"ideal\", \"layer_us\": 0, "
-                            "\"token_mb\": 0, \"matmul_share\": 0}]}";
+                            "\"token_mb\": 0, \"matmul_share\": 0, \"prefill_token_mb\": 0}]}";
 
 bool ub_choose_name(const char *what, const char *text, const char *const *names, int *choice,
                     ub_error *error)
@@ -54,6 +66,21 @@ bool ub_choose_name(const char *what, const char *text, const char *const *names
         ub_name_list_add(&list, names[*choice]);
     }
     return ub_bad_input(error, "%s must be one of %s, not '%.40s'", what, list.text, text);
+}
+
+bool ub_is_listed(const char *list, const char *item)
+{
+    char padded[UB_TEXT_BYTES + 4], sought[UB_TEXT_BYTES + 4];
+    snprintf(padded, sizeof padded, ", %s,", list);
+    snprintf(sought, sizeof sought, ", %s,", item);
+    return strstr(padded, sought) != NULL;
+}
+
+void ub_add_to_list(char list[UB_TEXT_BYTES], const char *item)
+{
+    size_t used = strlen(list);
+    if (!ub_is_listed(list, item) && used + strlen(item) + 2 < UB_TEXT_BYTES)
+        snprintf(list + used, UB_TEXT_BYTES - used, "%s%s", used ? ", " : "", item);
 }
 
 const ub_serving_engine *ub_engines_find(const ub_engines *engines, const char *name)

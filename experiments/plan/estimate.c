@@ -2,6 +2,7 @@
 #include <gsl/gsl_cdf.h>
 #include <math.h>
 
+#include "experiments/plan/hardware.h"
 #include "experiments/plan/layer.h"
 #include "simmodel/platform.h"
 
@@ -81,19 +82,26 @@ typedef struct {
     double ns_a_byte; /* on the link that binds */
 } path;
 
+/* By how much the worst of a tier's links is slowed. */
+static double degradation_of(const ub_exchange *exchange, int tier)
+{
+    const ub_fault_spans *degraded = &exchange->faults.slowdowns.links;
+    double factor = 1;
+    for (const ub_fault_span *span = degraded->items; span < degraded->items + degraded->count;
+         span++)
+        if (span->tier == tier || span->tier == UB_NO_TIER)
+            factor = fmax(factor, span->value);
+    return factor;
+}
+
 static path path_of(const ub_system *system, const ub_exchange *exchange, int ranks)
 {
     path made = {0, 0};
-    const ub_fault_spans *degraded = &exchange->faults.slowdowns.links;
     for (int i = 0, inside = 1; i < system->tier_count && inside < ranks; i++) {
         const ub_tier *tier = system->tiers + i;
         int reached = tier->ranks < ranks ? tier->ranks : ranks;
         double crossing = (double)((tier->direct ? reached : ranks) - inside) / ranks;
-        double factor = 1;
-        for (const ub_fault_span *span = degraded->items; span < degraded->items + degraded->count;
-             span++)
-            factor =
-                span->tier == i || span->tier == UB_NO_TIER ? fmax(factor, span->value) : factor;
+        double factor = degradation_of(exchange, i);
         made.latency_ns += tier->latency_ns * (reached - inside) / ranks;
         made.ns_a_byte = fmax(made.ns_a_byte,
                               crossing * factor * tier->oversubscription /
@@ -195,12 +203,18 @@ static double dispatching_ns(const setting *in, double rows, double most_rows, d
     return searching_ns(in) + fmax(send_ns, flying_ns) + receive_ns;
 }
 
+/* Of so many equal places, those that a token's picks reach. */
+static double places_reached(double places, int topk)
+{
+    return places * (1 - pow(1 - 1 / places, topk));
+}
+
 static void estimate_exchange(const setting *in, double busiest_picks, ub_layer *layer)
 {
     const ub_group_layout *layout = in->layout;
     const ub_shape *shape = &layout->shape;
     double tokens = shape->max_tokens, picks = tokens * shape->topk;
-    double peers = shape->ranks * (1 - pow(1 - 1.0 / shape->ranks, shape->topk));
+    double peers = places_reached(shape->ranks, shape->topk);
     double each = layout->switches.dedup && shape->slots_per_rank > 1 ? peers : shape->topk;
     double rows = tokens * each, most_rows = fmax(rows, busiest_picks * rows / picks);
     bool stays = layout->switches.output_layout == UB_LAYOUT_RANK;
@@ -218,6 +232,30 @@ static void estimate_exchange(const setting *in, double busiest_picks, ub_layer 
     layer->combine_us = (synchronising_ns(in, UB_COMBINE) + return_ns) / 1e3;
 }
 
+/* The share of a network card's rate that DeepEP's large batches reach: 39 GB/s of 50. */
+static const double forwarding_efficiency = 0.78;
+
+/* One row to each other node, and from there one to each rank. The two legs run at once. */
+static void estimate_forwarding(const ub_deployment *what, const ub_exchange *exchange,
+                                double busiest_picks, ub_layer *layer)
+{
+    const ub_system *system = &what->site->system;
+    const ub_group_layout *layout = &exchange->layout;
+    const ub_tier *nic = ub_nic_of(system, what->ranks), *node = nic - 1;
+    int topk = layout->shape.topk;
+    double tokens = layout->shape.max_tokens, nodes = ceil((double)what->ranks / node->ranks);
+    double skew = fmax(1, busiest_picks / (tokens * topk));
+    double card_ns = places_reached(nodes, topk) * (1 - 1 / nodes) * nic->oversubscription *
+                     degradation_of(exchange, (int)(nic - system->tiers)) /
+                     (nic->link_gb_per_s * fmin(nic->efficiency, forwarding_efficiency));
+    double link_ns = skew * places_reached(what->ranks, topk) * (1 - 1.0 / node->ranks) *
+                     degradation_of(exchange, (int)(node - system->tiers)) /
+                     (node->link_gb_per_s * node->efficiency);
+    double ns_a_byte = tokens * fmax(card_ns, link_ns), start_ns = 3 * nic->latency_ns;
+    layer->dispatch_us = (start_ns + ns_a_byte * layout->dispatch.wire.bytes) / 1e3;
+    layer->combine_us = (start_ns + ns_a_byte * layout->combine.wire.bytes) / 1e3;
+}
+
 ub_layer ub_layer_estimate(const ub_deployment *what, const ub_exchange *exchange)
 {
     const ub_system *system = &what->site->system;
@@ -226,6 +264,10 @@ ub_layer ub_layer_estimate(const ub_deployment *what, const ub_exchange *exchang
     for (int slot = 0; slot < what->ranks * what->slots_per_rank; slot++)
         in.hottest_share = fmax(in.hottest_share, exchange->placement->slot_share[slot]);
     ub_layer layer = {0};
-    estimate_exchange(&in, estimate_experts(what, exchange, &layer), &layer);
+    double busiest_picks = estimate_experts(what, exchange, &layer);
+    if (ub_forwards_in_nodes(what))
+        estimate_forwarding(what, exchange, busiest_picks, &layer);
+    else
+        estimate_exchange(&in, busiest_picks, &layer);
     return layer;
 }

@@ -1,17 +1,23 @@
 /* A deployment's dispatch and combine, as the library would lay them out. */
 #include <math.h>
 
+#include "experiments/plan/defaults.h"
+#include "experiments/plan/hardware.h"
 #include "experiments/plan/layer.h"
-#include "experiments/plan/service.h"
 
 static int layout_of(int preset)
 {
     return ub_preset_table[preset].switches.output_layout;
 }
 
-int ub_engine_layout(const ub_serving_engine *engine)
+int ub_engine_layout(const ub_deployment *what)
 {
-    return layout_of(ub_usual_protocol(engine));
+    return layout_of(ub_group_protocol(what->site, what->ranks));
+}
+
+bool ub_forwards_in_nodes(const ub_deployment *what)
+{
+    return what->is_prefill && ub_nic_of(&what->site->system, what->ranks);
 }
 
 bool ub_exchange_design(ub_replay *replay, const ub_deployment *what,
@@ -19,14 +25,14 @@ bool ub_exchange_design(ub_replay *replay, const ub_deployment *what,
 {
     replay->options.protocols = ub_preset_table[what->protocol].name;
     replay->options.switches = UB_NO_SWITCHES;
-    replay->options.never_streams = true; /* a plan is for decode, whose rounds have halves */
-    int layout = ub_engine_layout(&what->site->engine);
+    replay->options.never_streams = true; /* engines overlap a round's two halves with other work */
+    int layout = ub_engine_layout(what);
     if (layout != layout_of(what->protocol)) {
         replay->options.switches.output_layout = layout;
         replay->options.switches.dedup = true; /* one of the two is by rank, which needs it */
     }
     replay->dtype = ub_row_dtype(what);
-    replay->workload = (ub_workload){.hidden = what->service->model.hidden,
+    replay->workload = (ub_workload){.hidden = what->served->model.hidden,
                                      .experts = placement->experts,
                                      .topk = placement->topk,
                                      .ranks = what->ranks,
@@ -58,7 +64,7 @@ static bool lay_out(ub_exchange *exchange, const ub_deployment *what, ub_error *
 
 bool ub_exchange_open(ub_exchange *exchange, const ub_deployment *what, ub_error *error)
 {
-    exchange->placement = ub_sample_place(&what->service->sample, what->ranks, what->slots_per_rank,
+    exchange->placement = ub_sample_place(&what->served->sample, what->ranks, what->slots_per_rank,
                                           ub_routes_shared(what));
     if (!exchange->placement)
         return ub_failed(error, "out of memory");

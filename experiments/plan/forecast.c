@@ -8,20 +8,19 @@
 
 /* ---- forecasts ---- */
 
-/* Whether the two differ in nothing but, perhaps, their batch. */
-static bool is_same_but_batch(const ub_deployment *a, const ub_deployment *b)
+bool ub_is_same_but_batch(const ub_deployment *a, const ub_deployment *b)
 {
-    return a->service == b->service && a->site == b->site && a->isl == b->isl && a->osl == b->osl &&
-           a->acceptance == b->acceptance && a->ranks == b->ranks &&
-           a->slots_per_rank == b->slots_per_rank && a->drafts == b->drafts &&
-           a->microbatches == b->microbatches && a->weights == b->weights && a->kv == b->kv &&
-           a->protocol == b->protocol;
+    return a->served == b->served && a->site == b->site && a->is_prefill == b->is_prefill &&
+           a->isl == b->isl && a->osl == b->osl && a->acceptance == b->acceptance &&
+           a->ranks == b->ranks && a->slots_per_rank == b->slots_per_rank &&
+           a->drafts == b->drafts && a->microbatches == b->microbatches &&
+           a->weights == b->weights && a->kv == b->kv && a->protocol == b->protocol;
 }
 
 static ub_deployment within_reach(const ub_forecaster *self, ub_deployment what)
 {
     double rows_a_request =
-        (double)what.ranks * what.service->model.topk * (1 + what.drafts) / what.microbatches;
+        (double)what.ranks * what.served->model.topk * (1 + what.drafts) / what.microbatches;
     if (self->most_rows && what.batch * rows_a_request > self->most_rows)
         what.batch = (int)fmax(what.microbatches, self->most_rows / rows_a_request);
     return what;
@@ -32,7 +31,7 @@ static const ub_layer_run *find_among(const ub_forecaster *self, uint32_t count,
 {
     int batch = within_reach(self, *what).batch;
     for (const ub_layer_run *run = self->runs.items; count > 0; run++, count--)
-        if (run->what.batch == batch && is_same_but_batch(&run->what, what))
+        if (run->what.batch == batch && ub_is_same_but_batch(&run->what, what))
             return run;
     return NULL;
 }
@@ -56,8 +55,8 @@ static const ub_layer_run *nearest_run(const ub_forecaster *self, const ub_deplo
     const ub_layer_run *nearest = NULL;
     for (uint32_t i = 0; i < self->done; i++) {
         const ub_layer_run *run = self->runs.items + i;
-        if (run->what.service == what->service && run->what.site == what->site &&
-            run->what.protocol == what->protocol &&
+        if (run->what.served == what->served && run->what.site == what->site &&
+            run->what.protocol == what->protocol && run->what.is_prefill == what->is_prefill &&
             (!nearest || distance(&run->what, what) < distance(&nearest->what, what)))
             nearest = run;
     }
@@ -100,7 +99,7 @@ bool ub_forecast_of(const ub_forecaster *self, const ub_deployment *what, ub_for
     ub_layer *layer = &forecast->layer;
     *layer = is_simulated ? own->simulated : ub_layer_estimate(what, &exchange);
     const ub_layer_run *guide = self->anchor ? self->anchor : own ? own : nearest_run(self, what);
-    if (guide && !is_simulated)
+    if (guide && !is_simulated && !ub_forwards_in_nodes(what))
         correct_layer(layer, guide,
                       self->anchor || own ? 1 : 1 / (1 + distance(&guide->what, what)));
     if (what->site->exchanges_for_free)
@@ -111,7 +110,7 @@ bool ub_forecast_of(const ub_forecaster *self, const ub_deployment *what, ub_for
 
 bool ub_forecaster_ask(ub_forecaster *self, const ub_deployment *what, ub_error *error)
 {
-    if (find_among(self, self->runs.count, what))
+    if (ub_forwards_in_nodes(what) || find_among(self, self->runs.count, what))
         return true;
     ub_layer_run run = {.what = within_reach(self, *what)};
     ub_exchange exchange;
@@ -137,21 +136,21 @@ enum { BYTES_A_ROW = 1000, BYTES_A_LANE = 16 << 10 };
 
 static double rows_of(const ub_deployment *what)
 {
-    return (double)what->ranks * ub_tokens_of(what) * what->service->model.topk;
+    return (double)what->ranks * ub_tokens_of(what) * what->served->model.topk;
 }
 
 /* The estimate stands for the model's sizes, on which it depends as the simulation does. */
 static uint64_t digest_of(const ub_layer_run *run)
 {
     const ub_deployment *what = &run->what;
-    const ub_sample *sample = &what->service->sample;
+    const ub_sample *sample = &what->served->sample;
     const ub_fault_options *faults = &what->site->faults;
     const int numbers[] = {what->ranks,
                            what->slots_per_rank,
                            ub_tokens_of(what),
                            what->weights,
                            what->protocol,
-                           what->service->model.hidden,
+                           what->served->model.hidden,
                            ub_routes_shared(what),
                            ub_system_fingerprint(&what->site->system)};
     double before_us = ub_before_dispatch_us(what);

@@ -3,6 +3,7 @@
 #ifndef UB_EXPERIMENTS_PLAN_FORECAST_H
 #define UB_EXPERIMENTS_PLAN_FORECAST_H
 
+#include "experiments/plan/footprint.h"
 #include "experiments/plan/journal.h"
 #include "experiments/plan/layer.h"
 #include "experiments/plan/validity.h"
@@ -33,13 +34,17 @@ typedef struct {
     int redundant;
 } ub_forecast;
 
+/* Whether the two differ in nothing but, perhaps, their batch. */
+bool ub_is_same_but_batch(const ub_deployment *a, const ub_deployment *b);
+
 bool ub_forecast_of(const ub_forecaster *self, const ub_deployment *what, ub_forecast *forecast,
                     ub_error *error);
 
 /* The finished simulation that stands for a deployment, or NULL. */
 const ub_layer_run *ub_forecaster_find(const ub_forecaster *self, const ub_deployment *what);
 
-/* Notes a simulation, unless it is there. Services and sites must outlive the forecaster. */
+/* Notes a simulation, unless it is there or cannot be run. Models and sites must outlive the
+ * forecaster. */
 bool ub_forecaster_ask(ub_forecaster *self, const ub_deployment *what, ub_error *error);
 
 /* Runs those noted since the last time, as independent jobs that the cluster shares. */

@@ -3,7 +3,7 @@
 #ifndef UB_EXPERIMENTS_PLAN_LAYER_H
 #define UB_EXPERIMENTS_PLAN_LAYER_H
 
-#include "experiments/plan/deployment.h"
+#include "experiments/plan/step.h"
 
 /* What the estimate and the simulation both start from. */
 typedef struct {
@@ -17,7 +17,11 @@ bool ub_exchange_open(ub_exchange *exchange, const ub_deployment *what, ub_error
 
 /* Every protocol delivers the layout that the engine's own does, since the engine's overheads have
  * the work that this leaves to it. */
-int ub_engine_layout(const ub_serving_engine *engine);
+int ub_engine_layout(const ub_deployment *what);
+
+/* Across network cards, prefill sends a token to each node once, and the node passes it on. The
+ * library has no such protocol, so that is only ever estimated. */
+bool ub_forwards_in_nodes(const ub_deployment *what);
 
 /* Gives a replay that has a machine the deployment's shape and protocol. */
 bool ub_exchange_design(ub_replay *replay, const ub_deployment *what,

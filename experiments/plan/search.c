@@ -4,150 +4,15 @@
 #include <limits.h>
 #include <math.h>
 
-/* ---- what single changes would do to a system's best candidate ---- */
-
-typedef struct {
-    ub_sizing *sizing;
-    ub_sized_system *sized;
-    bool asks, ok;
-    ub_error *error;
-    ub_candidate same_batch, best_batch; /* without any change */
-} sensitivity_search;
-
-/* Both sides of a comparison are forecast from one simulation of their own exchange. */
-static bool evaluate_from(const sensitivity_search *in, const ub_deployment *anchor,
-                          const ub_deployment *what, ub_candidate *same_batch,
-                          ub_candidate *best_batch)
-{
-    ub_forecaster anchored = in->sizing->forecaster;
-    anchored.anchor = ub_forecaster_find(&anchored, anchor);
-    ub_evaluator by = {in->sizing, &anchored, in->sized->best->system, in->error, 0};
-    if (!ub_evaluate(&by, *what, what->batch, same_batch) ||
-        !ub_largest_batch(&by, *what, UB_MIND_BOTH, best_batch))
-        return false;
-    same_batch->forecast.is_simulated =
-        anchored.anchor && anchor == what && anchored.anchor->what.batch == what->batch;
-    return true;
-}
-
-/* A change to the exchange is simulated. One to the compute is estimated. */
-static void try_change(sensitivity_search *in, ub_deployment what, bool is_simulated,
-                       const char *flag, const char *value)
-{
-    ub_sized_system *sized = in->sized;
-    if (!in->ok || sized->sensitivity_count == UB_MOST_SENSITIVITIES ||
-        what.batch < what.microbatches)
-        return;
-    if (in->asks) {
-        in->ok = !is_simulated || ub_forecaster_ask(&in->sizing->forecaster, &what, in->error);
-        return;
-    }
-    ub_sensitivity *sensitivity = sized->sensitivities + sized->sensitivity_count++;
-    snprintf(sensitivity->name, sizeof sensitivity->name, "%s%s%s", flag, *value ? " " : "", value);
-    bool has_own = is_simulated && ub_forecaster_find(&in->sizing->forecaster, &what);
-    in->ok = evaluate_from(in, has_own ? &what : &sized->best->forecast.what, &what,
-                           &sensitivity->same_batch, &sensitivity->best_batch);
-    const ub_step *before = &in->same_batch.forecast.step,
-                  *after = &sensitivity->same_batch.forecast.step;
-    sensitivity->tpot_change = after->tpot_ms / before->tpot_ms - 1;
-    sensitivity->p99_change = after->p99_ms / before->p99_ms - 1;
-    sensitivity->throughput_change =
-        in->best_batch.tokens_per_s > 0 && sensitivity->best_batch.tokens_per_s > 0
-            ? sensitivity->best_batch.tokens_per_s / in->best_batch.tokens_per_s - 1
-            : NAN;
-}
-
-static void try_number(sensitivity_search *in, ub_deployment what, const char *flag, int value)
-{
-    char text[16];
-    snprintf(text, sizeof text, "%d", value);
-    try_change(in, what, false, flag, text);
-}
-
-static void change_exchange(sensitivity_search *in, ub_deployment base)
-{
-    const ub_sized_system *sized = in->sized;
-    ub_deployment what = base;
-    what.site = &sized->plain.site;
-    if (sized->has_what_ifs &&
-        ub_check_weights(what.service, &what.site->system, what.weights, in->error) &&
-        what.ranks <= what.site->system.max_ranks)
-        try_change(in, what, true, "without the what-ifs", "");
-    what = base;
-    for (what.protocol = 0; what.protocol < UB_PRESET_COUNT; what.protocol++)
-        if (what.protocol != base.protocol)
-            try_change(in, what, true, "--protocol", ub_preset_table[what.protocol].name);
-    what = base;
-    what.site = &sized->faster.site;
-    try_change(in, what, true, "links twice as fast", "");
-    what.site = &sized->unhindered.site;
-    try_change(in, what, false, "free dispatch and combine", "");
-}
-
-static void change_schedule(sensitivity_search *in, ub_deployment base)
-{
-    ub_deployment what = base;
-    what.microbatches = 3 - base.microbatches;
-    try_number(in, what, "--microbatches", what.microbatches);
-    what = base;
-    int most_drafts = base.service->model.draft_layers ? 2 : 0;
-    for (what.drafts = 0; what.drafts <= most_drafts; what.drafts++)
-        if (what.drafts != base.drafts)
-            try_number(in, what, "--drafts", what.drafts);
-}
-
-static void change_precision(sensitivity_search *in, ub_deployment base)
-{
-    const ub_site *site = base.site;
-    const int types[] = {UB_FORMAT_BF16, site->engine.prefers_int8 ? UB_FORMAT_INT8 : UB_FORMAT_FP8,
-                         UB_FORMAT_NVFP4};
-    ub_deployment what = base;
-    for (size_t i = 0; i < sizeof types / sizeof *types; i++) {
-        ub_error lack;
-        what.weights = types[i];
-        if (in->sizing->options.kv == UB_UNSET)
-            what.kv = ub_published_kv(&what);
-        if (what.weights != base.weights && ub_check_precision(&site->system, what.weights, &lack))
-            try_change(in, what, false, "--weights", ub_format_names[what.weights]);
-    }
-    what = base;
-    what.kv = base.kv == UB_FORMAT_BF16 ? UB_FORMAT_FP8 : UB_FORMAT_BF16;
-    try_change(in, what, false, "--kv", ub_format_names[what.kv]);
-}
-
-static void change_redundancy(sensitivity_search *in, ub_deployment base)
-{
-    static const int more_slots[] = {0, 1, 2, 4};
-    int experts = base.service->model.experts, fewest = ub_slots_for(base.service, base.ranks, 0);
-    ub_deployment what = base;
-    for (size_t i = 0; i < sizeof more_slots / sizeof *more_slots; i++) {
-        what.slots_per_rank = fewest + more_slots[i];
-        if (what.slots_per_rank != base.slots_per_rank && what.slots_per_rank <= experts)
-            try_number(in, what, "--redundant", what.ranks * what.slots_per_rank - experts);
-    }
-}
-
-/* With `asks`, it only notes the simulations that the sensitivities need. */
-static bool find_sensitivities(ub_sizing *self, ub_sized_system *sized, bool asks, ub_error *error)
-{
-    const ub_deployment *base = &sized->best->forecast.what;
-    sensitivity_search in = {.sizing = self, .sized = sized, .asks = asks, .error = error};
-    sized->sensitivity_count = 0;
-    in.ok = asks || evaluate_from(&in, base, base, &in.same_batch, &in.best_batch);
-    change_exchange(&in, *base);
-    change_schedule(&in, *base);
-    change_precision(&in, *base);
-    change_redundancy(&in, *base);
-    return in.ok;
-}
-
-/* ---- the search ---- */
-
 /* After so many passes, whatever is best is reported, though it may still be an estimate. */
 enum { MOST_PASSES = 8 };
 
-/* A simulated batch is kept unless the estimate allows one that is larger by more than this. */
-static const double near_enough = 0.01;
+static int leading_phase(const ub_sizing *self)
+{
+    return self->demand.phase == UB_PREFILL ? UB_PREFILL : UB_DECODE;
+}
+
+/* ---- the candidates of the leading phase ---- */
 
 static bool add(ub_sizing *self, ub_candidate candidate, ub_error *error)
 {
@@ -164,30 +29,11 @@ static bool add_batch(ub_sizing *self, const ub_evaluator *by, ub_deployment wha
     return ub_evaluate(by, what, batch, &made) && add(self, made, by->error);
 }
 
-static bool settle_for_simulated(const ub_evaluator *by, ub_candidate *best)
-{
-    ub_deployment what = best->forecast.what;
-    for (int batch = what.batch; batch > 0 && batch >= (1 - near_enough) * what.batch; batch--) {
-        ub_candidate tried = {.forecast.what = what};
-        tried.forecast.what.batch = batch;
-        if (!ub_forecaster_find(by->forecaster, &tried.forecast.what))
-            continue;
-        if (!ub_evaluate(by, what, batch, &tried))
-            return false;
-        if (ub_is_feasible(&tried)) {
-            tried.bound = best->bound;
-            *best = tried;
-            break;
-        }
-    }
-    return true;
-}
-
 /* The best batch, the powers of two that fit, and the largest that was measured. */
 static bool add_searched_batches(ub_sizing *self, const ub_evaluator *by, ub_deployment what)
 {
     ub_candidate best, fullest;
-    if (!ub_largest_batch(by, what, UB_MIND_BOTH, &best) || !settle_for_simulated(by, &best) ||
+    if (!ub_largest_batch(by, what, UB_MIND_BOTH, &best) || !ub_settle_for_simulated(by, &best) ||
         !ub_largest_batch(by, what, UB_MIND_MEMORY, &fullest))
         return false;
     int chosen = best.forecast.what.batch, most = fullest.forecast.what.batch;
@@ -196,7 +42,7 @@ static bool add_searched_batches(ub_sizing *self, const ub_evaluator *by, ub_dep
     bool ok = (chosen == 0 || add(self, best, by->error)) &&
               (fullest.meets || add(self, fullest, by->error));
     for (int batch = what.microbatches; ok && batch < most; batch *= 2)
-        if (batch < chosen || batch > chosen / (1 - near_enough))
+        if (batch < chosen || batch > chosen / (1 - ub_near_enough))
             ok = add_batch(self, by, what, batch);
     int measured = what.site->engine.most[UB_BY_BATCH];
     bool is_new = measured > what.microbatches && measured < chosen && measured & (measured - 1);
@@ -205,30 +51,17 @@ static bool add_searched_batches(ub_sizing *self, const ub_evaluator *by, ub_dep
 
 static bool add_family(ub_sizing *self, const ub_evaluator *by, ub_deployment what)
 {
-    for (uint32_t i = 0; i < self->batches.count; i++)
-        if (self->batches.items[i] >= what.microbatches &&
-            !add_batch(self, by, what, self->batches.items[i]))
+    const ub_numbers *batches = self->demand.batches + what.is_prefill;
+    UB_EACH (batch, *batches)
+        if (*batch >= what.microbatches && !add_batch(self, by, what, *batch))
             return false;
-    return self->batches.count || add_searched_batches(self, by, what);
+    return batches->count || add_searched_batches(self, by, what);
 }
 
-static int compare(double a, double b)
-{
-    return (a > b) - (a < b);
-}
-
-/* Of those that fail, one that is too slow comes closer than one that does not fit. */
 static int better_first(const void *left, const void *right)
 {
     const ub_candidate *a = left, *b = right;
-    const ub_forecast *of_a = &a->forecast, *of_b = &b->forecast;
-    int order = a->fits != b->fits ? b->fits - a->fits
-                : !a->fits ? compare(of_a->memory.total_gb / of_a->what.site->system.memory_gb,
-                                     of_b->memory.total_gb / of_b->what.site->system.memory_gb)
-                : a->meets != b->meets     ? b->meets - a->meets
-                : !a->meets                ? compare(of_a->step.tpot_ms, of_b->step.tpot_ms)
-                : a->demerit != b->demerit ? compare(a->demerit, b->demerit)
-                                           : compare(b->tokens_per_s, a->tokens_per_s);
+    int order = ub_compare_candidates(a, b);
     return order ? order : a->order - b->order;
 }
 
@@ -241,12 +74,12 @@ static int by_line(const void *left, const void *right, void *context)
     const int differences[] = {
         a->system - b->system,
         x->ranks - y->ranks,
-        self->batches.count ? x->batch - y->batch : 0,
+        (x->is_prefill ? self->options.chunk : self->options.batch) ? x->batch - y->batch : 0,
         self->options.redundant ? x->slots_per_rank - y->slots_per_rank : 0,
         x->protocol - y->protocol,
         x->weights - y->weights,
         x->drafts - y->drafts,
-        x->microbatches - y->microbatches,
+        self->options.microbatches ? x->microbatches - y->microbatches : 0,
     };
     for (size_t i = 0; i < sizeof differences / sizeof *differences; i++)
         if (differences[i])
@@ -264,8 +97,8 @@ static int by_line_then_merit(const void *left, const void *right, void *context
 static int fastest_first(const void *left, const void *right)
 {
     const ub_candidate *a = *(ub_candidate *const *)left, *b = *(ub_candidate *const *)right;
-    int order = compare(a->forecast.step.tpot_ms, b->forecast.step.tpot_ms);
-    return order ? order : a->order - b->order;
+    double later_ms = ub_latency_ms(a, false) - ub_latency_ms(b, false);
+    return later_ms > 0 ? 1 : later_ms < 0 ? -1 : a->order - b->order;
 }
 
 static bool mark(ub_sizing *self, ub_error *error)
@@ -294,10 +127,9 @@ static bool rank_candidates(ub_sizing *self, ub_error *error)
 {
     self->candidates.count = 0;
     for (int system = 0; system < self->system_count; system++) {
-        const ub_sized_system *sized = self->systems + system;
-        ub_evaluator by = {self, &self->forecaster, system, error, 0};
-        for (uint32_t i = 0; i < sized->families.count; i++)
-            if (!add_family(self, &by, sized->families.items[i]))
+        ub_evaluator by = ub_evaluator_of(self, system, error);
+        UB_EACH (family, by.choices->families[leading_phase(self)])
+            if (!add_family(self, &by, *family))
                 return false;
     }
     qsort(self->candidates.items, self->candidates.count, sizeof(ub_candidate), better_first);
@@ -306,10 +138,11 @@ static bool rank_candidates(ub_sizing *self, ub_error *error)
     return mark(self, error);
 }
 
+/* ---- which simulations to run ---- */
+
 /* First the finalists; then whatever has come to be best; and once that is simulated, its
- * sensitivities.
- */
-static bool ask_for(ub_sizing *self, int system, int pass, ub_error *error)
+ * sensitivities. */
+static bool ask_for_candidates(ub_sizing *self, int system, int pass, ub_error *error)
 {
     ub_sized_system *sized = self->systems + system;
     if (self->finalists == 0 || !sized->best->fits)
@@ -324,8 +157,37 @@ static bool ask_for(ub_sizing *self, int system, int pass, ub_error *error)
         if (!ub_forecaster_ask(&self->forecaster, &each->forecast.what, error))
             return false;
     }
-    return !is_settled || find_sensitivities(self, sized, true, error);
+    return !is_settled || ub_find_sensitivities(self, system, true, error);
 }
+
+/* A service's pools, until the best ones no longer change. */
+static bool ask_for_pools(ub_sizing *self, int system, ub_error *error)
+{
+    const ub_candidate *pools = self->systems[system].offer.pools;
+    for (const ub_candidate *pool = pools; pool < pools + UB_POOLS; pool++)
+        if (self->finalists > 0 && pool->fits &&
+            !ub_forecaster_ask(&self->forecaster, &pool->forecast.what, error))
+            return false;
+    return true;
+}
+
+static bool search_once(ub_sizing *self, int pass, ub_error *error)
+{
+    bool is_service = self->demand.phase == UB_BOTH_PHASES;
+    if (!is_service && !rank_candidates(self, error))
+        return false;
+    for (int system = 0; system < self->system_count; system++) {
+        ub_evaluator by = ub_evaluator_of(self, system, error);
+        if (is_service && !ub_best_offer(&by, (ub_change){0}, &self->systems[system].offer))
+            return false;
+        if (pass < MOST_PASSES && !(is_service ? ask_for_pools(self, system, error)
+                                               : ask_for_candidates(self, system, pass, error)))
+            return false;
+    }
+    return true;
+}
+
+/* ---- the answer ---- */
 
 static const ub_candidate *best_within(const ub_sizing *self, double chips)
 {
@@ -334,7 +196,7 @@ static const ub_candidate *best_within(const ub_sizing *self, double chips)
         const ub_candidate *each = self->candidates.items + i;
         if (each->leads && ub_is_feasible(each) &&
             each->forecast.what.ranks <= chips * ub_ranks_per_chip(each) &&
-            (!best || ub_burden_of(self, each) < ub_burden_of(self, best)))
+            (!best || ub_burden_of(&self->demand, each) < ub_burden_of(&self->demand, best)))
             best = each;
     }
     return best;
@@ -352,9 +214,8 @@ static double next_size(const ub_sizing *self, double chips)
     return next;
 }
 
-static void compare_systems(ub_sizing *self)
+static void find_stages(ub_sizing *self)
 {
-    self->recommended = best_within(self, INFINITY);
     for (int chips = 0; next_size(self, chips) < INFINITY && self->stage_count < UB_MOST_STAGES;) {
         chips = (int)next_size(self, chips);
         const ub_candidate *leader = best_within(self, chips);
@@ -366,9 +227,10 @@ static void compare_systems(ub_sizing *self)
 
 static bool misjudge(ub_evaluator by, const ub_deployment *what, double share, ub_candidate *made)
 {
-    by.misjudged = share;
-    return by.sizing->batches.count ? ub_evaluate(&by, *what, what->batch, made)
-                                    : ub_largest_batch(&by, *what, UB_MIND_BOTH, made);
+    by.misjudged[what->is_prefill] = fmax(share, -0.9);
+    return by.demand.batches[what->is_prefill].count
+               ? ub_evaluate(&by, *what, what->batch, made)
+               : ub_largest_batch(&by, *what, UB_MIND_BOTH, made);
 }
 
 static bool explain(ub_sizing *self, int system, ub_error *error)
@@ -377,7 +239,8 @@ static bool explain(ub_sizing *self, int system, ub_error *error)
     const ub_deployment *what = &sized->best->forecast.what;
     ub_forecaster anchored = self->forecaster;
     anchored.anchor = ub_forecaster_find(&anchored, what);
-    ub_evaluator by = {self, &anchored, system, error, 0};
+    ub_evaluator by = ub_evaluator_of(self, system, error);
+    by.forecaster = &anchored;
     ub_candidate by_latency, by_memory;
     if (!ub_largest_batch(&by, *what, UB_MIND_LATENCY, &by_latency) ||
         !ub_largest_batch(&by, *what, UB_MIND_MEMORY, &by_memory))
@@ -385,31 +248,75 @@ static bool explain(ub_sizing *self, int system, ub_error *error)
     sized->latency_batch =
         sized->best->bound == UB_BY_LATENCY ? what->batch : by_latency.forecast.what.batch;
     sized->memory_batch = by_memory.forecast.what.batch;
-    sized->doubt = ub_worst_error(&what->site->engine);
-    if (sized->doubt > 0 && !ub_deployment_validity(what).is_inside)
-        sized->doubt = self->worst_error;
-    double worst = sized->doubt / 100;
-    return misjudge(by, what, 1 / (1 + worst) - 1, &sized->if_faster) &&
-           misjudge(by, what, worst, &sized->if_slower) &&
-           find_sensitivities(self, sized, false, error);
+    double band = ub_band_of_candidate(sized->best);
+    return (isnan(band) || (misjudge(by, what, -band, &sized->if_faster) &&
+                            misjudge(by, what, band, &sized->if_slower))) &&
+           ub_find_sensitivities(self, system, false, error);
+}
+
+/* Of one phase, by its candidates: the ranks that it uses are what counts. */
+static bool recommend_phase(ub_sizing *self, ub_error *error)
+{
+    self->recommended = best_within(self, INFINITY);
+    self->leader = (self->recommended ? self->recommended : self->candidates.items)->system;
+    for (int system = 0; system < self->system_count; system++) {
+        ub_sized_system *sized = self->systems + system;
+        ub_evaluator by = ub_evaluator_of(self, system, error);
+        sized->offer.pools[leading_phase(self)] = *sized->best;
+        if (!ub_complete_offer(&by, &sized->offer))
+            return false;
+    }
+    return true;
+}
+
+/* By what must be bought. Of offers that fail, the one whose failing pool comes closest. */
+static bool is_better_service(const ub_sizing *self, const ub_offer *a, const ub_offer *b)
+{
+    if (a->is_feasible != b->is_feasible)
+        return a->is_feasible;
+    if (!a->is_feasible) {
+        int phase = ub_is_feasible(a->pools + UB_DECODE) && ub_is_feasible(b->pools + UB_DECODE);
+        return ub_compare_candidates(a->pools + phase, b->pools + phase) < 0;
+    }
+    double more = self->demand.has_prices ? a->cost_an_hour - b->cost_an_hour
+                                          : a->chips_bought - b->chips_bought;
+    return more < 0 || (more == 0 && a->chips < b->chips);
+}
+
+/* For time, only the leader's sensitivities are simulated. */
+static bool recommend_service(ub_sizing *self, const ub_predictor *predictor, ub_error *error)
+{
+    if (!rank_candidates(self, error))
+        return false;
+    for (int system = 0; system < self->system_count; system++) {
+        ub_sized_system *sized = self->systems + system;
+        sized->best = sized->offer.pools + UB_DECODE;
+        if (is_better_service(self, &sized->offer, &self->systems[self->leader].offer))
+            self->leader = system;
+    }
+    const ub_sized_system *leader = self->systems + self->leader;
+    self->recommended = leader->offer.is_feasible ? leader->best : NULL;
+    return self->finalists == 0 || !leader->best->fits ||
+           (ub_find_sensitivities(self, self->leader, true, error) &&
+            ub_forecaster_run(&self->forecaster, predictor, error));
 }
 
 bool ub_sizing_run(ub_sizing *self, const ub_predictor *predictor, ub_error *error)
 {
     for (int pass = 0;; pass++) {
-        if (!rank_candidates(self, error))
+        if (!search_once(self, pass, error))
             return false;
-        for (int system = 0; system < self->system_count && pass < MOST_PASSES; system++)
-            if (!ask_for(self, system, pass, error))
-                return false;
         if (self->forecaster.done == self->forecaster.runs.count)
             break;
         if (!ub_forecaster_run(&self->forecaster, predictor, error))
             return false;
     }
-    compare_systems(self);
+    if (!(self->demand.phase == UB_BOTH_PHASES ? recommend_service(self, predictor, error)
+                                               : recommend_phase(self, error)))
+        return false;
+    find_stages(self);
     for (int system = 0; system < self->system_count; system++)
         if (!explain(self, system, error))
             return false;
-    return true;
+    return ub_find_margins(self, error);
 }

@@ -37,7 +37,7 @@ static void route(layer_run *run, int draw)
     int tokens = ub_tokens_of(run->what), picks = tokens * placement->topk;
     for (int rank = 0; rank < placement->ranks; rank++) {
         int32_t *ids = run->ids + (size_t)rank * picks;
-        ub_sample_draw(&run->what->service->sample, placement, draw, rank, tokens, ids);
+        ub_sample_draw(&run->what->served->sample, placement, draw, rank, tokens, ids);
         for (int pick = 0; pick < picks; pick++) {
             if (ids[pick] >= 0)
                 run->slot_rows[ub_replica_slot(&placement->replicas, ids[pick], rank,
@@ -167,7 +167,7 @@ bool ub_layer_simulate(const ub_deployment *what, ub_layer *layer, ub_error *err
         run.reference.ids = run.ids = calloc(picks, sizeof *run.ids);
         run.reference.deliveries = calloc(picks, sizeof *run.reference.deliveries);
         run.reference.slot_expert = run.exchange.placement->slot_expert;
-        run.reference.seed = what->service->sample.seed;
+        run.reference.seed = what->served->sample.seed;
         ok = run.slot_rows && run.ranks && run.ids && run.reference.deliveries
                  ? run_layer(&replay, &run, layer, error)
                  : ub_failed(error, "out of memory");

@@ -99,35 +99,35 @@ static bool open_site(ub_study *study)
 }
 
 /* NULL on error. */
-static ub_service *service_of(ub_study *study, const char *model)
+static ub_served_model *served_model_of(ub_study *study, const char *model)
 {
     ub_decoding *decoding = &study->decoding;
-    for (int i = 0; i < decoding->service_count; i++)
-        if (strcmp(decoding->models[i], model) == 0)
-            return decoding->services + i;
-    if (decoding->service_count == UB_MOST_SERVICES)
+    for (int i = 0; i < decoding->model_count; i++)
+        if (strcmp(decoding->model_names[i], model) == 0)
+            return decoding->models + i;
+    if (decoding->model_count == UB_MOST_MODELS)
         abort(); /* the figures are the program's own */
-    if (decoding->service_count == 0 && !open_site(study))
+    if (decoding->model_count == 0 && !open_site(study))
         return NULL;
-    ub_service *service = decoding->services + decoding->service_count;
+    ub_served_model *served = decoding->models + decoding->model_count;
     ub_notes notes = {0};
-    decoding->models[decoding->service_count++] = model;
-    bool ok = ub_service_open(service, &(ub_workload_options){.model = model, .seed = 1}, &notes,
-                              study->error);
+    decoding->model_names[decoding->model_count++] = model;
+    bool ok = ub_served_open(served, &(ub_workload_options){.model = model, .seed = 1}, &notes,
+                             study->error);
     ub_notes_free(&notes);
-    return ok ? service : NULL;
+    return ok ? served : NULL;
 }
 
 ub_forecast ub_ask_step(ub_study *study, const char *model, ub_deployment what)
 {
     ub_forecaster *forecaster = &study->decoding.forecaster;
     ub_forecast forecast = {0};
-    what.service = study->has_stopped ? NULL : service_of(study, model);
+    what.served = study->has_stopped ? NULL : served_model_of(study, model);
     what.site = &study->decoding.site;
     what.weights = UB_DTYPE_INT8;
     what.kv = ub_usual_kv(&what.site->engine, what.weights);
-    what.slots_per_rank = what.service ? ub_slots_for(what.service, what.ranks, 0) : 0;
-    study->has_stopped = !what.service ||
+    what.slots_per_rank = what.served ? ub_slots_for(what.served, what.ranks, 0) : 0;
+    study->has_stopped = !what.served ||
                          !ub_system_check_ranks(study->system, what.ranks, study->error) ||
                          !ub_forecaster_ask(forecaster, &what, study->error) ||
                          !ub_forecast_of(forecaster, &what, &forecast, study->error);
@@ -163,8 +163,8 @@ bool ub_study_run(ub_study *study, const ub_predictor *predictor)
 
 void ub_study_close(ub_study *study)
 {
-    for (int i = 0; i < study->decoding.service_count; i++)
-        ub_service_close(study->decoding.services + i);
+    for (int i = 0; i < study->decoding.model_count; i++)
+        ub_served_close(study->decoding.models + i);
     ub_forecaster_close(&study->decoding.forecaster);
     free(study->cases.items);
     free(study->predictions);

@@ -13,14 +13,14 @@
 
 #define UB_COUNT_OF(array) ((int)(sizeof(array) / sizeof *(array)))
 
-enum { UB_MOST_SERVICES = 4 };
+enum { UB_MOST_MODELS = 4 };
 
 /* What the cases of whole decode steps point to. */
 typedef struct {
     ub_site site;
-    int service_count;
-    const char *models[UB_MOST_SERVICES];
-    ub_service services[UB_MOST_SERVICES];
+    int model_count;
+    const char *model_names[UB_MOST_MODELS];
+    ub_served_model models[UB_MOST_MODELS];
     ub_forecaster forecaster;
 } ub_decoding;
 
@@ -45,7 +45,7 @@ ub_simulated ub_dispatch_us(ub_study *study, ub_case what);
 ub_simulated ub_longest_send_us(ub_study *study, ub_case what); /* of any lane, in that dispatch */
 
 /* The same for a decode step of a built-in model, on the paper's machine and its engine. It fills
- * in the deployment's service, site, slots and types. */
+ * in the deployment's model, site, slots and types. */
 ub_forecast ub_ask_step(ub_study *study, const char *model, ub_deployment what);
 
 static inline int ub_study_size(const ub_study *study)

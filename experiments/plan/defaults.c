@@ -1,27 +1,28 @@
-#include "experiments/plan/service.h"
+#include "experiments/plan/defaults.h"
 
 #include <string.h>
 #include <strings.h>
 
+#include "experiments/plan/hardware.h"
 #include "simmodel/system_keys.h"
 
 static const char default_engine[] = "sglang";
 
-bool ub_service_open(ub_service *service, const ub_workload_options *options, ub_notes *notes,
-                     ub_error *error)
+bool ub_served_open(ub_served_model *served, const ub_workload_options *options, ub_notes *notes,
+                    ub_error *error)
 {
-    *service = (ub_service){
+    *served = (ub_served_model){
         .is_uniform =
             !options->trace && (!options->routing || strcasecmp(options->routing, "uniform") == 0)};
-    if (!ub_model_load_whole(&service->model, options->model, &service->unknown_keys, error))
+    if (!ub_model_load_whole(&served->model, options->model, &served->unknown_keys, error))
         return false;
-    service->sizes = ub_model_sizes_of(&service->model);
-    return ub_sample_open(&service->sample, options, notes, error);
+    served->sizes = ub_model_sizes_of(&served->model);
+    return ub_sample_open(&served->sample, options, notes, error);
 }
 
-void ub_service_close(ub_service *service)
+void ub_served_close(ub_served_model *served)
 {
-    ub_sample_close(&service->sample);
+    ub_sample_close(&served->sample);
 }
 
 static const char *suitable_engine(const ub_system *system, const ub_engines *engines, int own)
@@ -30,7 +31,9 @@ static const char *suitable_engine(const ub_system *system, const ub_engines *en
     if (named && named < engines->items + own)
         return named->name;
     for (int i = 0; i < own; i++)
-        if (strcmp(engines->items[i].system, system->name) == 0 || !engines->items[i].system[0])
+        if (ub_is_listed(engines->items[i].system, system->name) ||
+            ub_is_listed(engines->items[i].prefill_systems, system->name) ||
+            (!engines->items[i].system[0] && !engines->items[i].prefill_systems[0]))
             return engines->items[i].name;
     return system->engine[0] ? system->engine : default_engine;
 }
@@ -55,9 +58,9 @@ bool ub_site_choose_engine(ub_site *site, const ub_engines *engines, int own, co
     return true;
 }
 
-int ub_usual_weights(const ub_service *service, const ub_site *site)
+int ub_usual_weights(const ub_served_model *served, const ub_site *site)
 {
-    const ub_precision *precision = &service->model.body.precision;
+    const ub_precision *precision = &served->model.body.precision;
     int format = precision->schemes[precision->expert_scheme].format;
     return format == UB_FORMAT_FP8 && site->engine.prefers_int8 ? UB_FORMAT_INT8 : format;
 }
@@ -69,7 +72,7 @@ int ub_usual_kv(const ub_serving_engine *engine, int weights)
 
 int ub_published_kv(const ub_deployment *what)
 {
-    int stated = what->service->model.body.precision.kv_format;
+    int stated = what->served->model.body.precision.kv_format;
     return stated != UB_FORMAT_BF16 ? stated : ub_usual_kv(&what->site->engine, what->weights);
 }
 
@@ -79,8 +82,19 @@ int ub_usual_protocol(const ub_serving_engine *engine)
     return preset ? (int)(preset - ub_preset_table) : UB_PRESET_BSP;
 }
 
-int ub_slots_for(const ub_service *service, int ranks, int redundant)
+int ub_group_protocol(const ub_site *site, int ranks)
 {
-    int experts = service->model.experts, slots = (experts + redundant + ranks - 1) / ranks;
+    return ub_nic_of(&site->system, ranks) ? UB_PRESET_DEEPEP : ub_usual_protocol(&site->engine);
+}
+
+int ub_chunk_within(int most, int isl)
+{
+    int passes = (isl + most - 1) / most;
+    return most >= isl ? most / isl * isl : (isl + passes - 1) / passes;
+}
+
+int ub_slots_for(const ub_served_model *served, int ranks, int redundant)
+{
+    int experts = served->model.experts, slots = (experts + redundant + ranks - 1) / ranks;
     return slots < experts ? slots : experts;
 }

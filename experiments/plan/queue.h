@@ -1,0 +1,21 @@
+/* Requests that arrive at random (Poisson), wait in one line, and hold one of several places for a
+ * fixed time: the M/D/c queue. */
+#ifndef UB_EXPERIMENTS_PLAN_QUEUE_H
+#define UB_EXPERIMENTS_PLAN_QUEUE_H
+
+/* The wait is 0 but for a share of the requests, whose waits are taken to be exponential. */
+typedef struct {
+    double share, mean_ms; /* the second is of those who wait; infinite if the line only grows */
+} ub_queueing;
+
+ub_queueing ub_queueing_of(double requests_per_s, double places, double held_ms);
+
+/* What 99% do not exceed of that wait together with one spread evenly over `spread_ms`. */
+double ub_wait_p99_ms(ub_queueing queueing, double spread_ms);
+
+static inline double ub_mean_wait_ms(ub_queueing queueing)
+{
+    return queueing.share * queueing.mean_ms;
+}
+
+#endif
