@@ -97,6 +97,7 @@ static void put_candidate(ub_data_row *to, const ub_sizing *sizing, const ub_can
         if (ub_is_unmeasured_kind(what, kind))
             ub_add_to_list(kinds, ub_mixer_names[kind]);
     ub_put_text(to, "unmeasured_layers", *kinds ? kinds : NULL);
+    put_whole(to, "scaled_from", each->forecast.scaled_from, each->forecast.scaled_from > 0);
 }
 
 /* ---- JSON */

@@ -128,7 +128,11 @@ static void say_speed(ub_document *doc, const ub_candidate *pool)
     ub_doc_append(doc, " and %.0f tokens/s a rank", pool->tokens_per_s);
     if (ub_ranks_per_chip(pool) > 1)
         ub_doc_append(doc, " (%.0f a chip)", pool->tokens_per_s * ub_ranks_per_chip(pool));
-    ub_doc_append(doc, ": %s", ub_basis_name_of(pool));
+    if (pool->forecast.scaled_from)
+        ub_doc_append(doc, ": simulated at a %s of %d and scaled up",
+                      ub_is_prefill(pool) ? "chunk" : "batch", pool->forecast.scaled_from);
+    else
+        ub_doc_append(doc, ": %s", ub_basis_name_of(pool));
     if (!isnan(band))
         ub_doc_append(doc, ", give or take %.0f%%", 100 * band);
     ub_doc_append(doc, ". ");

@@ -315,7 +315,7 @@ void ub_plan_document(ub_document *doc, const ub_sizing *sizing)
         add_leaders(doc, sizing, i);
 
     if (sizing->demand.phase != UB_PREFILL && count_front(sizing) > sizing->system_count) {
-        ub_doc_heading(doc, "Pareto front: speed for a user against throughput");
+        ub_doc_heading(doc, "Pareto front");
         for (int i = 0; i < sizing->system_count; i++)
             add_front_table(doc, sizing, i);
         add_front_chart(doc, sizing);

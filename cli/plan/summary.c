@@ -5,9 +5,6 @@
 #include "cli/plan/report.h"
 #include "experiments/plan/hardware.h"
 
-/* Beyond so many, the table alone tells of a system. */
-enum { MOST_SENTENCES = 3 };
-
 static const char *name_of(const ub_sized_system *sized)
 {
     return sized->given.site.system.name;
@@ -297,15 +294,20 @@ static void say_rounding(ub_document *doc, const ub_sizing *sizing, const ub_siz
 {
     bool is_bought = sizing->demand.phase == UB_BOTH_PHASES;
     const ub_sized_system *other = cheapest(sizing, !is_bought, leader);
-    if (!has_load(sizing) || !other ||
-        burden_of(sizing, other, &other->offer, !is_bought) >=
-            burden_of(sizing, leader, &leader->offer, !is_bought))
+    if (!has_load(sizing) || !other)
+        return;
+    double lead = burden_of(sizing, leader, &leader->offer, !is_bought) -
+                  burden_of(sizing, other, &other->offer, !is_bought);
+    bool is_behind = burden_of(sizing, other, &other->offer, is_bought) >
+                     burden_of(sizing, leader, &leader->offer, is_bought);
+    if (lead < 0 || (lead == 0 && !(is_bought && is_behind)))
         return;
     if (is_bought)
         ub_doc_append(doc,
-                      " The verdict comes from rounding to whole nodes and racks: %s would lead "
+                      " The verdict comes from rounding to whole nodes and racks: %s would %s "
                       "if it could be bought by the chip, as it uses %.12g of its %.12g.",
-                      name_of(other), other->offer.chips, other->offer.chips_bought);
+                      name_of(other), lead > 0 ? "lead" : "draw level", other->offer.chips,
+                      other->offer.chips_bought);
     else
         ub_doc_append(doc,
                       " That counts the chips in use; rounding to whole nodes and racks puts "
@@ -339,10 +341,11 @@ static void add_verdict(ub_document *doc, const ub_sizing *sizing)
 
 /* ---- What to know besides */
 
+/* Of as many systems as the screen has room for beside the verdict. */
 static void add_obstacles(ub_document *doc, const ub_sizing *sizing)
 {
-    int count = 0;
-    for (int turn = 0; turn < sizing->system_count && count < MOST_SENTENCES; turn++) {
+    int count = 0, most = sizing->recommended ? 1 : 3;
+    for (int turn = 0; turn < sizing->system_count && count < most; turn++) {
         const ub_sized_system *sized =
             sizing->systems + (sizing->leader + turn) % sizing->system_count;
         const ub_candidate *pool = ub_failing_pool(&sized->offer);

@@ -12,6 +12,9 @@ const double ub_near_enough = 0.01;
 /* Of the limit on the time to first token: what the wait for a place in decode may take. */
 static const double decode_wait_share = 0.05;
 
+/* A pool may have so many times the groups that its load needs, to shorten that time. */
+static const double most_overprovision = 10;
+
 /* ---- a pool of groups under random arrivals ---- */
 
 static double transfer_ms(const ub_deployment *what)
@@ -33,22 +36,25 @@ static double held_ms(const ub_evaluator *by, const ub_forecast *forecast)
                                          : fmax(own_ms, ub_requests_of(what) * transfer_ms(what));
 }
 
-/* The ranks of a group run their passes together and back to back, so a prompt also waits for the
- * next one to start. */
+/* The ranks of a group run their passes together, so a prompt also waits for the one under way to
+ * end. Without a load, there always is one. */
 static ub_delay delay_of(const ub_evaluator *by, const ub_forecast *forecast, double groups)
 {
     const ub_deployment *what = &forecast->what;
     double held = held_ms(by, forecast), places = groups * what->ranks * ub_requests_of(what);
-    double pass_ms = what->is_prefill ? held / passes_a_prompt(what) : 0;
-    ub_queueing queueing = groups > 0 ? ub_queueing_of(by->demand.requests_per_s, places, held)
-                                      : (ub_queueing){.share = 0, .mean_ms = 1};
-    ub_delay made = {.queue_ms = ub_mean_wait_ms(queueing) + pass_ms / 2};
+    ub_queueing queueing = {.share = 0, .mean_ms = 1};
+    ub_passing passing = {1, what->is_prefill ? held / passes_a_prompt(what) : 0};
+    if (groups > 0) {
+        queueing = ub_queueing_of(by->demand.requests_per_s, places, held);
+        passing.share = ub_working_share(by->demand.requests_per_s / groups, held);
+    }
+    ub_delay made = {.queue_ms = ub_mean_wait_ms(queueing, passing)};
     if (what->is_prefill) {
         made.prefill_ms = forecast->step.tpot_ms * passes_a_prompt(what);
         made.transfer_ms = transfer_ms(what);
     }
     made.mean_ms = made.queue_ms + made.prefill_ms + made.transfer_ms;
-    made.p99_ms = ub_wait_p99_ms(queueing, pass_ms) + made.prefill_ms + made.transfer_ms;
+    made.p99_ms = ub_wait_p99_ms(queueing, passing) + made.prefill_ms + made.transfer_ms;
     return made;
 }
 
@@ -59,17 +65,15 @@ static bool is_quick_enough(const ub_evaluator *by, const ub_forecast *forecast,
     return (by->demand.is_p99 ? delay.p99_ms : delay.mean_ms) <= allowed_ms;
 }
 
-/* The fewest from `least` on. If even an empty pool is too slow, `least`. */
+/* The fewest from `least` on or, if none will do, the most that anyone would buy. */
 static double groups_within(const ub_evaluator *by, const ub_forecast *forecast, double least,
                             double allowed_ms)
 {
-    if (by->demand.ttft_ms == 0 || !is_quick_enough(by, forecast, 0, allowed_ms))
+    if (by->demand.ttft_ms == 0 || is_quick_enough(by, forecast, least, allowed_ms))
         return least;
-    double too_few = least - 1, enough = least;
-    while (!is_quick_enough(by, forecast, enough, allowed_ms)) {
-        too_few = enough;
-        enough *= 2;
-    }
+    double too_few = least, enough = most_overprovision * least;
+    if (!is_quick_enough(by, forecast, enough, allowed_ms))
+        return enough;
     while (enough - too_few > 1 && enough < 1e15) {
         double middle = floor((too_few + enough) / 2);
         *(is_quick_enough(by, forecast, middle, allowed_ms) ? &enough : &too_few) = middle;

@@ -92,6 +92,7 @@ bool ub_forecast_of(const ub_forecaster *self, const ub_deployment *what, ub_for
     *forecast = (ub_forecast){
         .what = *what,
         .is_simulated = is_simulated,
+        .scaled_from = own && !is_simulated ? own->what.batch : 0,
         .slowest_factor = exchange.slowest_factor,
         .memory = ub_footprint_of(what, (double)exchange.layout.window_bytes),
         .redundant = exchange.placement->redundant,

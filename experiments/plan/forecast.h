@@ -27,6 +27,7 @@ typedef struct {
 typedef struct {
     ub_deployment what;
     bool is_simulated;
+    int scaled_from; /* the smaller batch at which it was simulated instead, or 0 */
     ub_layer layer;
     double slowest_factor;
     ub_step step;

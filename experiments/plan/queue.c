@@ -28,21 +28,31 @@ ub_queueing ub_queueing_of(double requests_per_s, double places, double held_ms)
                          fmin(1 + correction, 2) / 2 * held_ms / (places - busy)};
 }
 
-static double share_beyond(ub_queueing queueing, double spread_ms, double ms)
+/* A spell of work ends only when nothing arrives during a request's time. */
+double ub_working_share(double requests_per_s, double held_ms)
 {
-    double mean = queueing.mean_ms, within = fmin(ms, spread_ms);
-    if (spread_ms == 0)
-        return queueing.share * exp(-ms / mean);
-    return 1 - within / spread_ms +
-           queueing.share * mean / spread_ms * (exp((within - ms) / mean) - exp(-ms / mean));
+    double arrivals = requests_per_s * held_ms / 1e3;
+    return arrivals / (arrivals + exp(-arrivals));
 }
 
-double ub_wait_p99_ms(ub_queueing queueing, double spread_ms)
+static double share_beyond(ub_queueing queueing, ub_passing passing, double ms)
 {
-    double low = 0, high = spread_ms + log(100) * queueing.mean_ms;
+    double mean = queueing.mean_ms, pass_ms = passing.pass_ms, within = fmin(ms, pass_ms);
+    double if_idle = queueing.share * exp(-ms / mean);
+    if (pass_ms == 0)
+        return if_idle;
+    double if_working =
+        1 - within / pass_ms +
+        queueing.share * mean / pass_ms * (exp((within - ms) / mean) - exp(-ms / mean));
+    return passing.share * if_working + (1 - passing.share) * if_idle;
+}
+
+double ub_wait_p99_ms(ub_queueing queueing, ub_passing passing)
+{
+    double low = 0, high = passing.pass_ms + log(100) * queueing.mean_ms;
     for (int halving = 0; halving < 24 && isfinite(high); halving++) {
         double middle = (low + high) / 2;
-        *(share_beyond(queueing, spread_ms, middle) > 0.01 ? &low : &high) = middle;
+        *(share_beyond(queueing, passing, middle) > 0.01 ? &low : &high) = middle;
     }
     return isfinite(high) ? low : INFINITY;
 }

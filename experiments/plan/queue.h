@@ -10,12 +10,19 @@ typedef struct {
 
 ub_queueing ub_queueing_of(double requests_per_s, double places, double held_ms);
 
-/* What 99% do not exceed of that wait together with one spread evenly over `spread_ms`. */
-double ub_wait_p99_ms(ub_queueing queueing, double spread_ms);
+/* So large a share of requests finds a pass under way, and waits for the rest of it as well. */
+typedef struct {
+    double share, pass_ms;
+} ub_passing;
 
-static inline double ub_mean_wait_ms(ub_queueing queueing)
+/* Of its time, for one group that takes requests at this rate. */
+double ub_working_share(double requests_per_s, double held_ms);
+
+static inline double ub_mean_wait_ms(ub_queueing queueing, ub_passing passing)
 {
-    return queueing.share * queueing.mean_ms;
+    return queueing.share * queueing.mean_ms + passing.share * passing.pass_ms / 2;
 }
+
+double ub_wait_p99_ms(ub_queueing queueing, ub_passing passing);
 
 #endif

@@ -63,6 +63,7 @@ def plan(model: Any, trace: Source | None = None, **options: Any) -> Plan:
     records.pareto = [record_of(candidate) for candidate in whole["pareto"]]
     records.recommendation = whole["recommendation"] and record_of(whole["recommendation"])
     records.closest = whole["closest"] and record_of(whole["closest"])
+    records.service = whole["service"] and setting | flatten(whole["service"])
     return records
 
 

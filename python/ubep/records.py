@@ -39,6 +39,8 @@ class Plan(Records):
     closest: Record | None
     """What comes closest, in that case."""
     pareto: list[Record]
+    service: Record | None
+    """What to buy, with its pools. None unless both phases are planned and meet the limits."""
 
 
 def flatten(nested: Mapping[str, Any], prefix: str = "") -> Record:

@@ -99,10 +99,10 @@ def test_a_calibrations_page_has_its_errors(flag, rows, tmp_path):
 def test_a_plan_says_its_verdict_once_and_keeps_its_details_for_verbose():
     words = "plan --model deepseek-v3 --system nvl72 --tpot-ms 50 --finalists 0"
     brief, verbose = output(words), output(f"{words} --verbose")
-    for heading in ("Pareto front", "Where a step's time", "What one change would do"):
+    for heading in ("Pareto front", "Where a step's time", "What one change would do", "How sure"):
         assert f"== {heading}" in verbose and f"== {heading}" not in brief
     assert brief.count("Recommended:") == verbose.count("Recommended:") == 1
-    assert "== How sure it is" in brief
+    assert "All figures are modelled. Brackets are error bands" in brief
 
 
 def test_generate_and_convert_list_their_assumptions_with_verbose(tmp_path):

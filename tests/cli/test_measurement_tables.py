@@ -134,7 +134,7 @@ def test_a_row_of_other_units_is_refused(calibrate):
 
 def test_draft_tokens_is_named_with_the_column_that_it_may_stand_for(calibrate):
     message = refusal(calibrate((CASES / "tpot_draft_tokens.csv").read_text()))
-    assert "could change the result: draft_tokens" in message and "one of drafts, " in message
+    assert "could change the result: draft_tokens" in message and " drafts, " in message
 
 
 @pytest.mark.parametrize("text", [CALLS, TPOT], ids=["calls", "tpot"])

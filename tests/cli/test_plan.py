@@ -4,9 +4,9 @@ import csv
 import json
 import math
 import re
-from functools import cache
 
 import pytest
+from planning import best, plan, prose
 from tool import EXAMPLE, ROOT, needs_sim, replay, run
 
 pytestmark = needs_sim
@@ -15,25 +15,8 @@ V3 = "--model deepseek-v3 --system nvl72 --finalists 0"
 SMALL = "--model olmoe-1b-7b --system cm384 --ranks 8"
 
 
-@cache
-def plan(words, *paths):
-    done = run(f"plan --json {words}", *paths)
-    assert done.returncode == 0, done.stderr
-    return json.loads(done.stdout)
-
-
-def best(words, *paths):
-    return plan(words, *paths)["systems"][0]["best"]
-
-
 def changes(words):
     return {change["name"]: change for change in plan(words)["systems"][0]["changes"]}
-
-
-def prose(words):
-    done = run(f"plan {words}")
-    assert done.returncode == 0, done.stderr
-    return " ".join(done.stdout.split())
 
 
 def test_an_ideal_step_can_be_worked_out_by_hand():
@@ -55,7 +38,7 @@ def test_an_ideal_step_can_be_worked_out_by_hand():
 
 
 def test_drafts_share_a_step_and_micro_batches_read_the_weights_twice():
-    words = f"{V3} --ranks 32 --batch 16"
+    words = f"{V3} --ranks 32 --batch 16 --engine ideal"
     plain, halves = best(words), best(f"{words} --microbatches 2")
     drafted = best(f"{words} --drafts 2 --acceptance 0.5")
     assert drafted["tpot_ms"] == pytest.approx(drafted["step_ms"]["total"] / 1.75)
@@ -118,6 +101,7 @@ def test_the_recommendation_is_simulated_and_no_batch_above_it_would_do():
 def test_a_layer_beyond_most_rows_stays_an_estimate():
     report = plan(f"{SMALL} --batch 64 --most-rows 1000")
     assert report["simulations"] > 0 and report["recommendation"]["basis"] == "estimated"
+    assert report["recommendation"]["scaled_from"] == 1000 // (8 * 8)
 
 
 def test_a_slow_rank_is_waited_for_once():
@@ -185,7 +169,7 @@ def test_the_ranking_flips_where_the_cheaper_system_first_fits():
     words += " --price nvl72=10,cm384=1"
     assert [stage["leader"] for stage in plan(words)["ranking"]] == ["nvl72", "cm384"]
     assert plan(words)["recommendation"]["system"] == "cm384"
-    assert "The ranking flips" in prose(words)
+    assert "The ranking flips" in prose(f"{words} --verbose")
 
 
 def test_redundant_experts_pay_only_under_skew():
@@ -242,7 +226,7 @@ def test_an_own_system_gives_the_same_in_every_form(tmp_path):
         (f"{V3} --batch 8,", "--batch takes whole numbers"),
         (f"{V3} --ranks 128", "nvl72: it has 72 ranks"),
         (f"{V3} --ranks 8 --slow-rank 9:2", "--slow-rank '9:2'"),
-        (f"{V3} --engine vllm", "the engines are cloudmatrix-infer, sglang, trtllm, ideal"),
+        (f"{V3} --engine tgi", "the engines are cloudmatrix-infer, sglang, trtllm, vllm, ideal"),
         (f"{V3} --protocol nccl", "must be one of bsp, deepep"),
         (f"{V3} --price 2,5", "--price takes one number"),
         (f"{V3} --price cm384=2", "which --system does not"),
