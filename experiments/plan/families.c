@@ -6,18 +6,24 @@ enum { OWN_PROTOCOL = -1 }; /* the one that the engine would use for a group of 
 enum { RANKS, SLOTS, WEIGHTS, PROTOCOL, DRAFTS, MICROBATCHES, CHOICES };
 enum { SPARE_SLOTS_TRIED = 2, MOST_CANDIDATES = 200000, BATCHES_TRIED = 14 };
 enum { MOST_USUAL_PREFILL_RANKS = 128 }; /* a larger group only sends its rows further */
+
+/* A service tries more sizes of group, as a coarse choice would buy chips that stand idle. */
+enum { STEPS_OF_A_PHASE = 2, STEPS_OF_A_SERVICE = 4, LEAST_STEP = 8 };
+
 static const double least_gain = 0.01;
 
-/* Powers of two and, from 24, the sizes halfway between; even shares of the pod and of the experts,
- * and one expert a rank with spares. */
-static bool usual_sizes(const ub_model *model, int most, ub_numbers *sizes, ub_error *error)
+/* Powers of two, with up to so many even steps to the next; even shares of the pod and of the
+ * experts, and one expert a rank with spares. */
+static bool usual_sizes(const ub_model *model, int most, int steps, ub_numbers *sizes,
+                        ub_error *error)
 {
     int experts = model->experts, spares = (experts + model->topk - 1) / model->topk;
     bool ok = (experts + spares > most || ub_numbers_add(sizes, experts + spares, error)) &&
               (experts + 2 * spares > most || ub_numbers_add(sizes, experts + 2 * spares, error));
-    for (int ranks = 1; ok && ranks <= most; ranks *= 2)
-        ok = ub_numbers_add(sizes, ranks, error) &&
-             (ranks < 16 || 3 * ranks / 2 > most || ub_numbers_add(sizes, 3 * ranks / 2, error));
+    for (int power = 1; power <= most; power *= 2)
+        for (int ranks = power; ok && ranks < 2 * power && ranks <= most;
+             ranks += power / steps > LEAST_STEP ? power / steps : LEAST_STEP)
+            ok = ub_numbers_add(sizes, ranks, error);
     for (int parts = 1; ok && parts <= 3; parts++)
         ok = most % parts != 0 || ub_numbers_add(sizes, most / parts, error);
     for (int parts = 1; ok && parts <= 8; parts *= 2)
@@ -38,10 +44,11 @@ static bool choose_sizes(ub_sizing *self, const ub_site *site, int phase, ub_num
     int most = phase == UB_PREFILL && system->max_ranks > MOST_USUAL_PREFILL_RANKS
                    ? MOST_USUAL_PREFILL_RANKS
                    : system->max_ranks;
+    int steps = self->demand.phase == UB_BOTH_PHASES ? STEPS_OF_A_SERVICE : STEPS_OF_A_PHASE;
     ub_faults faults;
     if (!ub_faults_parse(&faults, &site->faults, system, system->max_ranks, error) ||
         !(given ? ub_parse_numbers(flag, given, 1, UB_MAX_SYSTEM_RANKS, sizes, error)
-                : usual_sizes(&self->served.model, most, sizes, error)))
+                : usual_sizes(&self->served.model, most, steps, sizes, error)))
         return false;
     uint32_t kept = 0;
     for (uint32_t i = 0; i < sizes->count; i++) {

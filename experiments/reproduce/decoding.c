@@ -26,6 +26,7 @@ static ub_simulated bare_p99_of(const ub_forecast *forecast)
     ub_forecast bare = *forecast;
     ub_site site = *forecast->what.site;
     site.engine.overheads = (ub_overheads){0};
+    site.engine.serial_share = 0;
     bare.what.site = &site;
     bare.step = ub_step_of(&bare.what, &bare.layer, 1);
     return p99_of(&bare);

@@ -70,7 +70,10 @@ def test_an_own_engine_is_found_again_from_its_fit_rows_alone(tmp_path):
 def test_an_engine_is_fitted_over_systems_and_phases_and_judged_at_the_real_lengths(tmp_path):
     paths = [tmp_path / name for name in ("decode.csv", "prefill.csv")]
     heading = HEADING.replace("use", "use,mean_length_share")
-    rows = [CASE.format("int8", 8, 5, "fit,1"), "nvl72,mine,olmoe-1b-7b,fp8,4,1000,1000,8,3,fit,0.9"]
+    rows = [
+        CASE.format("int8", 8, 5, "fit,1"),
+        "nvl72,mine,olmoe-1b-7b,fp8,4,1000,1000,8,3,fit,0.9",
+    ]
     paths[0].write_text(heading + "".join(rows))
     paths[1].write_text(
         "system,engine,model,weights,ranks,isl,tokens_per_rank_per_pass,tokens_per_s_per_rank,use\n"

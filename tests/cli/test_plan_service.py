@@ -203,7 +203,9 @@ def test_a_verdict_from_rounding_says_so():
 def test_an_impossible_limit_is_named(limits, phase, name):
     words = f"{V3} --system nvl72 --rps 200 {limits}"
     assert service(words) is None and plan(words)["closest"]["phase"] == phase
-    assert re.search(f"No system meets the limits.* its best {name} is [0-9.]+ ms over", prose(words))
+    assert re.search(
+        f"No system meets the limits.* its best {name} is [0-9.]+ ms over", prose(words)
+    )
 
 
 def test_the_page_opens_with_the_table_and_the_chart(tmp_path):

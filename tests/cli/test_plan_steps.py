@@ -18,7 +18,9 @@ def test_an_ideal_pass_of_prefill_can_be_worked_out_by_hand():
     assert step["projections"] == pytest.approx(16384 * 61 * 187.1e6 * ms_a_product, rel=1e-3)
     assert step["experts"] == pytest.approx(16384 * 58 * 8 * 44.04e6 * ms_a_product, rel=1e-3)
     assert one["tokens_per_s_per_rank"] == pytest.approx(16384e3 / step["total"])
-    assert one["memory_gb"]["kv"] == pytest.approx(2 * 16384 * 70272e-9 / (1 + (one["kv"] == "fp8")))
+    assert one["memory_gb"]["kv"] == pytest.approx(
+        2 * 16384 * 70272e-9 / (1 + (one["kv"] == "fp8"))
+    )
 
 
 def test_a_long_prompt_takes_several_passes_and_attention_grows_with_it():
@@ -84,6 +86,9 @@ def test_a_band_widens_away_from_the_measured_rows():
     def band(words):
         return best(f"--finalists 0 --system nvl72 --batch 64 {words}")["error_band"]
 
-    measured, larger = band("--model deepseek-v3 --ranks 32"), band("--model deepseek-v3 --ranks 72")
+    measured, larger = (
+        band("--model deepseek-v3 --ranks 32"),
+        band("--model deepseek-v3 --ranks 72"),
+    )
     assert 0.1 < measured < larger < band("--model qwen3.5-397b-a17b --ranks 72")
     assert band("--model deepseek-v3 --ranks 32 --engine ideal") is None

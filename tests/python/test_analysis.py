@@ -122,6 +122,13 @@ def test_plan_recommends_the_best_of_its_candidates():
     assert too_tight.recommendation is None and too_tight.closest["tpot_ms"] > 0.5
 
 
+def test_plan_sizes_a_service():
+    asked = {"system": "h200-ib", "tpot_ms": 50, "finalists": 0}
+    service = ubep.plan("qwen3-30b-a3b", rps=50, ttft_ms=1000, **asked).service
+    assert service["chips"] == service["prefill_chips"] + service["decode_chips"] > 0
+    assert ubep.plan("qwen3-30b-a3b", **asked).service is None
+
+
 def test_plan_takes_a_trace_in_memory():
     ids = np.random.default_rng(3).random((256, 32, 8)).argsort()[:, :, :2]
     options = {"system": "nvl72", "ranks": 4, "batch": 8, "redundant": 0}
