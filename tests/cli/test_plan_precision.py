@@ -320,7 +320,7 @@ def test_4_bit_weights_stay_4_bits_without_4_bit_products():
     one = best("gpt-oss-120b", "--system h100x8 --ranks 1")
     assert one["fits_memory"] and one["weights"] == "mxfp4"
     assert one["memory_gb"]["experts"] == pytest.approx(36 * 128 * 3 * 2880**2 * 17 / 32 / 1e9)
-    full = "--system h100x8 --ranks 8 --batch 4096 --engine ideal"  # where products bind, and not reading
+    full = "--system h100x8 --ranks 8 --batch 4096 --engine ideal"  # where products bind
     narrow, wide = best("gpt-oss-120b", full), best("gpt-oss-120b", f"{full} --weights bf16")
     assert narrow["layer_us"] == pytest.approx(wide["layer_us"])
 
