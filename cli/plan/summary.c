@@ -247,7 +247,7 @@ static void add_cliff(ub_document *doc, const ub_sizing *sizing)
 static double burden_of(const ub_sizing *sizing, const ub_sized_system *sized,
                         const ub_offer *offer, bool is_bought)
 {
-    double chips = is_bought && has_load(sizing) ? offer->chips_bought : ub_chips_of(offer);
+    double chips = is_bought ? ub_chips_of(offer) : offer->chips;
     return !offer->is_feasible ? INFINITY
                                : chips * (sizing->demand.has_prices ? sized->choices.price : 1);
 }
@@ -267,7 +267,7 @@ static const ub_sized_system *cheapest(const ub_sizing *sizing, bool is_bought,
 
 static void say_runner_up(ub_document *doc, const ub_sizing *sizing, const ub_sized_system *leader)
 {
-    bool is_bought = sizing->demand.phase == UB_BOTH_PHASES;
+    const bool is_bought = true;
     const ub_sized_system *next = cheapest(sizing, is_bought, leader);
     if (!next) {
         ub_doc_append(doc, "%s.",
@@ -276,6 +276,10 @@ static void say_runner_up(ub_document *doc, const ub_sizing *sizing, const ub_si
     }
     double ratio = burden_of(sizing, next, &next->offer, is_bought) /
                    burden_of(sizing, leader, &leader->offer, is_bought);
+    if (ratio < 1.005) {
+        ub_doc_append(doc, "; %s ties with it.", name_of(next));
+        return;
+    }
     if (sizing->demand.has_prices)
         ub_doc_append(doc,
                       "; %s costs %.2f times as much, and would draw level at %.3g a chip-hour.",
@@ -292,27 +296,19 @@ static void say_runner_up(ub_document *doc, const ub_sizing *sizing, const ub_si
 
 static void say_rounding(ub_document *doc, const ub_sizing *sizing, const ub_sized_system *leader)
 {
-    bool is_bought = sizing->demand.phase == UB_BOTH_PHASES;
-    const ub_sized_system *other = cheapest(sizing, !is_bought, leader);
-    if (!has_load(sizing) || !other)
+    const ub_sized_system *other = has_load(sizing) ? cheapest(sizing, false, leader) : NULL;
+    if (!other)
         return;
-    double lead = burden_of(sizing, leader, &leader->offer, !is_bought) -
-                  burden_of(sizing, other, &other->offer, !is_bought);
-    bool is_behind = burden_of(sizing, other, &other->offer, is_bought) >
-                     burden_of(sizing, leader, &leader->offer, is_bought);
-    if (lead < 0 || (lead == 0 && !(is_bought && is_behind)))
-        return;
-    if (is_bought)
+    double lead = burden_of(sizing, leader, &leader->offer, false) -
+                  burden_of(sizing, other, &other->offer, false);
+    bool is_behind = burden_of(sizing, other, &other->offer, true) >
+                     burden_of(sizing, leader, &leader->offer, true);
+    if (lead >= 0 && is_behind)
         ub_doc_append(doc,
                       " The verdict comes from rounding to whole nodes and racks: %s would %s "
                       "if it could be bought by the chip, as it uses %.12g of its %.12g.",
                       name_of(other), lead > 0 ? "lead" : "draw level", other->offer.chips,
                       other->offer.chips_bought);
-    else
-        ub_doc_append(doc,
-                      " That counts the chips in use; rounding to whole nodes and racks puts "
-                      "%s ahead.",
-                      name_of(other));
 }
 
 static void add_verdict(ub_document *doc, const ub_sizing *sizing)
@@ -356,6 +352,10 @@ static void add_obstacles(ub_document *doc, const ub_sizing *sizing)
         else
             ub_doc_paragraph(doc, "%s: ", name_of(sized));
         ub_plan_say_obstacle(doc, sizing, pool);
+        const ub_candidate *prefill = sized->offer.pools + UB_PREFILL;
+        if (pool != prefill && pool->fits && prefill->fits && !prefill->meets)
+            ub_doc_append(doc, " TTFT is %.0f ms over, too.",
+                          ub_latency_ms(prefill, sizing->demand.is_p99) - sizing->demand.ttft_ms);
     }
 }
 
@@ -383,9 +383,13 @@ static void add_change(ub_document *doc, const ub_sizing *sizing)
                          name_of(leader));
         return;
     }
+    ub_change change = sizing->best_change->change;
     ub_doc_paragraph(doc, "The change that matters most is ");
-    say_meaning(doc, sizing->best_change->change);
-    ub_doc_append(doc, " (%s): %s would ", sizing->best_change->name, name_of(leader));
+    say_meaning(doc, change);
+    ub_doc_append(doc, " (");
+    if (change.setting == UB_CHANGES_WEIGHTS && sizing->system_count > 1) /* others may lack it */
+        ub_doc_append(doc, "--system %s ", leader->name);
+    ub_doc_append(doc, "%s): %s would ", sizing->best_change->name, name_of(leader));
     if (!leader->offer.is_feasible)
         ub_doc_append(doc, "meet the limits, and ");
     if (has_load(sizing)) {
@@ -393,7 +397,8 @@ static void add_change(ub_document *doc, const ub_sizing *sizing)
         say_count(doc, changed->chips, "chip");
         ub_doc_append(doc, " in ");
         say_units(doc, leader, changed);
-        ub_doc_append(doc, ".");
+        bool saves_nothing = leader->offer.is_feasible && changed->units == leader->offer.units;
+        ub_doc_append(doc, "%s.", saves_nothing ? ", which only adds headroom" : "");
     } else {
         ub_doc_append(doc, "reach %.0f tokens/s a chip.", figure_of(changed, RATE));
     }
@@ -425,8 +430,8 @@ static void add_caveats(ub_document *doc, const ub_sizing *sizing)
     ub_doc_paragraph(doc, "All figures are modelled. ");
     if (has_bands)
         ub_doc_append(doc,
-                      "Brackets are error bands: what the plan would be if steps were faster "
-                      "or slower by the model's error%s.",
+                      "Brackets are error bands: for a latency, a step's error; for the rest, "
+                      "the plan made again with steps that far off%s.",
                       is_open ? "; at a ?, slower steps would miss a limit" : "");
     else
         ub_doc_append(doc, "The engine was never measured, so they have no error bands.");

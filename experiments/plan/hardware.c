@@ -28,6 +28,13 @@ double ub_units_for(const ub_system *system, ub_group_set some, ub_group_set oth
     ub_group_set large = some.ranks >= others.ranks ? some : others;
     ub_group_set small = some.ranks >= others.ranks ? others : some;
     int unit = ub_unit_of(system)->ranks, span = (large.ranks + unit - 1) / unit;
+    if (span > 1 && !ub_nic_of(system, large.ranks)) { /* on one fabric, they share their last */
+        double ranks = large.count * large.ranks, spare = ceil(ranks / unit) * unit - ranks;
+        if (small.ranks > unit || small.count == 0)
+            return ceil((ranks + small.count * small.ranks) / unit);
+        small.count = fmax(0, small.count - floor(spare / small.ranks));
+        return ceil(ranks / unit) + ub_units_for(system, small, (ub_group_set){0});
+    }
     int abreast = span * unit / large.ranks; /* in `span` units */
     double full = floor(large.count / abreast), rest = large.count - full * abreast;
     double units = span * (full + (rest > 0));

@@ -52,6 +52,14 @@ static bool find_cliff(ub_evaluator by, const ub_offer *offer, int phase, ub_cli
     return true;
 }
 
+/* It saves so much of what is bought or, for the same purchase, of the chips in use. */
+static bool is_leaner(const ub_offer *changed, const ub_offer *offer, double share)
+{
+    double saving = saving_of(changed, offer);
+    return saving != 0 ? saving > 0 && (saving > share || offer->chips > 0)
+                       : changed->is_feasible && changed->chips < (1 - share) * offer->chips;
+}
+
 static bool find_best_change(ub_sizing *self, ub_error *error)
 {
     const ub_sized_system *sized = self->systems + self->leader;
@@ -63,8 +71,8 @@ static bool find_best_change(ub_sizing *self, ub_error *error)
             continue;
         if (!ub_best_offer(&by, sensitivity->change, &changed))
             return false;
-        if (saving_of(&changed, &sized->offer) > least_saving &&
-            (!self->best_change || saving_of(&changed, &self->offer_if_changed) > 0)) {
+        if (is_leaner(&changed, &sized->offer, least_saving) &&
+            (!self->best_change || is_leaner(&changed, &self->offer_if_changed, 0))) {
             self->best_change = sensitivity;
             self->offer_if_changed = changed;
         }

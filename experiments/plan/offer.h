@@ -58,10 +58,10 @@ static inline const ub_candidate *ub_failing_pool(const ub_offer *offer)
                                                                     : offer->pools + UB_PREFILL;
 }
 
-/* The chips in use or, without a load, those for a million tokens an hour. */
+/* The chips bought or, without a load, those for a million tokens an hour. */
 static inline double ub_chips_of(const ub_offer *offer)
 {
-    return offer->chips > 0 ? offer->chips : offer->chip_hours_a_million;
+    return offer->chips > 0 ? offer->chips_bought : offer->chip_hours_a_million;
 }
 
 /* Negative if `a` is the better of two candidates of one system and phase. */

@@ -254,23 +254,8 @@ static bool explain(ub_sizing *self, int system, ub_error *error)
            ub_find_sensitivities(self, system, false, error);
 }
 
-/* Of one phase, by its candidates: the ranks that it uses are what counts. */
-static bool recommend_phase(ub_sizing *self, ub_error *error)
-{
-    self->recommended = best_within(self, INFINITY);
-    self->leader = (self->recommended ? self->recommended : self->candidates.items)->system;
-    for (int system = 0; system < self->system_count; system++) {
-        ub_sized_system *sized = self->systems + system;
-        ub_evaluator by = ub_evaluator_of(self, system, error);
-        sized->offer.pools[leading_phase(self)] = *sized->best;
-        if (!ub_complete_offer(&by, &sized->offer))
-            return false;
-    }
-    return true;
-}
-
 /* By what must be bought. Of offers that fail, the one whose failing pool comes closest. */
-static bool is_better_service(const ub_sizing *self, const ub_offer *a, const ub_offer *b)
+static bool is_better_offer(const ub_sizing *self, const ub_offer *a, const ub_offer *b)
 {
     if (a->is_feasible != b->is_feasible)
         return a->is_feasible;
@@ -283,6 +268,27 @@ static bool is_better_service(const ub_sizing *self, const ub_offer *a, const ub
     return more < 0 || (more == 0 && a->chips < b->chips);
 }
 
+/* Of one phase, by its candidates or, with a load, by what they take to buy. */
+static bool recommend_phase(ub_sizing *self, ub_error *error)
+{
+    self->recommended = best_within(self, INFINITY);
+    self->leader = (self->recommended ? self->recommended : self->candidates.items)->system;
+    for (int system = 0; system < self->system_count; system++) {
+        ub_sized_system *sized = self->systems + system;
+        ub_evaluator by = ub_evaluator_of(self, system, error);
+        sized->offer.pools[leading_phase(self)] = *sized->best;
+        if (!ub_complete_offer(&by, &sized->offer))
+            return false;
+    }
+    for (int i = 0; i < self->system_count && self->demand.requests_per_s > 0; i++)
+        if (self->systems[i].offer.is_feasible &&
+            is_better_offer(self, &self->systems[i].offer, &self->systems[self->leader].offer)) {
+            self->leader = i;
+            self->recommended = self->systems[i].best;
+        }
+    return true;
+}
+
 /* For time, only the leader's sensitivities are simulated. */
 static bool recommend_service(ub_sizing *self, const ub_predictor *predictor, ub_error *error)
 {
@@ -291,7 +297,7 @@ static bool recommend_service(ub_sizing *self, const ub_predictor *predictor, ub
     for (int system = 0; system < self->system_count; system++) {
         ub_sized_system *sized = self->systems + system;
         sized->best = sized->offer.pools + UB_DECODE;
-        if (is_better_service(self, &sized->offer, &self->systems[self->leader].offer))
+        if (is_better_offer(self, &sized->offer, &self->systems[self->leader].offer))
             self->leader = system;
     }
     const ub_sized_system *leader = self->systems + self->leader;

@@ -13,6 +13,7 @@ from tool import needs_sim, run
 pytestmark = needs_sim
 
 V3 = "--model deepseek-v3 --finalists 0"
+QWEN = "--model qwen3.5-397b-a17b --isl 4096 --osl 1024 --finalists 0"
 LIMITS = "--rps 200 --ttft-ms 2000 --tpot-ms 40"
 PURCHASE = "--model qwen3.5-397b-a17b --system nvl72,cm384,h200-ib --isl 4096 --osl 1024 "
 PURCHASE += LIMITS
@@ -87,6 +88,7 @@ def test_a_purchase_carries_the_load_within_the_limits_in_whole_units():
             capacity = pool["chips"] * ranks_per_chip * pool["tokens_per_s_per_rank"]
             assert pool["use"] == pytest.approx(200 * tokens / capacity) and pool["use"] <= 0.9
         assert offer["chips"] == prefill["chips"] + decode["chips"] <= offer["chips_bought"]
+        assert offer["chips_bought"] == math.ceil(offer["chips"] / unit_chips) * unit_chips
         assert offer["chips_bought"] == offer["units"] * unit_chips
         assert offer["if_faster"]["chips"] < offer["chips"] < offer["if_slower"]["chips"]
         in_flight = 200 * 1024 * offer["tpot_ms"] / 1e3  # Little's law
@@ -145,10 +147,11 @@ def test_without_a_rate_or_a_limit_on_ttft_only_decode_is_planned():
         f"{V3} --system {ALL} --rps 200 --ttft-ms 20 --tpot-ms 4",
         f"--model qwen3-30b-a3b --finalists 0 --system {ALL} --isl 4096 --osl 50 --rps 3 "
         "--ttft-ms 100 --tpot-ms 14 --p99 --link-rate 2x",
+        f"{QWEN} --system {ALL} --rps 200 --ttft-ms 20 --tpot-ms 4 --price 2 --link-rate 2x",
         f"{V3} --system {ALL} --tpot-ms 20 --load 1e6",
         f"{V3} --system {ALL} --phase prefill",
     ],
-    ids=["purchase", "all systems", "impossible", "every remark", "decode", "prefill"],
+    ids=["purchase", "all systems", "impossible", "every remark", "both limits", "decode", "prefill"],
 )
 def test_the_answer_fits_a_screen(words):
     assert len(report(words).splitlines()) <= 40
@@ -157,17 +160,50 @@ def test_the_answer_fits_a_screen(words):
 
 def test_the_table_has_each_figure_of_the_service_with_its_band():
     sized, text = service(PURCHASE), report(PURCHASE)
-    for row, value in (
-        ("To buy", sized["units"]),
-        ("Chips in use", sized["chips"]),
-        ("Mean TTFT, ms", sized["ttft_ms"]),
-        ("Mean TPOT, ms", sized["tpot_ms"]),
-        ("Chip-hours a million tokens", sized["chip_hours_per_million_tokens"]),
-        ("Power of the chips, kW", sized["power_kw"]),
-    ):
+    due = {
+        row: [each[key] for each in (sized, sized["if_faster"], sized["if_slower"])]
+        for row, key in (
+            ("To buy", "units"),
+            ("Chips in use", "chips"),
+            ("Chip-hours a million tokens", "chip_hours_per_million_tokens"),
+            ("Power of the chips, kW", "power_kw"),
+        )
+    }
+    for name in ("ttft", "tpot"):
+        ms, band = sized[f"{name}_ms"], sized[f"{name}_band"]
+        due[f"Mean {name.upper()}, ms"] = [ms, (1 - band) * ms, (1 + band) * ms]
+    for row, figures in due.items():
         cell = re.search(rf"^{row} +([\d.]+)(?: racks?)? \(([\d.]+)-([\d.]+)\)", text, re.M)
-        shown, low, high = map(float, cell.groups())
-        assert low <= shown <= high and shown == pytest.approx(value, rel=0.005)
+        assert list(map(float, cell.groups())) == pytest.approx(figures, rel=0.005)
+
+
+@pytest.mark.parametrize(
+    ("system", "prefill", "decode", "units"),
+    [("cm384", 24, 24, 3), ("cm384", 24, 40, 4), ("h200-ib", 12, 12, 4), ("nvl72", 40, 40, 2)],
+)
+def test_groups_share_a_node_only_on_a_superpod_and_none_is_split_over_racks(
+    system, prefill, decode, units
+):
+    words = f"{QWEN} --system {system} --rps 1 --prefill-ranks {prefill} --ranks {decode}"
+    assert service(f"{words} --tpot-ms 100")["units"] == units
+
+
+@pytest.mark.parametrize("load", ["--load 50000 --tpot-ms 40", "--phase prefill --rps 20"])
+def test_one_phase_under_a_load_is_judged_by_what_is_bought_too(load):
+    words = f"{QWEN} --system nvl72,h200-ib --price 3 {load}"
+    assert plan(words)["recommendation"]["system"] == "h200-ib"
+    assert "Recommended: h200-ib" in prose(words) and "comes from rounding" in prose(words)
+
+
+def test_savings_are_of_whole_racks():
+    words = f"{QWEN} --system nvl72 --ttft-ms 2000"
+    assert plan(f"{words} --rps 160 --tpot-ms 35")["systems"][0]["cliff"]["saving"] == 0.5
+    small = prose(f"{words} --rps 10 --tpot-ms 15")
+    assert "cliff" not in small and "in 1 rack, which only adds headroom" in small
+
+
+def test_a_tie_is_called_one():
+    assert "ties with it" in prose(f"{V3} --system nvl72,nvl72-gb300 --rps 10 --tpot-ms 50")
 
 
 def test_the_change_that_matters_most_does_what_is_said():
@@ -182,7 +218,7 @@ def test_a_cliff_is_told_first_and_is_real():
     words = f"{V3} --system h200-ib --rps 200 --ttft-ms 2000 --tpot-ms"
     cliff = plan(f"{words} 16")["systems"][0]["cliff"]
     looser, tight = service(f"{words} {cliff['at_ms']}"), service(f"{words} 16")
-    assert cliff["saving"] == pytest.approx(1 - looser["chips"] / tight["chips"])
+    assert cliff["saving"] == pytest.approx(1 - looser["chips_bought"] / tight["chips_bought"])
     assert cliff["saving"] > 0.5
     assert report(f"{words} 16").splitlines()[1].startswith("The TPOT limit sits on a cliff")
     assert "cliff" not in report(f"{words} 60")
@@ -206,6 +242,11 @@ def test_an_impossible_limit_is_named(limits, phase, name):
     assert re.search(
         f"No system meets the limits.* its best {name} is [0-9.]+ ms over", prose(words)
     )
+
+
+def test_both_limits_are_named_if_both_fail():
+    text = prose(f"{QWEN} --system cm384 --rps 200 --ttft-ms 300 --tpot-ms 15")
+    assert re.search(r"its best TPOT is .* TTFT is \d+ ms over, too", text)
 
 
 def test_the_page_opens_with_the_table_and_the_chart(tmp_path):

@@ -167,7 +167,7 @@ static const char *const harmless[] = {
     "sparse_disable_index_value", "index_share_for_mtp_iteration",
     /* Of images, or of a part that another key sizes. */
     "use_bidirectional_attention", "vocab_size_per_layer_input", "mtp_transformer_layers",
-    "attention_type", "true_head_dim",
+    "true_head_dim",
     NULL};
 
 /* Layers whose cost is not that of attention over a KV cache. The last key is the width of a
