@@ -38,6 +38,7 @@ static bool check_fields(const ubep_config *c, ub_error *error)
         {"result_rows", c->result_rows, UBEP_WORST_CASE, INT32_MAX},
         {"stamp_period", c->stamp_period, 0, INT32_MAX},
         {"reserved", c->reserved, 0, 0},
+        {"unused", c->unused, 0, 0},
         {"max_sms", c->max_sms, 0, MOST},
         {"sharing", c->sharing, 0, UBEP_SHARING_IPC},
         {"allow_pcie", c->allow_pcie, 0, 1},

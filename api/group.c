@@ -234,7 +234,7 @@ typedef struct {
     uint64_t magic, placement_hash;
     ub_address address;
     int32_t rank, agreed[AGREED];
-    int32_t window_bytes;             /* modulo INT32_MAX */
+    int16_t window_bytes;             /* modulo INT16_MAX */
     int8_t switches[UB_SWITCH_COUNT]; /* their low bits */
 } handle;
 
@@ -247,7 +247,7 @@ static handle handle_of(const ubep_group *group)
                    .placement_hash = group->placement_hash,
                    .address = group->address,
                    .rank = group->rank.index,
-                   .window_bytes = (int32_t)(layout->window_bytes % INT32_MAX)};
+                   .window_bytes = (int16_t)(layout->window_bytes % INT16_MAX)};
     field fields[AGREED];
     list_agreed(group, fields);
     for (int i = 0; i < AGREED; i++)

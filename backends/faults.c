@@ -22,20 +22,26 @@ static const char *name_step(int step)
                                    : ub_step_names[step];
 }
 
+/* The least, over a peer's lanes, of the number at this offset in their states. */
+static uint64_t least_at(const ubep_group *group, int peer, size_t offset)
+{
+    const char *states = group->all_states + peer * group->states_stride;
+    uint64_t least = UINT64_MAX;
+    for (int lane = 0; lane < group->rank.layout.shape.lanes; lane++) {
+        uint64_t number = __atomic_load_n(
+            (const uint64_t *)(states + lane * sizeof(ub_lane_state) + offset), __ATOMIC_RELAXED);
+        least = number < least ? number : least;
+    }
+    return least;
+}
+
 /* The rounds that all of a peer's lanes have taken through a step, or their visits to the queue. */
 static uint64_t progress_of(const ubep_group *group, int peer, int step)
 {
-    const ub_group_layout *layout = &group->rank.layout;
-    const ub_lane_state *states =
-        (const ub_lane_state *)(group->all_states + peer * group->states_stride);
-    uint64_t least = UINT64_MAX;
-    for (int lane = 0; lane < layout->shape.lanes; lane++) {
-        uint64_t rounds =
-            __atomic_load_n(step == UB_IN_QUEUE ? &states[lane].visits : &states[lane].epochs[step],
-                            __ATOMIC_RELAXED);
-        least = rounds < least ? rounds : least;
-    }
-    return least;
+    return least_at(group, peer,
+                    step == UB_IN_QUEUE
+                        ? offsetof(ub_lane_state, visits)
+                        : offsetof(ub_lane_state, epochs) + step * sizeof(uint64_t));
 }
 
 static bool is_peer(const ubep_group *group, int peer)
@@ -92,7 +98,10 @@ static bool name_the_missing(ubep_group *group, const ub_lane_state *state, ub_e
     uint64_t due = step < UB_STEPS ? state->epochs[step] : visits_due(group, state->visits);
     for (int peer = 0; peer < group->rank.layout.shape.ranks; peer++) {
         group->missing[peer] =
-            is_peer(group, peer) && (peer == state->fault.first || is_late(group, peer, step, due));
+            is_peer(group, peer) &&
+            (peer == state->fault.first || is_late(group, peer, step, due) ||
+             (step != UB_IN_REGROUP &&
+              least_at(group, peer, offsetof(ub_lane_state, choices)) < state->choices));
         if (group->missing[peer] && count++ < NAMED_RANKS)
             used +=
                 snprintf(names + used, sizeof names - (size_t)used, "%s%d", used ? ", " : "", peer);

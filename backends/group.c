@@ -61,6 +61,11 @@ static uint64_t new_identity(const ubep_group *group)
     return ub_fnv64(UB_FNV64_START, parts, sizeof parts) | 1;
 }
 
+static int32_t *table_of(const ubep_group *group, int layer)
+{
+    return group->tables + (size_t)layer * group->rank.layout.table.entries;
+}
+
 bool ub_group_open(ubep_group *group, const ub_design *design, int index, const ub_group_ops *ops,
                    ub_error *error)
 {
@@ -74,9 +79,14 @@ bool ub_group_open(ubep_group *group, const ub_design *design, int index, const 
     group->has_routes = design->config.routes;
     group->identity = new_identity(group);
 
-    bool by_class = design->hop_classes && layout->switches.schedule == UB_SCHEDULE_HIERARCHICAL;
+    const uint8_t *hop_classes =
+        design->hop_classes ? design->hop_classes + (size_t)index * layout->shape.ranks : NULL;
     ub_peer_order_fill(&group->rank.order, index, layout->shape.ranks,
-                       by_class ? design->hop_classes + (size_t)index * layout->shape.ranks : NULL);
+                       layout->switches.schedule == UB_SCHEDULE_HIERARCHICAL ? hop_classes : NULL);
+    if (layout->switches.replicas == UB_REPLICAS_NEAREST)
+        for (int layer = 0; layer < layout->shape.layers; layer++)
+            ub_distances_fill(table_of(group, layer) + layout->table.by_rank, index,
+                              layout->shape.ranks, hop_classes);
     return ub_group_place(group, design->config.placement, error);
 }
 
@@ -130,11 +140,6 @@ static void place_in_order(const ub_shape *shape, int32_t *slot_expert)
         memmove(own, slot_expert + rank * each, (size_t)each * sizeof *own);
         own[each] = routed;
     }
-}
-
-static int32_t *table_of(const ubep_group *group, int layer)
-{
-    return group->tables + (size_t)layer * group->rank.layout.table.entries;
 }
 
 bool ub_group_place(ubep_group *group, const int32_t *slot_expert, ub_error *error)

@@ -190,6 +190,9 @@ UB_LANE uint64_t lane_total(ub_lane *lane, uint64_t value);
 UB_LANE void lane_phase(ub_lane *lane, ub_phase phase);
 UB_LANE void lane_work(ub_lane *lane, uint32_t entries);
 UB_LANE void workgroup_work(ub_lane *lane, uint32_t entries);
+/* The same for one step in which each thread has a run of the entries that it must take in order.
+ * The numbers are the calling thread's own. */
+UB_LANE void lane_work_in_series(ub_lane *lane, uint32_t entries, uint32_t longest_run);
 
 /* A hint that from here on the core keeps more in registers, and leaves moves and sums fewer. */
 UB_LANE void lane_spare_registers(ub_lane *lane);

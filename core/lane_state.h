@@ -48,6 +48,7 @@ typedef struct {
     /* Of the queue (core/queue.h). A call that uses it adds 1 to `visits` as it starts, and 1 as it
      * ends. */
     uint64_t visits, handshakes, queue_steps;
+    uint64_t choices; /* of replicas, that it has begun (core/replica_choice.h) */
     /* Of the last regrouping (core/regroup.h); and, in the first lane, the last that succeeded. */
     uint64_t ballot, agreed_ballot;
 } ub_lane_state;

@@ -266,6 +266,11 @@ static void lay_out_window(ub_group_layout *layout)
     layout->roll = (ub_cells){
         take(&layout->window_bytes, shape->is_elastic ? ranks * UB_LINE_BYTES : 0, UB_LINE_BYTES),
         UB_LINE_BYTES, 0};
+    uint64_t slots = ub_is_levelling(layout->switches.replicas) ? ranks * shape->slots_per_rank : 0;
+    layout->choice.counts_at = take(&layout->window_bytes, sizeof(uint64_t) * slots, UB_LINE_BYTES);
+    layout->choice.sums_at =
+        take(&layout->window_bytes, sizeof(uint64_t) * UB_SUM_WORDS * slots, UB_LINE_BYTES);
+    layout->choice.end_at = layout->window_bytes;
     layout->states_at = take(&layout->window_bytes, sizeof(ub_lane_state) * lanes, UB_LINE_BYTES);
     layout->barriers_at = take(&layout->window_bytes, sizeof(uint64_t) * lanes, MAX_ATOMIC_BYTES);
 }
@@ -346,7 +351,17 @@ static void lay_out_table(ub_group_layout *layout)
     layout->table.replica_slots = (uint32_t)layout->shape.experts + 1;
     layout->table.slot_experts = layout->table.replica_slots + slots;
     layout->table.own_shared_slot = layout->table.slot_experts + slots;
-    layout->table.entries = layout->table.own_shared_slot + 1;
+    int rule = layout->switches.replicas;
+    uint64_t end = layout->table.own_shared_slot + 1, experts = (uint64_t)layout->shape.experts;
+    if (rule != UB_REPLICAS_ROTATE)
+        layout->table.by_rank = (uint32_t)take(&end, (uint64_t)layout->shape.ranks, 1);
+    if (ub_is_levelling(rule)) {
+        layout->table.turns = (uint32_t)take(&end, experts + 2, 1);
+        layout->table.turn_experts = (uint32_t)take(&end, experts, 1);
+        layout->table.levelled = (uint32_t)take(&end, 1, 1);
+        layout->table.slot_copies = (uint32_t)take(&end, slots, 1);
+    }
+    layout->table.entries = (uint32_t)end;
 }
 
 static uint32_t take_shared(uint64_t *end, uint64_t count, uint64_t bytes_each)
@@ -395,6 +410,27 @@ static void lay_out_shared(ub_group_layout *layout)
     /* A lane needs room only for scales that it turns into columns or tiles. */
     layout->scratch.metadata =
         take(&layout->scratch.bytes, shape->quantise ? shape->scale_bytes : 1, UB_LINE_BYTES);
+}
+
+/* A back end may give a lane's table the start of the same memory. */
+static bool lay_out_choice(ub_group_layout *layout, ub_error *error)
+{
+    const ub_shape *shape = &layout->shape;
+    uint64_t ranks = (uint64_t)shape->ranks, slots = ranks * (uint64_t)shape->slots_per_rank;
+    uint64_t experts = (uint64_t)shape->experts, each = sizeof(uint32_t);
+    uint64_t words = round_up((uint64_t)shape->max_tokens, UB_WORD_TOKENS) / UB_WORD_TOKENS;
+    uint64_t end = larger(layout->shared.bytes, layout->table_bytes);
+    layout->choice.totals = take_shared(&end, experts, each);
+    layout->choice.before = take_shared(&end, experts, each);
+    layout->choice.rows = take_shared(&end, slots, each);
+    layout->choice.ranks = take_shared(&end, slots, each);
+    layout->choice.ends = take_shared(&end, slots, each);
+    layout->choice.slot_loads = take_shared(&end, slots, each);
+    layout->choice.sources = take_shared(&end, ranks, each);
+    layout->choice.bitmaps = take_shared(&end, words * experts, each);
+    layout->shared.bytes = (uint32_t)end;
+    return ub_check_range("the memory that choosing replicas takes", (int64_t)end, 0, INT32_MAX,
+                          error);
 }
 
 static void lay_out_scratch(ub_group_layout *layout)
@@ -590,7 +626,7 @@ bool ub_group_layout_make(ub_group_layout *layout, const ub_shape *shape, ub_swi
         lay_out_shared(layout);
     if (!layout->by_token)
         lay_out_scratch(layout);
-    return true;
+    return !ub_is_levelling(switches.replicas) || lay_out_choice(layout, error);
 }
 
 bool ub_group_layout_narrow(ub_group_layout *layout, ub_load load, ub_error *error)

@@ -118,6 +118,9 @@ typedef struct {
 /* The words of the counts that a rank sends each peer (core/counts.h). */
 enum { UB_COUNTS_CREDIT, UB_COUNTS_ROWS, UB_COUNTS_SLOTS /* and one more for each further slot */ };
 
+/* The words with which a rank tells of a slot's sums (core/replica_choice.h). */
+enum { UB_SUM_TOTAL, UB_SUM_BEFORE, UB_SUM_WORDS };
+
 /* A signal is a stamp and, for `checksum`, a sum. */
 enum { UB_SIGNAL_STAMP, UB_SIGNAL_SUM, UB_SIGNAL_WORDS };
 
@@ -327,6 +330,10 @@ typedef struct {
     struct {
         uint32_t replica_slots, slot_experts;
         uint32_t own_shared_slot; /* where the rank's tokens find the shared expert on it; or -1 */
+        /* These are only there for the replica rules that use them. */
+        uint32_t by_rank;                       /* distances, or room for ub_turns_fill */
+        uint32_t turns, turn_experts, levelled; /* ub_turns, and the number of its experts */
+        uint32_t slot_copies;                   /* [slot]: its place in the replicas, or -1 */
         uint32_t entries;
     } table;
 
@@ -356,7 +363,26 @@ typedef struct {
         uint32_t flags;                                /* ub_served [row][pick] */
         uint32_t bytes;
     } shared;
+
+    /* For levelling (core/replica_choice.h). */
+    struct {
+        /* Offsets in a window, of words: [own slot][source], and [slot][UB_SUM_WORDS]. */
+        uint64_t counts_at, sums_at, end_at;
+        /* Offsets in a workgroup's memory, of 32-bit numbers. */
+        uint32_t bitmaps;           /* [word][expert], of the whole batch */
+        uint32_t totals, before;    /* [expert] */
+        uint32_t rows, ranks, ends; /* [copy] */
+        uint32_t slot_loads;        /* [slot] */
+        uint32_t sources;           /* [rank]: a slot's counts, and then the ranks' loads */
+    } choice;
 } ub_group_layout;
+
+/* Whether the kernels that are compiled for the commonest path can run a group's rounds. */
+UB_INLINE bool ub_has_common_path(const ub_group_layout *layout)
+{
+    return layout->by_token && layout->switches.schedule != UB_SCHEDULE_PICK &&
+           !ub_is_levelling(layout->switches.replicas);
+}
 
 /* Whether a row's results come back as one weighted sum, whoever makes it. */
 UB_INLINE bool ub_sums_first(const ub_group_layout *layout)

@@ -6,6 +6,11 @@
 #include "core/placing.h"
 #include "core/round.h"
 
+UB_LANE int ub_batch_tokens(const ub_call *call)
+{
+    return call->tokens.tokens + call->queued_tokens;
+}
+
 /* A pick's place among the caller's ids and weights, or -1 for that of the shared expert. */
 UB_LANE int ub_given_at(const ub_group_layout *layout, int pick)
 {
@@ -46,6 +51,8 @@ UB_LANE int32_t ub_slot_of(const ub_round *round, const ub_tokens *tokens, int t
     int given = ub_given_at(round->layout, pick), each = shape->topk - 1;
     if (given >= 0) {
         int32_t id = ub_id_at(tokens, given);
+        if (round->is_levelled && (uint32_t)id < routed)
+            return ub_levelled_slot(&replicas, UB_CHOICE(round, int32_t, ends), id, token);
         return (uint32_t)id < routed ? ub_replica_slot(&replicas, id, rank->index, token)
                : id == -1            ? UB_NO_SLOT
                                      : UB_BAD_SLOT;

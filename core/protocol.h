@@ -11,6 +11,12 @@
 #include "core/token_receive.h"
 #include "core/token_send.h"
 
+/* What a call is compiled for. A back end that passes constants here compiles only that path. */
+typedef struct {
+    bool by_token, by_pick;
+    bool levels; /* it chooses replicas by the batch's counts */
+} ub_path;
+
 UB_LANE bool ub_take_step(ub_round *round, bool by_token)
 {
     switch (round->step) {
@@ -32,17 +38,24 @@ UB_LANE void ub_forget_fault(ub_lane *lane)
     lane_sync(lane);
 }
 
-UB_LANE bool ub_try_step(ub_lane *lane, const ub_call *call, int step, bool by_token, bool by_pick)
+UB_LANE bool ub_try_step(ub_lane *lane, const ub_call *call, int step, ub_path path)
 {
     ub_round round = ub_round_begin(lane, call, step);
-    round.by_pick = by_pick;
+    round.by_pick = path.by_pick;
+    round.is_levelled = path.levels;
     ub_fault refusal = ub_refusal(round.state, &round.layout->shape, call, step);
     if (refusal.kind != UB_FAULT_NONE)
         return ub_give_up(&round, refusal.kind, refusal.first, refusal.second);
     if (step == UB_COMBINE_SEND && lane_index(lane) == round.layout->shape.lanes - 1 &&
         !ub_has_streamed(&round))
         ub_add_combine(&round);
-    return ub_take_step(&round, by_token);
+    if (path.levels && step == UB_DISPATCH_SEND) {
+        if (!ub_choose_replicas(&round))
+            return false;
+        if (!path.by_token) /* the token schedules meet anyway, once they have staged */
+            workgroup_meet(lane, true);
+    }
+    return ub_take_step(&round, path.by_token);
 }
 
 UB_LANE bool ub_uses_queue(const ub_round *round)
@@ -51,11 +64,12 @@ UB_LANE bool ub_uses_queue(const ub_round *round)
 }
 
 /* What a receive may have left to do, in a group that has a queue or is elastic. */
-UB_LANE bool ub_run_epilogue(ub_lane *lane, const ub_call *call, int step)
+UB_LANE bool ub_run_epilogue(ub_lane *lane, const ub_call *call, int step, ub_path path)
 {
     lane_sync(lane);
     ub_round round = ub_round_begin(lane, call, step);
-    if (ub_uses_queue(&round) && !ub_run_in_queue(lane, call, step == UB_DISPATCH_RECEIVE))
+    if (ub_uses_queue(&round) &&
+        !ub_run_in_queue(lane, call, step == UB_DISPATCH_RECEIVE, path.levels))
         return false;
     round = ub_round_begin(lane, call, step);
     ub_span all = {0, round.layout->shape.ranks};
@@ -82,29 +96,27 @@ UB_LANE bool ub_leave_paper_round(ub_lane *lane, const ub_call *call)
     return !ub_has_streamed(&round) || ub_workgroups_meet(&round);
 }
 
-/* A call that is a dispatch or a combine. A back end that passes constants here compiles only that
- * path. */
-UB_LANE bool ub_run_path(ub_lane *lane, const ub_call *call, int send_step, bool by_token,
-                         bool by_pick)
+/* A call that is a dispatch or a combine. */
+UB_LANE bool ub_run_path(ub_lane *lane, const ub_call *call, int send_step, ub_path path)
 {
     int receive_step = send_step + 1;
     bool ok = true;
     ub_forget_fault(lane);
     if (call->kind == UB_CALL_ROUND && call->first_step == send_step) {
-        ok = ub_try_step(lane, call, send_step, by_token, by_pick);
+        ok = ub_try_step(lane, call, send_step, path);
         if (ok)
             ub_end_step(lane, send_step, true);
     }
     if (call->last_step != receive_step)
         return ok;
-    ok = ok &&
-         (call->kind != UB_CALL_ROUND || ub_try_step(lane, call, receive_step, by_token, by_pick));
+    ok = ok && (call->kind != UB_CALL_ROUND || ub_try_step(lane, call, receive_step, path));
     /* In the paper's schedules a lane fails by itself, but the queue needs the whole workgroup. */
-    if (!by_token && lane_layout(lane)->shape.queue_tokens)
+    if (!path.by_token && lane_layout(lane)->shape.queue_tokens)
         ok = workgroup_meet(lane, ok);
-    if (!by_token && ok && send_step == UB_DISPATCH_SEND && call->kind == UB_CALL_ROUND)
+    if (!path.by_token && ok && send_step == UB_DISPATCH_SEND && call->kind == UB_CALL_ROUND)
         ok = ub_leave_paper_round(lane, call);
-    if (!ok || (lane_layout(lane)->has_epilogue && !ub_run_epilogue(lane, call, receive_step)))
+    if (!ok ||
+        (lane_layout(lane)->has_epilogue && !ub_run_epilogue(lane, call, receive_step, path)))
         return false;
     ub_end_step(lane, receive_step, call->kind == UB_CALL_ROUND);
     return true;
@@ -139,10 +151,11 @@ UB_LANE bool ub_run_change(ub_lane *lane, const ub_call *call)
 
 UB_LANE bool ub_run_rows(ub_lane *lane, const ub_call *call, bool by_token)
 {
-    bool by_pick = by_token && lane_layout(lane)->switches.schedule == UB_SCHEDULE_PICK;
-    return call->first_step < UB_COMBINE_SEND
-               ? ub_run_path(lane, call, UB_DISPATCH_SEND, by_token, by_pick)
-               : ub_run_path(lane, call, UB_COMBINE_SEND, by_token, by_pick);
+    const ub_switches *switches = &lane_layout(lane)->switches;
+    ub_path path = {by_token, by_token && switches->schedule == UB_SCHEDULE_PICK,
+                    ub_is_levelling(switches->replicas)};
+    return call->first_step < UB_COMBINE_SEND ? ub_run_path(lane, call, UB_DISPATCH_SEND, path)
+                                              : ub_run_path(lane, call, UB_COMBINE_SEND, path);
 }
 
 /* Runs on every thread of every lane of a rank; `by_token` is the layout's, as a constant if the

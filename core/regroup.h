@@ -140,7 +140,7 @@ UB_LANE bool ub_choose_epoch(const ub_round *round, uint64_t own)
 }
 
 /* Old stamps cannot mislead, unless the epochs jump over the end of a period. But the counts hold
- * credit, and the queue starts its numbers afresh. */
+ * credit, and the queue and the choice of replicas start their numbers afresh. */
 UB_LANE void ub_start_afresh(ub_round *round)
 {
     const ub_group_layout *layout = round->layout;
@@ -152,12 +152,14 @@ UB_LANE void ub_start_afresh(ub_round *round)
         ub_wipe_words(round, (uint64_t)buffer * layout->buffer.bytes, bytes);
     ub_wipe_words(round, layout->queue.handshakes.at,
                   layout->queue.places - layout->queue.handshakes.at);
+    ub_wipe_words(round, layout->choice.counts_at,
+                  layout->choice.end_at - layout->choice.counts_at);
     lane_sync(round->lane);
     if (lane_thread(round->lane) == 0) {
         ub_lane_state *state = round->state;
         for (int step = 0; step < UB_STEPS; step++)
             state->epochs[step] = epoch;
-        state->visits = state->handshakes = state->queue_steps = 0;
+        state->visits = state->handshakes = state->queue_steps = state->choices = 0;
         state->ballot = epoch;
     }
     lane_keep_state(round->lane);

@@ -35,6 +35,7 @@ typedef struct {
     uint64_t bundle_at;
     ub_size bundle;
     bool by_pick; /* core/pick_rows.h; never along a route, where all schedules move rows alike */
+    bool is_levelled; /* the workgroup has chosen the replicas: core/replica_choice.h */
     /* Along a route (core/stream.h), `routing` is the route and rows pass through the queue. */
     bool along;
     int first_token;   /* of the rank's own tile in this step */
@@ -46,6 +47,9 @@ typedef struct {
 
 #define UB_SHARED(round, type, part)                                                               \
     ((type *)(workgroup_memory((round)->lane) + (round)->layout->shared.part))
+
+#define UB_CHOICE(round, type, part)                                                               \
+    ((type *)(workgroup_memory((round)->lane) + (round)->layout->choice.part))
 
 UB_LANE int ub_divide(int value, ub_divisor by)
 {
@@ -75,7 +79,7 @@ UB_LANE ub_round ub_round_begin(ub_lane *lane, const ub_call *call, int step)
     round.stamp = (uint32_t)(uses < period ? uses : uses % period) + 1;
     round.signals = round.bundle_peer = 0;
     round.bundle_at = round.bundle.bytes = round.bundle.nominal = 0;
-    round.by_pick = false;
+    round.by_pick = round.is_levelled = false;
     round.along = false;
     round.first_token = 0;
     round.place_at = 0;

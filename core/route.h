@@ -27,11 +27,6 @@ UB_LANE ub_pick *ub_picks_of(const ub_round *round, uint32_t arrival)
     return UB_ROUTING(round, ub_pick, incoming) + (size_t)arrival * round->layout->picks_per_peer;
 }
 
-UB_LANE int ub_batch_tokens(const ub_call *call)
-{
-    return call->tokens.tokens + call->queued_tokens;
-}
-
 /* ---- 1. number and count ---- */
 
 UB_LANE ub_tile ub_tile_from(const ub_round *round, int first)

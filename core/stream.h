@@ -10,6 +10,7 @@
 #ifndef UB_CORE_STREAM_H
 #define UB_CORE_STREAM_H
 
+#include "core/replica_choice.h"
 #include "core/route.h"
 #include "core/token_combine.h"
 #include "support/hash.h"
@@ -381,9 +382,10 @@ UB_LANE void ub_count_visit(const ub_round *round)
 }
 
 /* A call that counts, makes a route or follows one; or the rest of a round that streams. */
-UB_LANE bool ub_run_in_queue(ub_lane *lane, const ub_call *call, bool is_dispatch)
+UB_LANE bool ub_run_in_queue(ub_lane *lane, const ub_call *call, bool is_dispatch, bool levels)
 {
     ub_round round = ub_round_along(lane, call, is_dispatch);
+    round.is_levelled = levels;
     if (call->kind == UB_CALL_ALONG && !ub_may_follow(&round, is_dispatch))
         return false;
     if (call->first_step == call->last_step)
@@ -391,6 +393,8 @@ UB_LANE bool ub_run_in_queue(ub_lane *lane, const ub_call *call, bool is_dispatc
 
     ub_count_visit(&round);
     if (is_dispatch && call->kind != UB_CALL_ALONG) {
+        if (levels && call->kind != UB_CALL_ROUND && !ub_choose_replicas(&round))
+            return false;
         workgroup_meet(lane, true); /* no lane still reads the round's tables */
         if (!ub_exchange_counts(&round))
             return false;

@@ -13,6 +13,7 @@ const char *const ub_schedule_names[] = {
 static const char *const off_on_names[] = {"off", "on", NULL};
 const char *const ub_layout_names[] = {"expert", "rank", NULL};
 static const char *const combine_names[] = {"push", "pull", NULL};
+const char *const ub_replica_rule_names[] = {"rotate", "nearest", "load", "fewest", NULL};
 
 #define FIELDS(ours, public)                                                                       \
     .at = offsetof(ub_switches, ours), .config_at = offsetof(ubep_config, public)
@@ -35,6 +36,8 @@ const ub_switch ub_switch_table[] = {
      off_on_names, FIELDS(bundle, bundle)},
     {"overlap", "overlap", "on: lanes copy rows out between their sends",
      off_on_names, FIELDS(overlap, overlap), .may_differ = true},
+    {"replicas", "replicas", "which copy of an expert serves a token; load and fewest follow each batch's counts",
+     ub_replica_rule_names, FIELDS(replicas, replicas)},
 };
 // clang-format on
 

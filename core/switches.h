@@ -34,10 +34,12 @@ typedef struct {
     int combine;
     int bundle;
     int overlap;
+    int replicas; /* a rule of scheduler/replicas.h */
 } ub_switches;
 
 #define UB_NO_SWITCHES                                                                             \
-    ((ub_switches){UB_UNSET, UB_UNSET, UB_UNSET, UB_UNSET, UB_UNSET, UB_UNSET, UB_UNSET, UB_UNSET})
+    ((ub_switches){UB_UNSET, UB_UNSET, UB_UNSET, UB_UNSET, UB_UNSET, UB_UNSET, UB_UNSET, UB_UNSET, \
+                   UB_UNSET})
 
 /* Whether the other switches allow the token schedules. Some may be UB_UNSET. */
 static inline bool ub_suits_token_schedules(ub_switches switches)
@@ -67,6 +69,7 @@ extern const ub_switch ub_switch_table[UB_SWITCH_COUNT];
 extern const char *const ub_sync_names[];
 extern const char *const ub_schedule_names[];
 extern const char *const ub_layout_names[];
+extern const char *const ub_replica_rule_names[];
 
 static inline int *ub_switch_in(ub_switches *switches, const ub_switch *which)
 {

@@ -1,11 +1,23 @@
-/* The replica rule: which of an expert's copies serves a token. Whatever sends rows, or predicts
- * where they go, asks here. Only the reference that checks the library has a rule of its own. */
+/* The replica rules: which of an expert's copies serves a token. Whatever sends rows, or predicts
+ * where they go, asks here. The reference that checks the library accepts any copy.
+ *
+ * `rotate` takes the copies in turn, and `nearest` does so among the nearest ones. The other two
+ * follow each batch's counts: scheduler/levelling.h. */
 #ifndef UB_SCHEDULER_REPLICAS_H
 #define UB_SCHEDULER_REPLICAS_H
 
+#include <stdbool.h>
 #include <stdint.h>
 
 #include "support/inline.h"
+
+enum { UB_REPLICAS_ROTATE, UB_REPLICAS_NEAREST, UB_REPLICAS_LOAD, UB_REPLICAS_FEWEST };
+enum { UB_REPLICA_RULES = UB_REPLICAS_FEWEST + 1 };
+
+UB_INLINE bool ub_is_levelling(int rule)
+{
+    return rule >= UB_REPLICAS_LOAD;
+}
 
 /* In place of a slot: for an id of -1, one out of range, and an expert with no live copy. */
 enum { UB_NO_SLOT = -1, UB_BAD_SLOT = -2, UB_LOST_SLOT = -3 };
@@ -15,6 +27,11 @@ typedef struct {
     int32_t *first; /* [experts + 1] into `slots` */
     int32_t *slots; /* rank * slots_per_rank + local slot */
 } ub_replicas;
+
+UB_INLINE int ub_copies_of(const ub_replicas *replicas, int expert)
+{
+    return replicas->first[expert + 1] - replicas->first[expert];
+}
 
 UB_INLINE void ub_count_copies(const int32_t *slot_expert, int slots, int experts, int32_t *copies)
 {
@@ -70,6 +87,35 @@ UB_INLINE void ub_replicas_drop(const ub_replicas *replicas, int experts, int sl
     replicas->first[experts] = kept;
 }
 
+/* Keeps each expert's copies at the least of distances[rank] or, if that is NULL, its first copy on
+ * each rank. */
+UB_INLINE void ub_replicas_thin(const ub_replicas *replicas, int experts, int slots_per_rank,
+                                const int32_t *distances)
+{
+    int kept = 0;
+    for (int expert = 0, from = 0; expert < experts; expert++) {
+        int first = replicas->first[expert] = kept;
+        for (replicas->slots[kept++] = replicas->slots[from++]; from < replicas->first[expert + 1];
+             from++) {
+            int rank = replicas->slots[from] / slots_per_rank;
+            int last = replicas->slots[kept - 1] / slots_per_rank;
+            if (distances && distances[rank] < distances[last])
+                kept = first;
+            if (distances ? distances[rank] <= distances[last] : rank != last)
+                replicas->slots[kept++] = replicas->slots[from];
+        }
+    }
+    replicas->first[experts] = kept;
+}
+
+/* A rank is nearer to itself than to any other. `hop_classes` is its own row, or NULL. */
+UB_INLINE void ub_distances_fill(int32_t *distances, int rank, int ranks,
+                                 const uint8_t *hop_classes)
+{
+    for (int peer = 0; peer < ranks; peer++)
+        distances[peer] = peer == rank ? -1 : hop_classes ? hop_classes[peer] : 0;
+}
+
 /* A rank's tokens take the copies in turn, and each rank starts at another. */
 UB_INLINE int ub_replica_copy(int rank, int token, int copies)
 {
@@ -84,6 +130,17 @@ UB_INLINE int32_t ub_replica_slot(const ub_replicas *replicas, int32_t expert, i
     if (first == expert && copies == 1)
         return unless_copied;
     return replicas->slots[copies == 1 ? first : first + ub_replica_copy(rank, token, copies)];
+}
+
+/* After levelling, each copy serves the rank's tokens that are before its end and no earlier one.
+ */
+UB_INLINE int32_t ub_levelled_slot(const ub_replicas *replicas, const int32_t *ends, int32_t expert,
+                                   int token)
+{
+    int copy = replicas->first[expert];
+    while (copy + 1 < replicas->first[expert + 1] && token >= ends[copy])
+        copy++;
+    return replicas->slots[copy];
 }
 
 #endif

@@ -56,8 +56,9 @@ UB_LANE void cuda_run_block(const ub_cuda_job *job, ub_cuda_kernel kernel)
 
     const ub_call *call = &home->call;
     int send_step = kernel == UB_KERNEL_DISPATCH ? UB_DISPATCH_SEND : UB_COMBINE_SEND;
+    const ub_path common = {true, false, false};
     bool is_broken = home->gave_up != 0;
-    bool done = !is_broken && (is_specialised ? ub_run_path(&lane, call, send_step, true, false)
+    bool done = !is_broken && (is_specialised ? ub_run_path(&lane, call, send_step, common)
                                : kernel == UB_KERNEL_PAPER ? ub_run_rows(&lane, call, false)
                                                            : ub_run(&lane, call, true));
     if (!done)

@@ -10,7 +10,7 @@ enum { UB_MOST_LOOPBACK_RANKS = 64, UB_CALLS_IN_JOB = 8 };
 
 /* The kernels that take a ub_cuda_job. The first two are the token schedules with their tables in
  * shared memory; the third is for a job that mixes their calls or whose tables do not fit, for
- * the schedule `pick`, and for a change of any group. */
+ * the schedule `pick`, for levelling replicas, and for a change of any group. */
 #define UB_CUDA_KERNELS(X)                                                                         \
     X(ubep_dispatch_kernel, UB_KERNEL_DISPATCH)                                                    \
     X(ubep_combine_kernel, UB_KERNEL_COMBINE)                                                      \

@@ -363,6 +363,11 @@ UB_LANE void lane_work(ub_lane *lane, uint32_t entries)
     (void)lane, (void)entries;
 }
 
+UB_LANE void lane_work_in_series(ub_lane *lane, uint32_t entries, uint32_t longest_run)
+{
+    (void)lane, (void)entries, (void)longest_run;
+}
+
 UB_LANE void workgroup_work(ub_lane *lane, uint32_t entries)
 {
     (void)lane, (void)entries;

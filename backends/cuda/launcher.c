@@ -136,13 +136,14 @@ bool ub_launcher_post(ub_launcher *self, int place, const ub_call *call, ub_erro
 static ub_cuda_kernel kernel_for(const ub_launcher *self)
 {
     uint64_t combining = self->combining & self->job.posted;
-    if (self->changing & self->job.posted || self->job.layout.switches.schedule == UB_SCHEDULE_PICK)
+    const ub_group_layout *layout = &self->job.layout;
+    if (self->changing & self->job.posted)
         return UB_KERNEL_TOKEN;
-    return !self->job.layout.by_token      ? UB_KERNEL_PAPER
-           : self->job.grid.far_bytes      ? UB_KERNEL_TOKEN
-           : combining == 0                ? UB_KERNEL_DISPATCH
-           : combining == self->job.posted ? UB_KERNEL_COMBINE
-                                           : UB_KERNEL_TOKEN;
+    return !layout->by_token                                         ? UB_KERNEL_PAPER
+           : self->job.grid.far_bytes || !ub_has_common_path(layout) ? UB_KERNEL_TOKEN
+           : combining == 0                                          ? UB_KERNEL_DISPATCH
+           : combining == self->job.posted                           ? UB_KERNEL_COMBINE
+                                                                     : UB_KERNEL_TOKEN;
 }
 
 /* Blocks that wait for each other need a cooperative launch. */

@@ -488,6 +488,13 @@ UB_LANE void sim_step(ub_lane *lane, int entries)
     lane_work(lane, (uint32_t)entries);
 }
 
+/* The threads with shorter runs wait for the longest. */
+UB_LANE void lane_work_in_series(ub_lane *lane, uint32_t entries, uint32_t longest_run)
+{
+    sim_step(lane,
+             (int)(entries > SIM_THREADS * longest_run ? entries : SIM_THREADS * longest_run));
+}
+
 UB_LANE int lane_count(ub_lane *lane, const int32_t *values, int n, int32_t low, int32_t high)
 {
     sim_step(lane, n);

@@ -7,7 +7,10 @@
 #include "experiments/replay/validity.h"
 
 enum { CSV_SCHEMA = 1, DECIMALS = 6 };
-enum { EARLY_SWITCHES = 6 }; /* the others came later, and stand where no column had to move */
+enum {
+    EARLY_SWITCHES = 6,
+    RELEASED_SWITCHES = 8
+}; /* the others came later, and stand where no column had to move */
 
 typedef struct {
     char text[48];
@@ -88,7 +91,9 @@ static void put_setup(ub_data_row *row, const ub_replay *replay, const ub_group_
         ub_put_more(row, "%s%s", i ? " " : "", machine->settings[i]);
     ub_put_text(row, "routing", ub_routing_of(work));
     ub_put_text(row, "placement", work->placement ? work->placement : "contiguous");
-    put_switches(row, layout->switches, EARLY_SWITCHES, UB_SWITCH_COUNT);
+    put_switches(row, layout->switches, EARLY_SWITCHES, RELEASED_SWITCHES);
+    if (replay->options.switches.replicas != UB_UNSET) /* else older files could not be resumed */
+        put_switches(row, layout->switches, RELEASED_SWITCHES, UB_SWITCH_COUNT);
 }
 
 static void put_validity(ub_data_row *row, const ub_replay *replay,

@@ -195,6 +195,9 @@ ubep_config ub_scenario_config(uint64_t seed, ub_switches switches, int ranks)
         ub_rng_below(&rng, is_queued ? 3 : 5) == 0)
         config.hidden += UB_PIECE_BYTES; /* so that a workgroup's lanes share each row */
     config.layers = ub_rng_below(&rng, 4) ? 0 : 1 + ub_rng_below(&rng, MOST_LAYERS);
+    /* Seldom, since levelling holds the ranks together, and so hides other faults. */
+    if (ub_rng_below(&rng, 4) == 0)
+        config.replicas = UBEP_REPLICAS_NEAREST + ub_rng_below(&rng, UB_REPLICA_RULES - 1);
     return config;
 }
 

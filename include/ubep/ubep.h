@@ -110,6 +110,14 @@ enum { UBEP_LAYOUT_EXPERT = 1, UBEP_LAYOUT_RANK };
 enum { UBEP_COMBINE_PUSH = 1, UBEP_COMBINE_PULL };
 enum { UBEP_BUNDLE_OFF = 1, UBEP_BUNDLE_ON };
 enum { UBEP_OVERLAP_OFF = 1, UBEP_OVERLAP_ON };
+/* Which copy of an expert serves a token (docs/guide/balancing.md). The last two exchange counts
+ * first, so even a dispatch's send waits for all ranks to come to theirs. */
+enum {
+    UBEP_REPLICAS_ROTATE = 1, /* each in turn: the default */
+    UBEP_REPLICAS_NEAREST,    /* the rank's own, or those of the least hop class */
+    UBEP_REPLICAS_LOAD,       /* so that the busiest rank gets the fewest rows */
+    UBEP_REPLICAS_FEWEST      /* one copy, so that the busiest rank runs the fewest experts */
+};
 
 /* For bindings. The name of switch `index`, from 0, is its field in ubep_config, such as
  * "schedule". That of a value, from 1, is such as "token-pull"; count_lanes has none. NULL past the
@@ -191,6 +199,8 @@ typedef struct {
     int32_t elastic;        /* 1: allow ubep_regroup */
     int32_t layers;         /* that have a placement each. 0 is one */
     int32_t combine_hidden; /* the values in a result and in a sum. 0: hidden */
+    int32_t replicas;       /* one more switch */
+    int32_t unused;         /* zero */
 } ubep_config;
 
 enum { UBEP_WORST_CASE = -1, UBEP_UNBOUNDED = -1 };

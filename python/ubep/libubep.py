@@ -31,7 +31,7 @@ class Config(ctypes.Structure):
         (c_int32, "max_sms sharing atomic_bytes allow_pcie"),
         (c_int32, "rows_in_window bundle overlap round_scales"),
         (c_int64, "max_window_bytes window_tokens"),
-        (c_int32, "routes elastic layers combine_hidden"),
+        (c_int32, "routes elastic layers combine_hidden replicas unused"),
     )
 
 

@@ -175,7 +175,7 @@ static ub_cuda_kernel draw_kernel(const ub_cuda_job *job, uint64_t *rng)
         return UB_KERNEL_TOKEN;
     if (!job->layout.by_token)
         return UB_KERNEL_PAPER;
-    if (job->grid.far_bytes || job->layout.switches.schedule == UB_SCHEDULE_PICK ||
+    if (job->grid.far_bytes || !ub_has_common_path(&job->layout) ||
         ub_rng_below(rng, UNSPECIALISED_ONE_IN) == 0)
         return UB_KERNEL_TOKEN;
     return job->calls->first_step < UB_COMBINE_SEND ? UB_KERNEL_DISPATCH : UB_KERNEL_COMBINE;

@@ -109,6 +109,7 @@ class Config:
     combine: Literal["push", "pull"] | None = None
     bundle: bool | None = None
     overlap: bool | None = None
+    replicas: Literal["rotate", "nearest", "load", "fewest"] | None = None
 
     max_sms: int = 0
     sharing: Literal["fabric", "fd", "ipc"] | None = None
