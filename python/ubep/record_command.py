@@ -24,6 +24,9 @@ def _parse(arguments: list[str]) -> argparse.Namespace:
     )
     parser.add_argument("--dtype", default="auto", choices=["auto", "float32", "bfloat16"])
     parser.add_argument("--device", default="cpu", help="such as cuda (cpu)")
+    parser.add_argument(
+        "--compact", action="store_true", help="leave out the router's weights, and compress"
+    )
     given = parser.parse_args(arguments)
     if given.tokens is not None and given.tokens < 1:
         parser.error("--tokens must be 1 or more")
@@ -97,5 +100,7 @@ def main(arguments: list[str]) -> None:
                 num_beams=1,
             )
     trace = recorder.trace()
-    trace.save(given.output)
+    if given.compact:
+        trace.weights = None
+    trace.save(given.output, compress=given.compact)
     print(printable(f"Wrote {given.output}: {trace}"))

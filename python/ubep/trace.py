@@ -93,11 +93,12 @@ class Trace:
         shapes = (f"{name}={list(array.shape)}" for name, array in self._arrays().items())
         return f"Trace({', '.join(shapes)}, experts={self.experts})"
 
-    def save(self, path: AnyPath) -> None:
+    def save(self, path: AnyPath, *, compress: bool = False) -> None:
         """Writes the .npz that every command reads, under exactly this name."""
         marks: dict[str, Any] = {name: True for name in MARKS if getattr(self, name)}
+        write = np.savez_compressed if compress else np.savez
         with replacing(path, self.inputs) as out:
-            np.savez(
+            write(
                 out,
                 ubep_trace_version=np.int32(FORMAT_VERSION),
                 experts=np.int64(0 if self.experts_assumed else self.experts),

@@ -1,5 +1,7 @@
 """The recorder, on real architectures of transformers with random weights."""
 
+import zipfile
+
 import numpy as np
 import pytest
 import tokenizers
@@ -193,6 +195,13 @@ def test_the_command(tmp_path, monkeypatch, capsys):
     trace = ubep.load_trace("out.npz")
     assert list(np.bincount(trace.step)) == [6, 1, 1, 6, 1, 1]
     assert np.array_equal(trace.ids[:6], record(model, PROMPT[:, :6]).ids)
+
+    assert run("text", "text", "--tokens", "6", "--decode", "2", "--compact", "-o", "z.npz")[0] == 0
+    compact = ubep.load_trace("z.npz")
+    assert compact.weights is None and trace.weights is not None
+    assert np.array_equal(compact.ids, trace.ids) and np.array_equal(compact.step, trace.step)
+    with zipfile.ZipFile("z.npz") as archive:
+        assert archive.getinfo("ids.npy").compress_type == zipfile.ZIP_DEFLATED
 
     (tmp_path / "link").symlink_to("model/model.safetensors")
     for arguments, message in [
