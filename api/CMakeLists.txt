@@ -1,6 +1,6 @@
 # The tool and the tests link ub_api, since they also use what lies behind the API.
-add_library(ub_api OBJECT bootstrap.c calls.c config.c counters.c group.c placements.c regroup.c
-  rounds.c routes.c status.c)
+add_library(ub_api OBJECT bootstrap.c calls.c config.c counters.c group.c placements.c
+  rebalance.c regroup.c rounds.c routes.c status.c)
 target_compile_definitions(ub_api PRIVATE UB_VERSION="${PROJECT_VERSION}")
 target_link_libraries(ub_api PUBLIC ub_engine)
 

@@ -15,7 +15,7 @@ if(UBEP_HAVE_TOOL)
   # A command is a folder: its flags, and what its report holds.
   set(commands doctor place replay systems trace verify)
   if(UBEP_HAVE_SIMGRID)
-    list(APPEND commands calibrate plan reproduce)
+    list(APPEND commands balance calibrate plan reproduce)
   endif()
   foreach(command ${commands})
     add_subdirectory(${command})

@@ -8,6 +8,7 @@ bool ub_replay_command(int argc, char **argv, ub_error *error);
 bool ub_trace_command(int argc, char **argv, ub_error *error);
 bool ub_bench_command(int argc, char **argv, ub_error *error);
 bool ub_place_command(int argc, char **argv, ub_error *error);
+bool ub_balance_command(int argc, char **argv, ub_error *error);
 bool ub_verify_command(int argc, char **argv, ub_error *error);
 bool ub_calibrate_command(int argc, char **argv, ub_error *error);
 bool ub_plan_command(int argc, char **argv, ub_error *error);

@@ -19,3 +19,8 @@ bool ub_plan_command(int argc, char **argv, ub_error *error)
 {
     return ub_calibrate_command(argc, argv, error);
 }
+
+bool ub_balance_command(int argc, char **argv, ub_error *error)
+{
+    return ub_calibrate_command(argc, argv, error);
+}

@@ -45,6 +45,7 @@ USES = {
     "experiments/explain": "experiments/replay",
     "experiments/calibrate": "experiments/replay",
     "experiments/plan": "experiments/calibrate",
+    "experiments/balance": "experiments/plan",
     "experiments/reproduce": "experiments/plan",
     "cli": "report experiments/replay",
     "cli/systems": "cli",
@@ -54,6 +55,7 @@ USES = {
     "cli/doctor": "cli experiments/doctor",
     "cli/replay": "cli experiments/explain",
     "cli/plan": "cli experiments/plan",
+    "cli/balance": "cli experiments/balance",
     "cli/calibrate": "cli/systems experiments/plan",
     "cli/reproduce": "cli experiments/reproduce",
 }

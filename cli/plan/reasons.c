@@ -201,7 +201,7 @@ void ub_plan_say_obstacle(ub_document *doc, const ub_sizing *sizing, const ub_ca
 {
     const ub_footprint *memory = &closest->forecast.memory;
     const ub_step *step = &closest->forecast.step;
-    const ub_demand *demand = &sizing->demand;
+    const ub_service_demand *demand = &sizing->demand;
     bool is_prefill = ub_is_prefill(closest);
     if (!closest->fits) {
         ub_doc_append(doc,

@@ -449,7 +449,7 @@ static void add_caveats(ub_document *doc, const ub_sizing *sizing)
 
 static void add_question(ub_document *doc, const ub_sizing *sizing)
 {
-    const ub_demand *demand = &sizing->demand;
+    const ub_service_demand *demand = &sizing->demand;
     ub_doc_paragraph(doc, "For %s%s: ", sizing->options.workload.model,
                      demand->phase == UB_DECODE    ? ", decode only"
                      : demand->phase == UB_PREFILL ? ", prefill only"

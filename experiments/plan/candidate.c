@@ -83,7 +83,7 @@ static double groups_within(const ub_evaluator *by, const ub_forecast *forecast,
 
 void ub_size_pool(const ub_evaluator *by, double allowed_ms, ub_candidate *pool)
 {
-    const ub_demand *demand = &by->demand;
+    const ub_service_demand *demand = &by->demand;
     const ub_deployment *what = &pool->forecast.what;
     double rank_price = by->choices->price / ub_ranks_per_chip(pool);
     double needed = demand->tokens_per_s[what->is_prefill] / (what->ranks * pool->tokens_per_s);
@@ -107,7 +107,7 @@ void ub_size_pool(const ub_evaluator *by, double allowed_ms, ub_candidate *pool)
 
 bool ub_evaluate(const ub_evaluator *by, ub_deployment what, int batch, ub_candidate *candidate)
 {
-    const ub_demand *demand = &by->demand;
+    const ub_service_demand *demand = &by->demand;
     ub_step *step = &candidate->forecast.step;
     *candidate = (ub_candidate){.system = by->system};
     what.batch = batch;

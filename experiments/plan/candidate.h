@@ -18,7 +18,7 @@ typedef struct {
     double most_use; /* of a pool's capacity */
     bool has_prices;
     ub_numbers batches[UB_POOLS]; /* to try; none in decode if they are searched */
-} ub_demand;
+} ub_service_demand;
 
 /* What one system has to choose from. */
 typedef struct {
@@ -54,7 +54,7 @@ typedef struct {
 } ub_candidate;
 
 typedef struct {
-    ub_demand demand;
+    ub_service_demand demand;
     const ub_choices *choices;
     const ub_forecaster *forecaster;
     int system;
@@ -117,7 +117,7 @@ static inline int ub_groups_per_pod(const ub_candidate *candidate)
 }
 
 /* What is least for the better of two systems' candidates: their cost, or else their chips. */
-static inline double ub_burden_of(const ub_demand *demand, const ub_candidate *candidate)
+static inline double ub_burden_of(const ub_service_demand *demand, const ub_candidate *candidate)
 {
     return candidate->demerit / (demand->has_prices ? 1 : ub_ranks_per_chip(candidate));
 }

@@ -41,6 +41,7 @@ typedef struct {
     int drafts, microbatches;
     int weights, kv; /* of ub_format_names; the first is that of the routed experts */
     int protocol;    /* a row of ub_preset_table */
+    int replicas;    /* a rule of scheduler/replicas.h */
 } ub_deployment;
 
 static inline int ub_tokens_of(const ub_deployment *what) /* in a micro-batch */

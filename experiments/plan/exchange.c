@@ -20,11 +20,27 @@ bool ub_forwards_in_nodes(const ub_deployment *what)
     return what->is_prefill && ub_nic_of(&what->site->system, what->ranks);
 }
 
-bool ub_exchange_design(ub_replay *replay, const ub_deployment *what,
-                        const ub_layer_placement *placement, ub_error *error)
+ub_placed_batch ub_placed_batch_of(const ub_deployment *what, const int32_t *slot_expert,
+                                   const int32_t *ids)
 {
+    const ub_model *model = &what->served->model;
+    return (ub_placed_batch){.ranks = what->ranks,
+                             .slots_per_rank = what->slots_per_rank,
+                             .experts = model->experts + ub_routes_shared(what),
+                             .tokens = ub_tokens_of(what),
+                             .topk = model->topk + ub_routes_shared(what),
+                             .slot_expert = slot_expert,
+                             .ids = ids,
+                             .rule = what->replicas,
+                             .system = &what->site->system};
+}
+
+bool ub_exchange_design(ub_replay *replay, const ub_deployment *what, ub_error *error)
+{
+    ub_placed_batch shape = ub_placed_batch_of(what, NULL, NULL);
     replay->options.protocols = ub_preset_table[what->protocol].name;
     replay->options.switches = UB_NO_SWITCHES;
+    replay->options.switches.replicas = what->replicas ? what->replicas : UB_UNSET;
     replay->options.never_streams = true; /* engines overlap a round's two halves with other work */
     int layout = ub_engine_layout(what);
     if (layout != layout_of(what->protocol)) {
@@ -33,8 +49,8 @@ bool ub_exchange_design(ub_replay *replay, const ub_deployment *what,
     }
     replay->dtype = ub_row_dtype(what);
     replay->workload = (ub_workload){.hidden = what->served->model.hidden,
-                                     .experts = placement->experts,
-                                     .topk = placement->topk,
+                                     .experts = shape.experts,
+                                     .topk = shape.topk,
                                      .ranks = what->ranks,
                                      .tokens = ub_tokens_of(what),
                                      .slots_per_rank = what->slots_per_rank};
@@ -56,7 +72,7 @@ static bool lay_out(ub_exchange *exchange, const ub_deployment *what, ub_error *
                                                  .lane_gb_per_s = system->costs.lane_gb_per_s,
                                                  .in_flight = system->costs.in_flight,
                                                  .rank_in_flight = system->costs.rank_in_flight}}};
-    bool ok = ub_exchange_design(&replay, what, exchange->placement, error);
+    bool ok = ub_exchange_design(&replay, what, error);
     exchange->layout = replay.protocols->design.layout;
     ub_notes_free(&replay.notes);
     return ok;

@@ -14,7 +14,8 @@ bool ub_is_same_but_batch(const ub_deployment *a, const ub_deployment *b)
            a->isl == b->isl && a->osl == b->osl && a->acceptance == b->acceptance &&
            a->ranks == b->ranks && a->slots_per_rank == b->slots_per_rank &&
            a->drafts == b->drafts && a->microbatches == b->microbatches &&
-           a->weights == b->weights && a->kv == b->kv && a->protocol == b->protocol;
+           a->weights == b->weights && a->kv == b->kv && a->protocol == b->protocol &&
+           a->replicas == b->replicas;
 }
 
 static ub_deployment within_reach(const ub_forecaster *self, ub_deployment what)
@@ -132,14 +133,6 @@ void ub_forecaster_close(ub_forecaster *self)
 
 /* ---- running the simulations, but for those that the journal has ---- */
 
-/* About what a simulation touches, from the peaks in docs/results/performance.md. */
-enum { BYTES_A_ROW = 1000, BYTES_A_LANE = 16 << 10 };
-
-static double rows_of(const ub_deployment *what)
-{
-    return (double)what->ranks * ub_tokens_of(what) * what->served->model.topk;
-}
-
 /* The estimate stands for the model's sizes, on which it depends as the simulation does. */
 static uint64_t digest_of(const ub_layer_run *run)
 {
@@ -204,17 +197,10 @@ static bool tell(void *context, int task, ub_error *error)
 
 static bool fit_in_memory(const jobs *self, int *width, ub_error *error)
 {
-    double needed = 1, available = ub_available_bytes();
+    double needed = 1;
     for (const ub_layer_run *run = self->runs; run < self->runs + self->count; run++)
-        needed =
-            fmax(needed, BYTES_A_ROW * rows_of(&run->what) +
-                             (double)BYTES_A_LANE * run->what.ranks * run->what.site->system.lanes);
-    *width = ub_jobs_for(self->predictor->jobs, needed, available);
-    return needed <= available ||
-           ub_bad_input(error,
-                        "a simulation needs about %.1f GB of memory, and %.1f GB is "
-                        "available; use fewer ranks, or a smaller batch",
-                        needed / 1e9, available / 1e9);
+        needed = fmax(needed, ub_layer_bytes(&run->what));
+    return ub_layers_at_once(self->predictor->jobs, needed, width, error);
 }
 
 bool ub_forecaster_run(ub_forecaster *self, const ub_predictor *predictor, ub_error *error)

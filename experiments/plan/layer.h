@@ -4,6 +4,7 @@
 #define UB_EXPERIMENTS_PLAN_LAYER_H
 
 #include "experiments/plan/step.h"
+#include "scheduler/placement/slot_rows.h"
 
 /* What the estimate and the simulation both start from. */
 typedef struct {
@@ -24,11 +25,24 @@ int ub_engine_layout(const ub_deployment *what);
 bool ub_forwards_in_nodes(const ub_deployment *what);
 
 /* Gives a replay that has a machine the deployment's shape and protocol. */
-bool ub_exchange_design(ub_replay *replay, const ub_deployment *what,
-                        const ub_layer_placement *placement, ub_error *error);
+bool ub_exchange_design(ub_replay *replay, const ub_deployment *what, ub_error *error);
 
 /* The simulation checks every row and sum, and needs a process of its own. */
 ub_layer ub_layer_estimate(const ub_deployment *what, const ub_exchange *exchange);
 bool ub_layer_simulate(const ub_deployment *what, ub_layer *layer, ub_error *error);
+
+/* Simulates one given batch, and gives only its dispatch and combine. */
+bool ub_layer_play(const ub_deployment *what, const ub_placed_batch *batch, ub_layer *layer,
+                   ub_error *error);
+ub_placed_batch ub_placed_batch_of(const ub_deployment *what, const int32_t *slot_expert,
+                                   const int32_t *ids);
+
+/* By the roofline, for a healthy rank whose slots have so many rows. */
+double ub_rank_experts_us(const ub_deployment *what, const uint32_t *slot_rows);
+
+/* About the memory that a simulation touches; and how many such may run at once, of `jobs` as in
+ * ub_predictor. Bad input if none fits. */
+double ub_layer_bytes(const ub_deployment *what);
+bool ub_layers_at_once(int jobs, double bytes_each, int *width, ub_error *error);
 
 #endif

@@ -55,7 +55,7 @@ static bool check_phase(const ub_sizing_options *options, int phase, ub_error *e
 static bool read_load(ub_sizing *self, ub_error *error)
 {
     const ub_sizing_options *options = &self->options;
-    ub_demand *demand = &self->demand;
+    ub_service_demand *demand = &self->demand;
     double load = 0;
     if (options->load && options->rps)
         return ub_bad_input(error, "--load and --rps both give the load; leave one out");
@@ -91,7 +91,7 @@ static bool read_chunks(ub_sizing *self, ub_error *error)
 
 static bool read_numbers(ub_sizing *self, const ub_sizing_options *options, ub_error *error)
 {
-    ub_demand *demand = &self->demand;
+    ub_service_demand *demand = &self->demand;
     demand->phase = options->phase != UB_UNSET         ? options->phase
                     : options->rps || options->ttft_ms ? UB_BOTH_PHASES
                                                        : UB_DECODE;

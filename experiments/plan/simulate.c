@@ -3,6 +3,7 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "experiments/cluster/sweep.h"
 #include "experiments/harness/load.h"
 #include "experiments/plan/layer.h"
 
@@ -17,70 +18,29 @@ typedef struct {
 
 typedef struct {
     const ub_deployment *what;
-    ub_exchange exchange;
+    ub_faults faults;
     ub_reference reference;
-    int32_t *ids;
-    int *slot_rows;
+    uint32_t *slot_rows;
     rank_times *ranks;
 } layer_run;
 
-static double slowness_of(const layer_run *run, int rank)
+static double slowness_of(const ub_faults *faults, int rank)
 {
-    const ub_fault_span *slow =
-        ub_fault_span_of(&run->exchange.faults.slowdowns.ranks, UB_NO_TIER, rank);
+    const ub_fault_span *slow = ub_fault_span_of(&faults->slowdowns.ranks, UB_NO_TIER, rank);
     return slow ? slow->value : 1;
 }
 
-static void route(layer_run *run, int draw)
+double ub_rank_experts_us(const ub_deployment *what, const uint32_t *slot_rows)
 {
-    const ub_layer_placement *placement = run->exchange.placement;
-    int tokens = ub_tokens_of(run->what), picks = tokens * placement->topk;
-    for (int rank = 0; rank < placement->ranks; rank++) {
-        int32_t *ids = run->ids + (size_t)rank * picks;
-        ub_sample_draw(&run->what->served->sample, placement, draw, rank, tokens, ids);
-        for (int pick = 0; pick < picks; pick++) {
-            if (ids[pick] >= 0)
-                run->slot_rows[ub_replica_slot(&placement->replicas, ids[pick], rank,
-                                               pick / placement->topk)]++;
-        }
+    double rows = 0, experts = 0;
+    for (int slot = 0; slot < what->slots_per_rank; slot++) {
+        rows += slot_rows[slot];
+        experts += slot_rows[slot] > 0;
     }
+    return ub_experts_us(what, experts, rows);
 }
 
-/* Sets every rank's time for one batch, and gives the longest. */
-static double time_experts(layer_run *run, int draw, double *mean_us)
-{
-    const ub_deployment *what = run->what;
-    double busiest_us = 0;
-    route(run, draw);
-    int *slot_rows = run->slot_rows;
-    for (int rank = 0; rank < what->ranks; rank++) {
-        int rows = 0, experts = 0;
-        for (int slot = 0; slot < what->slots_per_rank; slot++, slot_rows++) {
-            rows += *slot_rows;
-            experts += *slot_rows > 0;
-            *slot_rows = 0;
-        }
-        double healthy_us = ub_experts_us(what, experts, rows);
-        *mean_us += healthy_us / what->ranks;
-        run->ranks[rank].experts_us = slowness_of(run, rank) * healthy_us;
-        busiest_us = fmax(busiest_us, run->ranks[rank].experts_us);
-    }
-    return busiest_us;
-}
-
-/* Gives the longest time of the last batch, which stays in the run. */
-static double average_experts(layer_run *run, ub_layer *layer)
-{
-    double busiest_us = 0, squares = 0;
-    for (int draw = 0; draw < DRAWS; draw++) {
-        busiest_us = time_experts(run, draw, &layer->mean_us);
-        layer->busiest_us += busiest_us / DRAWS;
-        squares += busiest_us * busiest_us / DRAWS;
-    }
-    layer->mean_us /= DRAWS;
-    layer->deviation_us = sqrt(fmax(0, squares - layer->busiest_us * layer->busiest_us));
-    return busiest_us;
-}
+/* ---- one batch ---- */
 
 static bool play_layer(ub_player *player, ub_driver *driver, const layer_run *run, ub_error *error)
 {
@@ -121,28 +81,44 @@ static bool open_machine(ub_replay *replay, const layer_run *run, ub_error *erro
     replay->has_faults = ub_faults_are_given(&run->what->site->faults);
     if (!ub_machine_open(&replay->machine, &options, &replay->notes, error) ||
         (replay->has_faults && !ub_machine_open_faulty(&replay->faulty, &replay->machine,
-                                                       &run->exchange.faults.slowdowns, 0, error)))
+                                                       &run->faults.slowdowns, 0, error)))
         return false;
     replay->faulty.timeout_ms = 0; /* a slow rank is waited for, however slow */
-    return ub_exchange_design(replay, run->what, run->exchange.placement, error);
+    return ub_exchange_design(replay, run->what, error);
+}
+
+/* The experts' times came from a prediction of where the rows go. It uses up those counts. */
+static bool check_prediction(layer_run *run, size_t picks, ub_error *error)
+{
+    for (size_t pick = 0; pick < picks; pick++) {
+        int slot = run->reference.deliveries[pick] - 1;
+        if (slot >= 0 && run->slot_rows[slot]-- == 0)
+            return ub_failed(error, "slot %d got more rows than were predicted", slot);
+    }
+    return true;
 }
 
 static bool run_layer(ub_replay *replay, layer_run *run, ub_layer *layer, ub_error *error)
 {
     const ub_deployment *what = run->what;
-    double busiest_us = average_experts(run, layer), ready_us = 0, computed_us = 0, end_us = 0;
-    for (int rank = 0; rank < what->ranks; rank++)
-        run->ranks[rank].ready_us = (slowness_of(run, rank) - 1) * ub_before_dispatch_us(what);
-
+    double busiest_us = 0, ready_us = 0, computed_us = 0, end_us = 0;
+    for (int rank = 0; rank < what->ranks; rank++) {
+        double slowness = slowness_of(&run->faults, rank);
+        run->ranks[rank].ready_us = (slowness - 1) * ub_before_dispatch_us(what);
+        run->ranks[rank].experts_us =
+            slowness *
+            ub_rank_experts_us(what, run->slot_rows + (size_t)rank * (size_t)what->slots_per_rank);
+    }
     const ub_machine *machine = replay->has_faults ? &replay->faulty : &replay->machine;
     ub_design *design = &replay->protocols->design;
-    design->config.placement = run->exchange.placement->slot_expert;
+    design->config.placement = run->reference.slot_expert;
     ub_load load = {0};
     if (!ub_load_cover(&load, &run->reference, &design->layout.shape, error) ||
         !ub_group_layout_narrow(&design->layout, load, error) ||
         !machine->ops->run(machine, design, play, run, error))
         return false;
     for (int rank = 0; rank < what->ranks; rank++) {
+        busiest_us = fmax(busiest_us, run->ranks[rank].experts_us);
         ready_us = fmax(ready_us, run->ranks[rank].ready_us);
         computed_us = fmax(computed_us, run->ranks[rank].computed_us);
         end_us = fmax(end_us, run->ranks[rank].end_us);
@@ -152,30 +128,110 @@ static bool run_layer(ub_replay *replay, layer_run *run, ub_layer *layer, ub_err
     return true;
 }
 
-bool ub_layer_simulate(const ub_deployment *what, ub_layer *layer, ub_error *error)
+static size_t picks_of(const ub_placed_batch *batch)
+{
+    return (size_t)batch->ranks * (size_t)batch->tokens * (size_t)batch->topk;
+}
+
+static uint32_t *new_slot_rows(const ub_deployment *what)
+{
+    return calloc((size_t)what->ranks * (size_t)what->slots_per_rank, sizeof(uint32_t));
+}
+
+bool ub_layer_play(const ub_deployment *what, const ub_placed_batch *batch, ub_layer *layer,
+                   ub_error *error)
 {
     layer_run run = {.what = what};
     ub_replay replay = {0};
-    *layer = (ub_layer){0};
-    bool ok = ub_exchange_open(&run.exchange, what, error) && open_machine(&replay, &run, error);
+    bool ok = ub_faults_parse(&run.faults, &what->site->faults, &what->site->system, what->ranks,
+                              error) &&
+              open_machine(&replay, &run, error);
     if (ok) {
-        size_t ranks = (size_t)what->ranks;
-        size_t picks = ranks * (size_t)ub_tokens_of(what) * (size_t)run.exchange.placement->topk;
-        run.slot_rows = calloc(ranks * (size_t)what->slots_per_rank, sizeof *run.slot_rows);
-        run.ranks = calloc(ranks, sizeof *run.ranks);
+        run.slot_rows = new_slot_rows(what);
+        run.ranks = calloc((size_t)what->ranks, sizeof *run.ranks);
         run.reference = ub_reference_for(&replay.protocols->design.layout);
-        run.reference.ids = run.ids = calloc(picks, sizeof *run.ids);
-        run.reference.deliveries = calloc(picks, sizeof *run.reference.deliveries);
-        run.reference.slot_expert = run.exchange.placement->slot_expert;
+        run.reference.ids = batch->ids;
+        run.reference.deliveries = calloc(picks_of(batch), sizeof *run.reference.deliveries);
+        run.reference.slot_expert = batch->slot_expert;
         run.reference.seed = what->served->sample.seed;
-        ok = run.slot_rows && run.ranks && run.ids && run.reference.deliveries
-                 ? run_layer(&replay, &run, layer, error)
+        ok = run.slot_rows && run.ranks && run.reference.deliveries &&
+                     ub_count_slot_rows(batch, run.slot_rows)
+                 ? run_layer(&replay, &run, layer, error) &&
+                       check_prediction(&run, picks_of(batch), error)
                  : ub_failed(error, "out of memory");
     }
     free(run.slot_rows);
     free(run.ranks);
-    free(run.ids);
     free((void *)run.reference.deliveries);
     ub_replay_close(&replay);
     return ok;
+}
+
+/* ---- batches drawn from the planner's sample ---- */
+
+/* Leaves the last batch in `ids`, which are those of `batch`. */
+static bool average_experts(const ub_deployment *what, const ub_exchange *exchange,
+                            const ub_placed_batch *batch, int32_t *ids, ub_layer *layer)
+{
+    uint32_t *slot_rows = new_slot_rows(what);
+    size_t picks = picks_of(batch) / (size_t)what->ranks;
+    double squares = 0;
+    bool ok = slot_rows;
+    for (int draw = 0; ok && draw < DRAWS; draw++) {
+        double busiest_us = 0;
+        for (int rank = 0; rank < what->ranks; rank++)
+            ub_sample_draw(&what->served->sample, exchange->placement, draw, rank, batch->tokens,
+                           ids + (size_t)rank * picks);
+        ok = ub_count_slot_rows(batch, slot_rows);
+        for (int rank = 0; rank < what->ranks; rank++) {
+            double healthy_us =
+                ub_rank_experts_us(what, slot_rows + (size_t)rank * (size_t)what->slots_per_rank);
+            layer->mean_us += healthy_us / what->ranks;
+            busiest_us = fmax(busiest_us, slowness_of(&exchange->faults, rank) * healthy_us);
+        }
+        layer->busiest_us += busiest_us / DRAWS;
+        squares += busiest_us * busiest_us / DRAWS;
+    }
+    layer->mean_us /= DRAWS;
+    layer->deviation_us = sqrt(fmax(0, squares - layer->busiest_us * layer->busiest_us));
+    free(slot_rows);
+    return ok;
+}
+
+bool ub_layer_simulate(const ub_deployment *what, ub_layer *layer, ub_error *error)
+{
+    ub_exchange exchange;
+    *layer = (ub_layer){0};
+    if (!ub_exchange_open(&exchange, what, error))
+        return false;
+    ub_placed_batch batch = ub_placed_batch_of(what, exchange.placement->slot_expert, NULL);
+    int32_t *ids = calloc(picks_of(&batch), sizeof *ids);
+    batch.ids = ids;
+    bool ok = ids && average_experts(what, &exchange, &batch, ids, layer)
+                  ? ub_layer_play(what, &batch, layer, error)
+                  : ub_failed(error, "out of memory");
+    free(ids);
+    return ok;
+}
+
+/* ---- memory ---- */
+
+/* From the peaks in docs/results/performance.md. */
+enum { BYTES_A_ROW = 1000, BYTES_A_LANE = 16 << 10 };
+
+double ub_layer_bytes(const ub_deployment *what)
+{
+    double rows = (double)ub_tokens_of(what) * what->served->model.topk;
+    return what->ranks * (BYTES_A_ROW * rows + (double)BYTES_A_LANE * what->site->system.lanes);
+}
+
+bool ub_layers_at_once(int jobs, double bytes_each, int *width, ub_error *error)
+{
+    double available = ub_available_bytes();
+    *width = ub_jobs_for(jobs, bytes_each, available);
+    return bytes_each <= available ||
+           ub_bad_input(error,
+                        "a simulation needs about %.1f GB of memory, and %.1f GB is "
+                        "available; use fewer ranks, or a smaller batch",
+                        bytes_each / 1e9, available / 1e9);
 }

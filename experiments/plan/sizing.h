@@ -81,7 +81,7 @@ typedef struct {
     ub_served_model served;
     int isl, osl;
     double acceptance;
-    ub_demand demand;
+    ub_service_demand demand;
     int finalists; /* to simulate for each system */
     char *system_names;
     int system_count;

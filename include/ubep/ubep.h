@@ -498,6 +498,35 @@ UBEP_API void ubep_reset_counters(ubep_group *group);
 UBEP_API ubep_status ubep_peek_counters(const ubep_group *group, const ubep_counters *counters,
                                         ubep_error *error);
 
+/* ---- rebalancing (docs/guide/balancing.md) ---- */
+
+/* One layer's traffic. Rows are counted over all ranks, as by summing their counters.layer_rows. */
+typedef struct {
+    size_t size;
+    int64_t ranks, slots_per_rank;
+    int64_t experts;              /* with a shared one */
+    const int32_t *placement;     /* [ranks][slots_per_rank], as it is now */
+    const uint64_t *recent_rows;  /* [experts], in the period that has just ended */
+    const uint64_t *earlier_rows; /* [experts], in any time before it. May be NULL */
+    double row_ns;                /* what one row more on the busiest rank adds to a layer */
+    double move_ns;               /* copying one expert's weights to another rank */
+} ubep_traffic;
+
+/* Figures are forecasts for one more period. */
+typedef struct {
+    size_t size;
+    int64_t moves; /* slots that must be given other weights. 0: the placement stays */
+    double imbalance_before, imbalance_after; /* the busiest rank's rows over the mean */
+    double saving_ns, copying_ns;
+} ubep_rebalancing;
+
+/* Writes the placement to use next: the same, unless moving a few experts saves more than chance
+ * explains and than the copying takes. It is a pure function, so ranks that give it the same
+ * traffic agree. It knows nothing of excluded ranks. `placement` may be traffic->placement, and
+ * `outcome` may be NULL. */
+UBEP_API ubep_status ubep_rebalance(const ubep_traffic *traffic, int32_t *placement,
+                                    ubep_rebalancing *outcome, ubep_error *error);
+
 #ifdef __cplusplus
 }
 #endif

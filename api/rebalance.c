@@ -1,0 +1,61 @@
+/* The rule that places experts again. It needs no group. */
+#include "scheduler/rebalance.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+#include "api/calls.h"
+
+enum { MOST_SLOTS = 1 << 24 };
+
+static bool check_traffic(const ubep_traffic *given, ub_error *error)
+{
+    if (!ub_check_range("ranks", given->ranks, 1, MOST_SLOTS, error) ||
+        !ub_check_range("slots_per_rank", given->slots_per_rank, 1, MOST_SLOTS / given->ranks,
+                        error) ||
+        !ub_check_range("experts", given->experts, 1, given->ranks * given->slots_per_rank,
+                        error) ||
+        !ub_need(true, given->placement, sizeof(int32_t), "traffic.placement", error) ||
+        !ub_need(true, given->recent_rows, sizeof(uint64_t), "traffic.recent_rows", error))
+        return false;
+    if (!isfinite(given->row_ns) || !isfinite(given->move_ns) || given->row_ns <= 0 ||
+        given->move_ns < 0)
+        return ub_bad_input(error,
+                            "row_ns must be above 0 and move_ns at least 0, but they are %g and %g",
+                            given->row_ns, given->move_ns);
+    int32_t *scratch = calloc((size_t)given->experts, sizeof *scratch);
+    bool ok =
+        scratch ? ub_placement_check(given->placement, (int)(given->ranks * given->slots_per_rank),
+                                     (int)given->experts, scratch, error)
+                : ub_failed(error, "out of memory");
+    free(scratch);
+    return ok;
+}
+
+static bool rebalance(const ubep_traffic *theirs, int32_t *placement, ubep_rebalancing *outcome,
+                      ub_error *error)
+{
+    ubep_traffic given;
+    ubep_rebalancing unused;
+    if (!UB_READ(ubep_traffic, &given, theirs, error) || !check_traffic(&given, error) ||
+        !ub_need(true, placement, sizeof *placement, "the new placement", error) ||
+        (outcome && !UB_READ(ubep_rebalancing, &unused, outcome, error)))
+        return false;
+    ub_traffic traffic = {
+        (int)given.ranks,  (int)given.slots_per_rank, (int)given.experts, given.placement,
+        given.recent_rows, given.earlier_rows,        given.row_ns,       given.move_ns};
+    ub_rebalancing made;
+    if (!ub_rebalance(&traffic, placement, &made))
+        return ub_failed(error, "out of memory");
+    if (outcome)
+        *outcome = (ubep_rebalancing){outcome->size,        made.moves,     made.imbalance_before,
+                                      made.imbalance_after, made.saving_ns, made.copying_ns};
+    return true;
+}
+
+ubep_status ubep_rebalance(const ubep_traffic *traffic, int32_t *placement,
+                           ubep_rebalancing *outcome, ubep_error *error)
+{
+    ub_error cause;
+    return ub_answer(rebalance(traffic, placement, outcome, &cause), &cause, error);
+}

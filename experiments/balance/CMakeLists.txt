@@ -1,0 +1,1 @@
+ubep_folder(ub_balance USES ub_plan)
