@@ -1,6 +1,7 @@
 /*   1. Forecast the next period: the recent counts, shrunk towards all counts by as much of their
  *      difference as chance explains.
- *   2. Relieve the busiest rank, a move at a time.
+ *   2. Give the spare slots to the hottest experts, and then relieve the busiest rank, a move at a
+ * time.
  *   3. Stop at the move after which the saving most exceeds the copying. Keep the old placement
  *      unless that saving is beyond the forecast's own noise.
  *
@@ -73,6 +74,11 @@ static void forecast(search *self, double recent)
         self->forecast[expert] = drift * (double)traffic->recent_rows[expert] +
                                  (1 - drift) * pooled_rows(traffic, expert, recent_share);
     self->noise = drift * drift + (1 - drift * drift) * recent_share;
+}
+
+static bool is_beyond(const search *self, double deviations, double rows, double load)
+{
+    return rows > 0 && rows * rows > deviations * deviations * self->noise * load;
 }
 
 /* ---- 2. moves ---- */
@@ -159,6 +165,30 @@ static void consider(search *self, int from, int to, move *best)
         *best = (move){from, to, true, gain};
 }
 
+/* Gives the expert with the most rows a copy one more, in place of a copy that is clearly less
+ * needed. A forecast errs most on the hottest experts, and copies spread that error. */
+static bool replicate(search *self)
+{
+    int32_t hottest = 0;
+    for (int expert = 1; expert < self->traffic->experts; expert++)
+        hottest = rows_a_copy(self, expert) > rows_a_copy(self, hottest) ? expert : hottest;
+    double rows = rows_a_copy(self, hottest);
+    move best = {.to = -1};
+    for (int to = 0; to < self->slots; to++) {
+        int32_t other = self->slot_expert[to];
+        int left = other < 0 ? 1 : ub_copies_of(&self->replicas, other) - 1;
+        if (left == 0 || holds(self, rank_of(self, to), hottest) ||
+            !is_beyond(self, 1, rows - (other < 0 ? 0 : self->forecast[other] / left), rows))
+            continue;
+        double gain = -try_copy(self, hottest, to, 1);
+        try_copy(self, hottest, to, -1);
+        best = best.to < 0 || gain > best.gain ? (move){.to = to, .gain = gain} : best;
+    }
+    if (best.to >= 0)
+        self->slot_expert[best.to] = hottest;
+    return best.to >= 0;
+}
+
 /* False if no move gains more than rounding. */
 static bool relieve(search *self, int rank)
 {
@@ -204,22 +234,19 @@ static int copies_in_turn(const search *self, int *moves)
     return most;
 }
 
-static bool is_beyond(const search *self, double deviations, double rows, double load)
-{
-    return rows > 0 && rows * rows > deviations * deviations * self->noise * load;
-}
-
 static void improve(search *self, double mean, int32_t *best, ub_rebalancing *outcome)
 {
     const ub_traffic *traffic = self->traffic;
     int busiest = weigh_ranks(self);
     double before = self->loads[busiest];
     outcome->imbalance_before = outcome->imbalance_after = before / mean;
-    /* To come nearer to the mean than the noise would only fit the noise. */
-    for (int tries = 0;
-         tries < 2 * self->slots && is_beyond(self, 1, self->loads[busiest] - mean, mean) &&
-         relieve(self, busiest);
-         tries++) {
+    bool replicates = true;
+    for (int tries = 0; tries < 3 * self->slots; tries++) {
+        replicates = replicates && replicate(self);
+        /* To come nearer to the mean than the noise would only fit the noise. */
+        if (!replicates &&
+            !(is_beyond(self, 1, self->loads[busiest] - mean, mean) && relieve(self, busiest)))
+            return;
         busiest = weigh_ranks(self);
         double saved = before - self->loads[busiest];
         ub_rebalancing tried = {.imbalance_before = before / mean,
