@@ -121,7 +121,7 @@ static void add_table(ub_document *doc, const ub_balance *balance)
     ub_doc_aside(
         doc,
         "ubep-* places again by our rule; a name ends in its choice of replicas. The bound "
-        "evens the rows of each batch with foresight, and copies for free. Times are "
+        "is the best of these and of placing for each batch, knowing it, at no cost. Times are "
         "predictions: the experts' are modelled, and the rest simulated, for %d of the %lld "
         "batches of all layers. Changes are from static-eplb.",
         balance->sample_count,

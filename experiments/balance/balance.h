@@ -49,14 +49,9 @@ static inline double ub_layer_us(const ub_balance_score *score)
     return score->experts_us + score->dispatch_us + score->combine_us + score->copying_us;
 }
 
-/* Of a window's scores, or the whole's: the evener split, and the quicker. */
-static inline ub_balance_score ub_bound_of(const ub_balance_score *scores)
-{
-    const ub_balance_score *one = scores + UB_POLICIES, *other = one + 1;
-    ub_balance_score bound = ub_layer_us(one) <= ub_layer_us(other) ? *one : *other;
-    bound.imbalance = one->imbalance < other->imbalance ? one->imbalance : other->imbalance;
-    return bound;
-}
+/* Of a window's scores, or the whole's. Whoever knew the batch could take the evenest or the
+ * quickest of them all. */
+ub_balance_score ub_bound_of(const ub_balance_score *scores);
 
 /* Of all layers. */
 typedef struct {

@@ -129,6 +129,18 @@ static void time_score(const ub_balance *self, const lines *line, ub_balance_win
     score->tpot_ms = step.tpot_ms + layers * score->copying_us / 1e3;
 }
 
+ub_balance_score ub_bound_of(const ub_balance_score *scores)
+{
+    ub_balance_score bound = scores[UB_POLICIES];
+    double imbalance = bound.imbalance;
+    for (const ub_balance_score *each = scores; each < scores + UB_BALANCINGS; each++) {
+        bound = ub_layer_us(each) < ub_layer_us(&bound) ? *each : bound;
+        imbalance = fmin(imbalance, each->imbalance);
+    }
+    bound.imbalance = imbalance;
+    return bound;
+}
+
 static void add_score(ub_balance_score *to, double weight, const ub_balance_score *score)
 {
     to->imbalance += weight * score->imbalance;
