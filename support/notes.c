@@ -45,6 +45,12 @@ void ub_assume(ub_notes *notes, const char *format, ...)
     va_end(arguments);
 }
 
+void ub_notes_add_all(ub_notes *notes, const ub_notes *more)
+{
+    for (int i = 0; i < more->count; i++)
+        (more->is_assumption[i] ? ub_assume : ub_note)(notes, "%s", more->lines[i]);
+}
+
 void ub_notes_free(ub_notes *notes)
 {
     for (int i = 0; i < notes->count; i++)

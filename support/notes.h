@@ -15,6 +15,7 @@ typedef struct {
 void ub_note(ub_notes *notes, const char *format, ...) UB_PRINTF(2, 3);
 /* The same for a default or a routine step, which a terminal shows only with --verbose. */
 void ub_assume(ub_notes *notes, const char *format, ...) UB_PRINTF(2, 3);
+void ub_notes_add_all(ub_notes *notes, const ub_notes *more);
 void ub_notes_free(ub_notes *notes);
 
 static inline const char *ub_plural(long long count)

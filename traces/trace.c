@@ -13,6 +13,27 @@ void ub_trace_free(ub_trace *trace)
     *trace = (ub_trace){0};
 }
 
+static void *copy_of(const void *items, size_t bytes, bool *ok)
+{
+    void *copy = items ? malloc(bytes) : NULL;
+    *ok &= copy || !items;
+    return copy ? memcpy(copy, items, bytes) : NULL;
+}
+
+bool ub_trace_copy(ub_trace *copy, const ub_trace *trace)
+{
+    size_t tokens = (size_t)trace->tokens, picks = tokens * trace->layers * trace->topk;
+    size_t counts = (size_t)trace->count_steps * trace->layers * trace->experts;
+    bool ok = true;
+    *copy = *trace;
+    copy->ids = copy_of(trace->ids, picks * sizeof *trace->ids, &ok);
+    copy->weights = copy_of(trace->weights, picks * sizeof *trace->weights, &ok);
+    copy->source_rank = copy_of(trace->source_rank, tokens * sizeof *trace->source_rank, &ok);
+    copy->step = copy_of(trace->step, tokens * sizeof *trace->step, &ok);
+    copy->counts = copy_of(trace->counts, counts * sizeof *trace->counts, &ok);
+    return ok;
+}
+
 const char *ub_trace_spell_shape(const ub_trace *trace, char *text, size_t size)
 {
     if (trace->counts)

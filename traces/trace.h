@@ -72,6 +72,9 @@ static inline int ub_hinted_ids(const ub_trace_hints *hints)
 
 void ub_trace_free(ub_trace *trace);
 
+/* False if out of memory. Free the copy whatever the result. */
+bool ub_trace_copy(ub_trace *copy, const ub_trace *trace);
+
 /* Such as "2080 tokens, 48 layers, top-8". Returns `text`. */
 const char *ub_trace_spell_shape(const ub_trace *trace, char *text, size_t size);
 

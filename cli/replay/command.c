@@ -6,13 +6,17 @@
 
 #include "cli/commands.h"
 #include "cli/outputs.h"
+#include "cli/page.h"
+#include "cli/replay/axes.h"
 #include "cli/replay/csv.h"
 #include "cli/replay/gpu_flags.h"
 #include "cli/replay/json.h"
 #include "cli/replay/report.h"
+#include "cli/replay/sweep_report.h"
 #include "cli/trace_flags.h"
 #include "cli/verbose.h"
 #include "core/presets.h"
+#include "experiments/cluster/mpirun.h"
 #include "experiments/explain/explain.h"
 #include "experiments/replay/controls.h"
 #include "io/replace.h"
@@ -23,7 +27,8 @@ enum { MOST = 1 << 24, MOST_LANES = 1024, MOST_JOBS = 1024, MOST_SECONDS = 86400
 enum { BENCH_ROUNDS = 128 }; /* whole turns, and enough for a p99 */
 
 typedef struct {
-    ub_replay_options replay;
+    ub_replay_options replay; /* but for the axes */
+    const char *axes[UB_AXES];
     ub_repeats settings, faults[UB_FAULT_FLAGS];
     const char *lanes_of_switch[UB_SWITCH_COUNT]; /* for those that are a number or "auto" */
     const char *max_window, *csv, *timeline, *html;
@@ -101,7 +106,8 @@ static bool parse(replay_arguments *given, bool is_benchmark, int argc, char **a
         {"hidden", "N", "channels in a row", .number = &work->hidden, .most = MOST},
         {"experts", "N", "routed experts in a layer", .number = &work->experts, .most = MOST},
         {"topk", "N", "experts that a token picks", .number = &work->topk, .most = MOST},
-        {"tokens", "N", "tokens a rank (as recorded, or 128)", .number = &work->tokens, .most = MOST},
+        {"tokens", is_benchmark ? "N" : "N,...", "tokens a rank (as recorded, or 128)",
+         .text = given->axes + UB_AXIS_TOKENS},
         {"dtype", NULL, "of dispatched rows (bf16); combine is bf16",
          .choice = &options->dtype, .choices = ub_dtype_names},
         {"layers", "LIST", "such as 0,3-5 (all)", .text = &work->layers},
@@ -114,8 +120,9 @@ static bool parse(replay_arguments *given, bool is_benchmark, int argc, char **a
         {"controls", NULL, "also replay the trace shuffled, and uniform routing",
          .present = &given->controls, .is_hidden = is_benchmark},
         {"seed", "N", "for every random draw (1)", .seed = &work->seed},
-        {"placement", "KIND|FILE", "a policy (contiguous), or an engine's file",
-         .text = &work->placement, .names = ub_policy_names()},
+        {"placement", is_benchmark ? "KIND|FILE" : "KIND|FILE,...",
+         "a policy (contiguous), or an engine's file",
+         .text = given->axes + UB_AXIS_PLACEMENT, .names = ub_policy_names()},
         {"fit", "SHARE|A-B", "fit the placement on this part of the trace, and replay the rest",
          .text = &work->fit},
         {"slots", "N", "expert slots over all ranks; spare ones hold replicas",
@@ -129,15 +136,16 @@ static bool parse(replay_arguments *given, bool is_benchmark, int argc, char **a
          is_benchmark ? "processes on this host (the default), or GPUs"
                       : "simulated (the default), processes on this host, or GPUs",
          .choice = &machine->backend, .choices = backends.items},
-        {"ranks", "N", is_benchmark ? "ranks (2 on the host, or one a GPU)"
-                                    : "ranks (64 simulated, 2 on the host, or one a GPU)",
-         .number = &machine->ranks, .most = MOST},
+        {"ranks", is_benchmark ? "N" : "N,...",
+         is_benchmark ? "ranks (2 on the host, or one a GPU)"
+                      : "ranks (64 simulated, 2 on the host, or one a GPU)",
+         .text = given->axes + UB_AXIS_RANKS},
         {"lanes", "N", "workers a rank (the system's, cores / ranks, or 16 an SM)",
          .number = &machine->lanes, .most = MOST_LANES},
-        {"system", "NAME|FILE",
+        {"system", is_benchmark ? "NAME|FILE" : "NAME|FILE,...",
          is_benchmark ? "cuda: whose hop classes count; see 'ubep systems'"
                       : "sim: see 'ubep systems' (cm384). cuda: its hop classes",
-         .text = &machine->system},
+         .text = given->axes + UB_AXIS_SYSTEM},
         {"set", "KEY=VALUE", "change a value of the system; may be repeated",
          .repeats = &given->settings},
         {"network", NULL, "sim: fast FIFO links (the default), or SimGrid's solver",
@@ -217,7 +225,9 @@ static bool parse(replay_arguments *given, bool is_benchmark, int argc, char **a
                   "and floor (local copies only)."
                 : "usage: ubep replay [TRACE] [options]\n\n"
                   "Runs dispatch and combine on each batch, checks every row and sum, and reports\n"
-                  "the times. TRACE is .npy [tokens][layers][topk], or JSONL, a line a token.");
+                  "the times. TRACE is .npy [tokens][layers][topk], or JSONL, a line a token.\n"
+                  "Lists for --system, --ranks, --tokens and --placement, such as 8,16 or 8-64:8,\n"
+                  "run every combination.");
         ub_flags_print(flags, count);
     }
     if (is_benchmark && ub_backend_table[machine->backend].is_simulated)
@@ -226,7 +236,6 @@ static bool parse(replay_arguments *given, bool is_benchmark, int argc, char **a
         work->steps = BENCH_ROUNDS;
     if (given->resume && !given->csv)
         return ub_bad_input(error, "--resume needs --csv FILE, the output to go on from");
-    given->explain |= given->timeline || (given->html && !options->faults.serves_on);
     given->argc = argc;
     given->argv = argv;
     options->marks_inputs = given->csv != NULL;
@@ -239,28 +248,61 @@ static bool parse(replay_arguments *given, bool is_benchmark, int argc, char **a
     return parse_lanes_of_switches(given, error) && parse_cap(given, error);
 }
 
+static bool check_sweep(const replay_arguments *given, ub_error *error)
+{
+    const char *flag = given->controls                     ? "controls"
+                       : given->timeline                   ? "timeline"
+                       : given->explain                    ? "explain"
+                       : given->faults[UB_DEAD_RANK].count ? ub_fault_flag_names[UB_DEAD_RANK]
+                                                           : NULL;
+    if (flag)
+        return ub_bad_input(error,
+                            "--%s looks into one replay; give one value each for --system, "
+                            "--ranks, --tokens and --placement",
+                            flag);
+    return !ub_backend_table[given->replay.machine.backend].is_on_gpus || !ub_is_under_mpirun() ||
+           ub_bad_input(error, "on GPUs under mpirun, a replay takes no lists; start a job for "
+                               "each combination");
+}
+
+static bool parse_axes(replay_arguments *given, ub_combinations *all, ub_error *error)
+{
+    for (int axis = 0; axis < UB_AXES; axis++)
+        if (!ub_parse_axis(all->axes + axis, axis, given->axes[axis], !given->replay.is_benchmark,
+                           error))
+            return false;
+    if (ub_is_sweep(all))
+        return check_sweep(given, error);
+    given->explain |= given->timeline || (given->html && !given->replay.faults.serves_on);
+    return true;
+}
+
 /* ---- The run, and its outputs */
 
 typedef struct {
     const replay_arguments *given;
-    ub_replay *replay;
+    ub_combinations *all;
+    ub_replay *replay; /* the one that runs */
+    int saved_calls;   /* which the CSV has already */
     FILE *csv;
     ub_progress progress;
     ub_explanation *explanation; /* NULL unless asked for */
 } replay_output;
 
-static bool check_outputs(const replay_arguments *given, ub_error *error)
+static bool check_outputs(const replay_arguments *given, const ub_combinations *all,
+                          ub_error *error)
 {
     const ub_workload_options *work = &given->replay.workload;
-    const ub_named_input inputs[] = {{UB_INPUT_TRACE, work->trace},
-                                     {UB_INPUT_MODEL, work->model},
-                                     {UB_INPUT_FILE, work->placement},
-                                     {UB_INPUT_FILE, given->replay.machine.system}};
+    ub_named_input inputs[UB_MAX_COMBINATIONS + UB_AXES] = {{UB_INPUT_TRACE, work->trace},
+                                                            {UB_INPUT_MODEL, work->model}};
+    int count = 2;
+    for (int axis = 0; axis < UB_AXES; axis++)
+        UB_EACH (name, all->axes[axis].names)
+            inputs[count++] = (ub_named_input){UB_INPUT_FILE, *name};
     const ub_output outputs[] = {{"csv", given->csv, true},
                                  {"timeline", given->timeline, false},
                                  {"html", given->html, false}};
-    return ub_check_outputs(outputs, sizeof outputs / sizeof *outputs, inputs,
-                            sizeof inputs / sizeof *inputs, error);
+    return ub_check_outputs(outputs, sizeof outputs / sizeof *outputs, inputs, count, error);
 }
 
 static bool open_csv(replay_output *out, ub_error *error)
@@ -268,18 +310,20 @@ static bool open_csv(replay_output *out, ub_error *error)
     const char *path = out->given->csv;
     const ub_replay_options *options = &out->given->replay;
     off_t kept_bytes = 0;
-    if (out->given->resume && !ub_csv_resume(out->replay, path, &kept_bytes, error))
+    if (out->given->resume && !ub_csv_resume(out->all, path, &kept_bytes, error))
         return false;
     out->csv = fopen(path, kept_bytes ? "ae" : "we");
     if (!out->csv || (kept_bytes && ftruncate(fileno(out->csv), kept_bytes) != 0))
         return ub_bad_input(error, "cannot write %s: %s", path, strerror(errno));
     static char buffer[1 << 16]; /* for the longest row, so that each is one write */
     setvbuf(out->csv, buffer, _IOFBF, sizeof buffer);
-    if (out->replay->saved_count)
-        fprintf(stderr, "Resuming: %d of %d calls are done.\n", out->replay->saved_count,
+    for (int i = 0; i < out->all->replay_count; i++)
+        out->saved_calls += out->all->replays[i].saved_count;
+    if (out->saved_calls)
+        fprintf(stderr, "Resuming: %d of %d calls are done.\n", out->saved_calls,
                 out->progress.total);
     return options->is_benchmark || kept_bytes ||
-           ub_print_call(out->csv, out->replay, out->replay->protocols, NULL, error);
+           ub_print_call(out->csv, out->all, out->replay, out->replay->protocols, NULL, error);
 }
 
 /* The kernel would end a write between two pages for a signal that kills. A pipe's reader may never
@@ -300,17 +344,21 @@ static bool show_call(void *context, const ub_protocol_result *protocol,
                       const ub_round_result *round, ub_error *error)
 {
     replay_output *out = context;
+    while (protocol >= out->replay->protocols + UB_MAX_PROTOCOLS)
+        out->replay++;
+    const char *label = out->replay->options.label;
     ub_progress_clear(&out->progress);
     bool streams = !out->given->replay.is_benchmark; /* a benchmark's protocols finish together */
-    if (out->csv && streams && out->progress.done >= out->replay->saved_count) {
-        if (!ub_print_call(out->csv, out->replay, protocol, round, error))
+    if (out->csv && streams && out->progress.done >= out->saved_calls) {
+        if (!ub_print_call(out->csv, out->all, out->replay, protocol, round, error))
             return false;
         if (!flush_whole(out->csv))
             return ub_failed(error, "cannot write %s: %s", out->given->csv, strerror(errno));
     }
     if (protocol->verified && streams && ub_progress_is_long(&out->progress) &&
         !ub_has_dead_rank(out->replay))
-        fprintf(stderr, "progress: %s takes %.1f us for dispatch and combine\n", protocol->name,
+        fprintf(stderr, "progress: %s%s%s takes %.1f us for dispatch and combine\n",
+                label ? label : "", label ? ": " : "", protocol->name,
                 protocol->operations[UB_OPERATIONS].mean);
     if (out->explanation)
         ub_explanation_note(out->explanation, out->replay, protocol, round);
@@ -345,15 +393,31 @@ static bool write_page(FILE *file, const void *context, ub_error *error)
     return ub_print_html(file, &doc, error);
 }
 
+static bool write_html(const replay_output *out, ub_error *error)
+{
+    const replay_arguments *given = out->given;
+    if (!ub_is_sweep(out->all))
+        return ub_replace_file(given->html, write_page, out, error);
+    ub_document doc = {0};
+    ub_report_sweep(&doc, out->all);
+    return ub_page_write(given->html, &doc, &out->all->notes, given->argc, given->argv, error);
+}
+
 /* Unless `ok`, `error` says why the run stopped, and what there is of it is printed. */
-static bool print_report(const replay_arguments *given, const ub_replay *replay, bool ok,
+static bool print_report(const replay_arguments *given, const ub_combinations *all, bool ok,
                          ub_error *error)
 {
-    if (given->json)
-        return ub_print_json(stdout, ub_replay_json(replay, ok ? NULL : error->text), 15, error) &&
-               ok;
+    const ub_replay *replay = all->replays;
+    if (given->json) {
+        const char *failure = ok ? NULL : error->text;
+        json_t *tree =
+            ub_is_sweep(all) ? ub_sweep_json(all, failure) : ub_replay_json(replay, failure);
+        return ub_print_json(stdout, tree, 15, error) && ok;
+    }
     ub_document doc = {0};
-    if (ok && given->replay.is_benchmark)
+    if (ub_is_sweep(all))
+        (ok ? ub_report_sweep : ub_report_unfinished_sweep)(&doc, all);
+    else if (ok && given->replay.is_benchmark)
         ub_report_bench(&doc, replay);
     else if (ok)
         ub_report_replay(&doc, replay, given->argc, given->argv);
@@ -372,42 +436,46 @@ static bool explain(const replay_output *out, ub_error *error)
            ub_replace_file(given->timeline, ub_write_timeline, out->replay, error);
 }
 
-static bool run(const replay_arguments *given, ub_replay *replay, ub_explanation *explanation,
+static bool run(const replay_arguments *given, ub_combinations *all, ub_explanation *explanation,
                 ub_error *error)
 {
-    if (given->resume && !ub_replay_is_sweep(replay))
+    ub_replay *replay = all->replays;
+    if (given->resume && !ub_calls_stand_alone(replay))
         return ub_bad_input(error, "--resume is for simulated replays with no --dead-rank");
     if (given->controls && !ub_controls_check(replay, error))
         return false;
     if (!ub_replay_reports(replay))
-        return ub_replay_run(replay, NULL, NULL, error);
-    replay_output out = {given, replay, NULL,
-                         ub_progress_start(replay->protocol_count * replay->calls, "calls"),
-                         explanation};
-    if (!check_outputs(given, error) || (given->csv && !open_csv(&out, error)))
+        return ub_replays_run(all->replays, all->replay_count, NULL, NULL, error);
+    replay_output out = {.given = given,
+                         .all = all,
+                         .replay = replay,
+                         .progress = ub_progress_start(all->calls, "calls"),
+                         .explanation = explanation};
+    if (!check_outputs(given, all, error) || (given->csv && !open_csv(&out, error)))
         return false;
-    ub_print_notes(stderr, &replay->notes, given->verbose);
+    ub_print_notes(stderr, ub_is_sweep(all) ? &all->notes : &replay->notes, given->verbose);
     ub_progress_draw(&out.progress);
-    bool ok = ub_replay_run(replay, show_call, &out, error);
+    bool ok = ub_replays_run(all->replays, all->replay_count, show_call, &out, error);
     ub_progress_clear(&out.progress);
     ok = ok && (!given->controls || run_controls(replay, error));
     ok = ok && (!explanation || explain(&out, error));
-    ok = ok && (!given->html || ub_replace_file(given->html, write_page, &out, error));
+    ok = ok && (!given->html || write_html(&out, error));
 
     ok = ok &&
          (!out.csv || !given->replay.is_benchmark || ub_print_bench_csv(out.csv, replay, error));
     if (out.csv && fclose(out.csv) != 0 && ok)
         ok = ub_failed(error, "cannot write %s: %s", given->csv, strerror(errno));
-    return print_report(given, replay, ok, error);
+    return print_report(given, all, ok, error);
 }
 
-static bool run_and_explain(const replay_arguments *given, ub_replay *replay, ub_error *error)
+static bool run_and_explain(const replay_arguments *given, ub_combinations *all, ub_error *error)
 {
     if (!given->explain)
-        return run(given, replay, NULL, error);
+        return run(given, all, NULL, error);
+    ub_replay *replay = all->replays;
     ub_explanation explanation = {0};
     bool ok =
-        ub_explanation_open(&explanation, replay, error) && run(given, replay, &explanation, error);
+        ub_explanation_open(&explanation, replay, error) && run(given, all, &explanation, error);
     replay->explanation = NULL;
     ub_explanation_close(&explanation, replay);
     return ok;
@@ -420,12 +488,12 @@ static bool command(bool is_benchmark, int argc, char **argv, ub_error *error)
         return false;
     if (given.help)
         return true;
-    if (!ub_backend_join(&given.replay.machine, given.replay.workload.trace, argc, argv, error))
-        return false;
-    ub_replay replay;
+    ub_combinations all = {0};
     bool ok =
-        ub_replay_open(&replay, &given.replay, error) && run_and_explain(&given, &replay, error);
-    ub_replay_close(&replay);
+        parse_axes(&given, &all, error) &&
+        ub_backend_join(&given.replay.machine, given.replay.workload.trace, argc, argv, error) &&
+        ub_combinations_open(&all, &given.replay, error) && run_and_explain(&given, &all, error);
+    ub_combinations_close(&all);
     return ok;
 }
 

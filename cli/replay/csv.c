@@ -109,26 +109,40 @@ static void put_validity(ub_data_row *row, const ub_replay *replay,
     ub_put_real(row, "test_error", is_tested ? range->test_error / 100 : NAN, 6);
 }
 
-/* Only on a system that has any. */
-static void put_bands(ub_data_row *row, const ub_replay *replay, const ub_protocol_result *protocol)
+static bool any_replay(const ub_combinations *all, bool (*holds)(const ub_replay *replay))
 {
-    const ub_evidence *evidence = replay->machine.evidence;
-    for (int operation = 0; evidence && evidence->basis.count && operation < UB_OPERATIONS;
-         operation++)
-        ub_put_fixed(row, name_of(operation, "band", "").text,
-                     ub_replay_band(replay, protocol, operation).width, 3);
+    for (int i = 0; i < all->replay_count; i++)
+        if (holds(all->replays + i))
+            return true;
+    return false;
 }
 
-/* Only where a cap has any bearing. A file without these columns then cannot be resumed. */
+static bool has_bands(const ub_replay *replay)
+{
+    return replay->machine.evidence && replay->machine.evidence->basis.count;
+}
+
+static void put_bands(ub_data_row *row, const ub_replay *replay, const ub_protocol_result *protocol)
+{
+    for (int operation = 0; operation < UB_OPERATIONS; operation++)
+        ub_put_fixed(row, name_of(operation, "band", "").text,
+                     has_bands(replay) ? ub_replay_band(replay, protocol, operation).width : NAN,
+                     3);
+}
+
+/* A file without the window's columns cannot be resumed where it does. */
+static bool cap_has_bearing(const ub_replay *replay)
+{
+    bool has_bearing = replay->options.max_window_mib != 0;
+    for (int i = 0; i < replay->protocol_count; i++)
+        has_bearing |= ub_streams(replay->protocols + i);
+    return has_bearing;
+}
+
 static void put_window(ub_data_row *row, const ub_replay *replay,
                        const ub_protocol_result *protocol)
 {
     int64_t mib = replay->options.max_window_mib;
-    bool has_bearing = mib != 0;
-    for (int i = 0; i < replay->protocol_count; i++)
-        has_bearing |= ub_streams(replay->protocols + i);
-    if (!has_bearing)
-        return;
     if (mib > 0)
         ub_put_whole(row, "max_window_mib", mib);
     else
@@ -169,8 +183,8 @@ static void put_faults(ub_data_row *row, const ub_replay *replay,
         ub_put_word(row, "stage", ub_stage_names[round->stage]);
 }
 
-ub_data_row ub_call_row(const ub_replay *replay, const ub_protocol_result *protocol,
-                        const ub_round_result *round)
+ub_data_row ub_call_row(const ub_combinations *all, const ub_replay *replay,
+                        const ub_protocol_result *protocol, const ub_round_result *round)
 {
     ub_data_row row = {0};
     char inputs[24]; /* The x keeps a spreadsheet from taking it for a number. */
@@ -180,9 +194,13 @@ ub_data_row ub_call_row(const ub_replay *replay, const ub_protocol_result *proto
     put_setup(&row, replay, ub_timed_layout(protocol));
     put_validity(&row, replay, protocol);
     ub_put_word(&row, "inputs", round->inputs ? inputs : NULL);
-    put_window(&row, replay, protocol);
+    if (any_replay(all, cap_has_bearing))
+        put_window(&row, replay, protocol);
     if (replay->has_faults)
         put_faults(&row, replay, protocol, round);
-    put_bands(&row, replay, protocol);
+    if (any_replay(all, has_bands))
+        put_bands(&row, replay, protocol);
+    if (all->systems_share_name)
+        ub_put_text(&row, "system_file", replay->options.machine.system);
     return row;
 }

@@ -420,6 +420,17 @@ static json_t *faults_json(const ub_replay *replay)
     return all;
 }
 
+/* NULL if memory ran out on the way. */
+static json_t *finish(json_t *root, int failures, const char *failure)
+{
+    if (failure)
+        failures |= json_object_set_new(root, "error", ub_json_text(failure));
+    if (!failures)
+        return root;
+    json_decref(root);
+    return NULL;
+}
+
 json_t *ub_replay_json(const ub_replay *replay, const char *failure)
 {
     const ub_machine *machine = &replay->machine;
@@ -441,10 +452,59 @@ json_t *ub_replay_json(const ub_replay *replay, const char *failure)
         failures |= json_object_set_new(root, "faults", faults_json(replay));
     failures |= json_object_set_new(root, "notes", ub_json_notes(&replay->notes));
     failures |= json_object_set_new(root, "results", results);
-    if (failure)
-        failures |= json_object_set_new(root, "error", ub_json_text(failure));
-    if (!failures)
-        return root;
-    json_decref(root);
-    return NULL;
+    return finish(root, failures, failure);
+}
+
+/* ---- A sweep */
+
+static json_t *value_json(const ub_axis_values *values, int place)
+{
+    return values->numbers.count ? json_integer(values->numbers.items[place])
+                                 : ub_json_text(values->names.items[place]);
+}
+
+static json_t *lists_json(const ub_combinations *all)
+{
+    json_t *lists = json_object();
+    for (int axis = 0; axis < UB_AXES; axis++) {
+        if (!ub_is_swept(all, axis))
+            continue;
+        json_t *list = json_array();
+        for (int place = 0; place < ub_axis_length(all, axis); place++)
+            json_array_append_new(list, value_json(all->axes + axis, place));
+        json_object_set_new(lists, ub_axis_names[axis], list);
+    }
+    return lists;
+}
+
+static json_t *left_out_json(const ub_combinations *all, const ub_combination *item)
+{
+    json_t *one = json_object();
+    for (int axis = 0; axis < UB_AXES; axis++)
+        if (ub_is_swept(all, axis))
+            json_object_set_new(one, ub_axis_names[axis],
+                                value_json(all->axes + axis, item->at[axis]));
+    json_object_set_new(one, "reason", ub_json_text(item->refusal.text));
+    return one;
+}
+
+static json_t *run_json(const ub_combinations *all, const ub_replay *replay)
+{
+    json_t *run = ub_replay_json(replay, NULL);
+    if (all->systems_share_name)
+        json_object_set_new(run, "system_file", ub_json_text(replay->options.machine.system));
+    return run;
+}
+
+json_t *ub_sweep_json(const ub_combinations *all, const char *failure)
+{
+    json_t *runs = json_array(), *left_out = json_array();
+    int failures = 0;
+    for (const ub_combination *item = all->items; item < all->items + all->count; item++)
+        failures |= item->replay ? json_array_append_new(runs, run_json(all, item->replay))
+                                 : json_array_append_new(left_out, left_out_json(all, item));
+    json_t *root =
+        json_pack("{si so so so so}", "schema", JSON_SCHEMA, "sweep", lists_json(all), "left_out",
+                  left_out, "notes", ub_json_notes(&all->notes), "runs", runs);
+    return finish(root, failures, failure);
 }

@@ -10,12 +10,7 @@
 #include "experiments/replay/controls.h"
 #include "experiments/replay/validity.h"
 
-static double total_us(const ub_protocol_result *protocol)
-{
-    return protocol->operations[UB_OPERATIONS].mean;
-}
-
-static void add_change(ub_document *doc, bool applies, double share)
+void ub_add_change(ub_document *doc, bool applies, double share)
 {
     if (applies) /* adding 0 turns -0 into +0 */
         ub_doc_cell(doc, "%+.1f%%", round(1000 * share) / 10 + 0.0);
@@ -50,14 +45,14 @@ static void add_answer(ub_document *doc, const ub_replay *replay)
         (i == 0 ? ub_doc_paragraph
                 : ub_doc_aside)(doc, "%s%s: %s, with %.1f us for dispatch and combine",
                                 count_like(replay, i) > 1 ? "Fastest" : "Result",
-                                ub_in_layout(replay, first), fastest->name, total_us(fastest));
+                                ub_in_layout(replay, first), fastest->name, ub_total_us(fastest));
         if (fastest != first)
-            ub_doc_append(doc, ", where %s takes %.1f us", first->name, total_us(first));
+            ub_doc_append(doc, ", where %s takes %.1f us", first->name, ub_total_us(first));
         ub_doc_append(doc, ".");
     }
 }
 
-static void add_band(ub_document *doc, ub_band band)
+void ub_add_band(ub_document *doc, ub_band band)
 {
     if (isnan(band.width))
         ub_doc_cell(doc, "-");
@@ -94,11 +89,11 @@ static void add_times(ub_document *doc, const ub_replay *replay)
             else
                 ub_doc_cell(doc, "-");
         }
-        ub_doc_cell(doc, "%.1f", total_us(protocol));
+        ub_doc_cell(doc, "%.1f", ub_total_us(protocol));
         if (is_simulated)
-            add_band(doc, ub_replay_band(replay, protocol, UB_OPERATIONS));
-        add_change(doc, !ub_is_baseline(replay, protocol),
-                   ub_replay_gain(replay, protocol, UB_OPERATIONS));
+            ub_add_band(doc, ub_replay_band(replay, protocol, UB_OPERATIONS));
+        ub_add_change(doc, !ub_is_baseline(replay, protocol),
+                      ub_replay_gain(replay, protocol, UB_OPERATIONS));
         ub_doc_cell(doc, "verified");
     }
     for (int i = 0; i < replay->protocol_count; i++)
@@ -144,7 +139,7 @@ static void add_tail_changes(ub_document *doc, const ub_replay *replay)
             double with_us = ub_tail_us(replay, protocol->operations + operation);
             ub_doc_cell(doc, "%.1f", without_us);
             ub_doc_cell(doc, "%.1f", with_us);
-            add_change(doc, true, ub_excess(with_us, without_us));
+            ub_add_change(doc, true, ub_excess(with_us, without_us));
         }
     }
 }
@@ -208,9 +203,9 @@ static void add_controls(ub_document *doc, const ub_replay *replay)
             ub_doc_cell(doc, "%s", ub_control_names[control]);
             for (int operation = 0; operation <= UB_OPERATIONS; operation++)
                 ub_doc_cell(doc, "%.1f", protocol->controls[control][operation].mean);
-            add_change(doc, !ub_is_baseline(replay, protocol),
-                       ub_control_gain(replay, protocol, control));
-            add_change(doc, control, ub_control_excess(protocol, control));
+            ub_add_change(doc, !ub_is_baseline(replay, protocol),
+                          ub_control_gain(replay, protocol, control));
+            ub_add_change(doc, control, ub_control_excess(protocol, control));
         }
     }
     ub_doc_aside(doc,
@@ -221,14 +216,15 @@ static void add_controls(ub_document *doc, const ub_replay *replay)
 
 /* ---- How far to trust it */
 
-static void add_error_line(ub_document *doc, const ub_replay *replay)
+void ub_report_bands(ub_document *doc, const ub_replay *replays, int count)
 {
     bool has_band = false, lacks_band = false, is_beyond = false;
-    for (int i = 0; i < replay->protocol_count; i++) {
-        ub_band band = ub_replay_band(replay, replay->protocols + i, UB_OPERATIONS);
-        *(isnan(band.width) ? &lacks_band : &has_band) = true;
-        is_beyond |= band.is_beyond;
-    }
+    for (const ub_replay *replay = replays; replay < replays + count; replay++)
+        for (int i = 0; i < replay->protocol_count; i++) {
+            ub_band band = ub_replay_band(replay, replay->protocols + i, UB_OPERATIONS);
+            *(isnan(band.width) ? &lacks_band : &has_band) = true;
+            is_beyond |= band.is_beyond;
+        }
     if (has_band)
         ub_doc_aside(
             doc,
@@ -252,7 +248,7 @@ static void add_errors(ub_document *doc, const ub_replay *replay)
             ub_band band = ub_replay_band(replay, protocol, operation);
             ub_doc_row(doc, "%s", operation ? "" : protocol->name);
             ub_doc_cell(doc, "%s", ub_operation_names[operation]);
-            add_band(doc, band);
+            ub_add_band(doc, band);
             if (isnan(band.distance))
                 ub_doc_cell(doc, "-");
             else
@@ -289,11 +285,10 @@ static void add_switches(ub_document *doc, const ub_replay *replay)
 
 /* ---- The whole */
 
-static void add_title(ub_document *doc, const ub_replay *replay)
+void ub_report_title(ub_document *doc, const ub_replay *replay, const char *badge, const char *noun)
 {
     const char *routing = ub_routing_of(&replay->options.workload), *slash = strrchr(routing, '/');
-    ub_doc_title(doc, ub_basis_of(&replay->machine), "Replay of %s%s",
-                 slash && slash[1] ? slash + 1 : routing,
+    ub_doc_title(doc, badge, "%s of %s%s", noun, slash && slash[1] ? slash + 1 : routing,
                  replay->options.workload.trace ? "" : " routing");
 }
 
@@ -305,7 +300,7 @@ static void add_results(ub_document *doc, const ub_replay *replay)
     ub_report_page_heading(doc, "Protocols");
     add_times(doc, replay);
     if (replay->machine.backend->is_simulated)
-        add_error_line(doc, replay);
+        ub_report_bands(doc, replay, 1);
     if (replay->has_faults)
         add_tail_changes(doc, replay);
     doc->visibility = UB_SHOW_IN_TEXT; /* a page draws them */
@@ -323,11 +318,11 @@ static void add_results(ub_document *doc, const ub_replay *replay)
 
 void ub_report_replay(ub_document *doc, const ub_replay *replay, int argc, char *const *argv)
 {
-    add_title(doc, replay);
+    ub_report_title(doc, replay, ub_basis_of(&replay->machine), "Replay");
     if (replay->faults.serves_on) {
         ub_report_serving(doc, replay);
         if (replay->machine.backend->is_simulated)
-            add_error_line(doc, replay);
+            ub_report_bands(doc, replay, 1);
     } else if (ub_has_dead_rank(replay)) {
         ub_doc_paragraph(doc, "Under each protocol, every survivor timed out%s.",
                          replay->faults.death_ns ? "" : " and named each dead rank");

@@ -10,6 +10,14 @@ void ub_report_replay(ub_document *doc, const ub_replay *replay, int argc, char 
 /* Of a replay that stopped early: the protocols that did finish, if any. */
 void ub_report_unfinished(ub_document *doc, const ub_replay *replay);
 
+/* Parts that a sweep's report has too. The first two are cells, and the third explains the bands.
+ */
+void ub_add_change(ub_document *doc, bool applies, double share);
+void ub_add_band(ub_document *doc, ub_band band);
+void ub_report_bands(ub_document *doc, const ub_replay *replays, int count);
+void ub_report_title(ub_document *doc, const ub_replay *replay, const char *badge,
+                     const char *noun);
+
 void ub_report_bench(ub_document *doc, const ub_replay *replay);
 /* Its medians, in the columns of published all-to-all measurements. */
 bool ub_print_bench_csv(FILE *out, const ub_replay *replay, ub_error *error);

@@ -121,7 +121,7 @@ static void append_death(ub_document *doc, const ub_replay *replay)
         ub_doc_append(doc, " from step %d", faults->death_step);
 }
 
-static void add_faults(ub_document *doc, const ub_replay *replay)
+void ub_report_faults(ub_document *doc, const ub_replay *replay)
 {
     const ub_faults *faults = &replay->faults;
     const char *before = " ";
@@ -148,7 +148,7 @@ static void add_faults(ub_document *doc, const ub_replay *replay)
     ub_doc_append(doc, ".");
 }
 
-void ub_report_setting(ub_document *doc, const ub_replay *replay)
+void ub_report_machine(ub_document *doc, const ub_replay *replay)
 {
     const ub_machine *machine = &replay->machine;
     if (machine->backend->is_on_gpus)
@@ -158,10 +158,15 @@ void ub_report_setting(ub_document *doc, const ub_replay *replay)
     else
         ub_doc_aside(doc, "Measured on this host (%s, %d lane%s a rank).", machine->vector->name,
                      machine->lanes, ub_plural(machine->lanes));
+}
+
+void ub_report_setting(ub_document *doc, const ub_replay *replay)
+{
+    ub_report_machine(doc, replay);
     add_workload(doc, replay);
     add_windows(doc, replay);
     if (replay->has_faults)
-        add_faults(doc, replay);
+        ub_report_faults(doc, replay);
 }
 
 void ub_report_page_heading(ub_document *doc, const char *heading)

@@ -10,6 +10,8 @@ extern const char *const ub_phase_names[UB_PHASES], *const ub_gpu_mode_names[];
 
 /* The machine, the workload and the faults, a line each. */
 void ub_report_setting(ub_document *doc, const ub_replay *replay);
+void ub_report_machine(ub_document *doc, const ub_replay *replay);
+void ub_report_faults(ub_document *doc, const ub_replay *replay);
 
 /* One that text leaves out. */
 void ub_report_page_heading(ub_document *doc, const char *heading);

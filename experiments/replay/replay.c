@@ -104,7 +104,7 @@ static bool fit_in_address_space(const ub_replay *replay, ub_error *error)
     return true;
 }
 
-static bool fit_in_memory(ub_replay *replay, ub_error *error)
+bool ub_replay_fit_in_memory(ub_replay *replay, ub_error *error)
 {
     const double gib = 1 << 30;
     double needed = 0, available = ub_available_bytes();
@@ -178,7 +178,7 @@ static bool settle_death(ub_replay *replay, ub_error *error)
                         replay->options.faults.die_at, needed, steps == 1 ? "is" : "are", steps);
 }
 
-bool ub_replay_open(ub_replay *replay, const ub_replay_options *options, ub_error *error)
+bool ub_replay_settle(ub_replay *replay, const ub_replay_options *options, ub_error *error)
 {
     *replay = (ub_replay){.options = *options, .dtype = options->dtype};
     ub_notes *notes = &replay->notes;
@@ -213,7 +213,12 @@ bool ub_replay_open(ub_replay *replay, const ub_replay_options *options, ub_erro
         return ub_bad_input(error, "--layers and --steps make %lld calls; the most is %d",
                             (long long)calls, MAX_CALLS);
     replay->calls = (int)calls;
-    return ub_replay_add_protocols(replay, error) && fit_in_memory(replay, error);
+    return ub_replay_add_protocols(replay, error);
+}
+
+bool ub_replay_open(ub_replay *replay, const ub_replay_options *options, ub_error *error)
+{
+    return ub_replay_settle(replay, options, error) && ub_replay_fit_in_memory(replay, error);
 }
 
 void ub_replay_close(ub_replay *replay)
@@ -373,6 +378,8 @@ static bool run_task(void *context, int task, ub_error *error)
         return true;
     ub_error_prefix(error, "%s, layer %d", run->replay->protocols[plan.protocol].name,
                     plan.batches.layer);
+    if (run->replay->options.label)
+        ub_error_prefix(error, "%s", run->replay->options.label);
     return false;
 }
 
@@ -460,44 +467,112 @@ static bool run_under_mpirun(replay_run *run, int tasks, ub_error *error)
     return true;
 }
 
-static bool run_as_sweep(const replay_run *run, ub_pool pool, ub_error *error)
+static bool run_alone(replay_run *run, ub_error *error)
 {
     const ub_replay *replay = run->replay;
-    bool *is_done = calloc((size_t)pool.tasks, sizeof *is_done);
+    int tasks = replay->protocol_count * tasks_per_protocol(replay);
+    ub_pool pool = {"replay job", tasks, replay->jobs, run_task, report_task, run, 0};
+    return replay->machine.gpus.mpi ? run_under_mpirun(run, tasks, error)
+                                    : ub_pool_run(&pool, error);
+}
+
+/* `*call` counts over all of `runs`, and becomes a call of the one that is returned. */
+static replay_run *run_having(replay_run *runs, int *call)
+{
+    for (; *call >= ub_total_calls(runs->replay); runs++)
+        *call -= ub_total_calls(runs->replay);
+    return runs;
+}
+
+static bool simulate_call_of_any(void *runs, int call, ub_error *error)
+{
+    replay_run *run = run_having(runs, &call);
+    return simulate_call(run, call, error);
+}
+
+static bool report_call_of_any(void *runs, int call, ub_error *error)
+{
+    replay_run *run = run_having(runs, &call);
+    return report_task(run, call, error);
+}
+
+static bool add_first_digest(const ub_replay *replay, uint64_t *inputs, ub_error *error)
+{
+    uint64_t digest;
+    if (!ub_digest_call(replay, replay->protocols, replay->workload.layers[0], 0, &digest, error))
+        return false;
+    *inputs = ub_fnv64(*inputs, &digest, sizeof digest);
+    return true;
+}
+
+/* The runs' rounds follow each other in memory. */
+static bool run_together(replay_run *runs, int count, int calls, ub_error *error)
+{
+    bool *is_done = calloc((size_t)calls, sizeof *is_done), ok = true;
     if (!is_done)
         return ub_failed(error, "out of memory");
-    for (int call = 0; call < replay->saved_count; call++) {
-        run->rounds[call] = replay->saved[call];
-        is_done[call] = true;
+    ub_sweep sweep = {{"replay job", calls, runs->replay->jobs, simulate_call_of_any,
+                       report_call_of_any, runs, 0},
+                      runs->rounds,
+                      sizeof *runs->rounds,
+                      is_done,
+                      UB_FNV64_START};
+    for (const replay_run *run = runs; ok && run < runs + count; run++) {
+        const ub_replay *replay = run->replay;
+        for (int call = 0; call < replay->saved_count; call++) {
+            run->rounds[call] = replay->saved[call];
+            is_done[run->rounds - runs->rounds + call] = true;
+        }
+        if (replay->jobs < sweep.pool.width)
+            sweep.pool.width = replay->jobs;
+        ok = ub_cluster_position().ranks == 1 || add_first_digest(replay, &sweep.inputs, error);
     }
-    pool.work = simulate_call;
-    ub_sweep sweep = {pool, run->rounds, sizeof *run->rounds, is_done, 0};
-    bool ok = (ub_cluster_position().ranks == 1 ||
-               ub_digest_call(replay, replay->protocols, replay->workload.layers[0], 0,
-                              &sweep.inputs, error)) &&
-              ub_sweep_run(&sweep, error);
+    ok = ok && ub_sweep_run(&sweep, error);
     free(is_done);
+    return ok;
+}
+
+static size_t groups_of(const ub_replay *replay)
+{
+    return (size_t)replay->protocol_count * (size_t)replay->workload.layer_count;
+}
+
+bool ub_replays_run(ub_replay *replays, int count, ub_replay_observer *observer, void *context,
+                    ub_error *error)
+{
+    int calls = 0;
+    size_t groups = 0;
+    for (int i = 0; i < count; i++) {
+        calls += ub_total_calls(replays + i);
+        groups += groups_of(replays + i);
+    }
+    ub_mapping results = {0}, recoveries = {0};
+    replay_run *runs = calloc((size_t)count, sizeof *runs);
+    bool ok = (runs || ub_failed(error, "out of memory")) &&
+              ub_map(&results, (uint64_t)calls, sizeof(ub_round_result), UB_SHARED, "the results",
+                     error) &&
+              ub_map(&recoveries, groups, sizeof(ub_recovery), UB_SHARED, "the results", error);
+    replay_run next = {replays, (ub_round_result *)results.base, (ub_recovery *)recoveries.base,
+                       observer, context};
+    for (int i = 0; ok && i < count; i++, next.replay++) {
+        runs[i] = next;
+        next.rounds += ub_total_calls(next.replay);
+        next.recoveries += groups_of(next.replay);
+    }
+    if (ub_calls_stand_alone(replays))
+        ok = ok && run_together(runs, count, calls, error);
+    else
+        for (int i = 0; ok && i < count; i++)
+            ok = run_alone(runs + i, error);
+    ub_unmap(&recoveries);
+    ub_unmap(&results);
+    free(runs);
     return ok;
 }
 
 bool ub_replay_run(ub_replay *replay, ub_replay_observer *observer, void *context, ub_error *error)
 {
-    uint64_t protocols = (uint64_t)replay->protocol_count;
-    ub_mapping results = {0}, recoveries = {0};
-    bool ok = ub_map(&results, protocols * (uint64_t)replay->calls, sizeof(ub_round_result),
-                     UB_SHARED, "the results", error) &&
-              ub_map(&recoveries, protocols * (uint64_t)replay->workload.layer_count,
-                     sizeof(ub_recovery), UB_SHARED, "the results", error);
-    replay_run run = {replay, (ub_round_result *)results.base, (ub_recovery *)recoveries.base,
-                      observer, context};
-    int tasks = replay->protocol_count * tasks_per_protocol(replay);
-    ub_pool pool = {"replay job", tasks, replay->jobs, run_task, report_task, &run, 0};
-    ok = ok && (replay->machine.gpus.mpi     ? run_under_mpirun(&run, tasks, error)
-                : ub_replay_is_sweep(replay) ? run_as_sweep(&run, pool, error)
-                                             : ub_pool_run(&pool, error));
-    ub_unmap(&recoveries);
-    ub_unmap(&results);
-    return ok;
+    return ub_replays_run(replay, 1, observer, context, error);
 }
 
 double ub_replay_gain(const ub_replay *replay, const ub_protocol_result *protocol, int operation)

@@ -23,6 +23,7 @@ typedef struct {
     bool is_benchmark;
     bool is_prequantised; /* rows are quantised before the call, as in a benchmark */
     bool marks_inputs;    /* of each simulated call, so that a later run can resume */
+    const char *label;    /* tells it from the others of a sweep, in errors; or NULL */
 } ub_replay_options;
 
 /* Of the calls' times. A percentile is by nearest rank, and NAN unless some call ranks above it:
@@ -95,6 +96,15 @@ bool ub_replay_open(ub_replay *replay, const ub_replay_options *options, ub_erro
 bool ub_replay_run(ub_replay *replay, ub_replay_observer *observer, void *context, ub_error *error);
 void ub_replay_close(ub_replay *replay);
 
+/* The two halves of ub_replay_open. What the first refuses, it refuses on every host. */
+bool ub_replay_settle(ub_replay *replay, const ub_replay_options *options, ub_error *error);
+bool ub_replay_fit_in_memory(ub_replay *replay, ub_error *error);
+
+/* Runs replays of one back end and with the same faults, in order. Calls that stand alone are
+ * shared out as one job, so that no core waits for a replay's last call. */
+bool ub_replays_run(ub_replay *replays, int count, ub_replay_observer *observer, void *context,
+                    ub_error *error);
+
 /* One of its calls, with the faults, to be run again. */
 ub_batches ub_replay_one_call(const ub_replay *replay, int protocol, int layer, int step);
 
@@ -103,7 +113,7 @@ ub_batches ub_replay_one_call(const ub_replay *replay, int protocol, int layer, 
 bool ub_digest_call(const ub_replay *replay, const ub_protocol_result *protocol, int layer,
                     int step, uint64_t *digest, ub_error *error);
 
-/* A step of ub_replay_open. It and the next three are in protocols.c. */
+/* A step of ub_replay_settle. It and the next three are in protocols.c. */
 bool ub_replay_add_protocols(ub_replay *replay, ub_error *error);
 
 /* The first that `implementation` runs, or NULL. */
@@ -113,6 +123,18 @@ const ub_protocol_result *ub_replay_find(const ub_replay *replay, ub_implementat
 const ub_protocol_result *ub_replay_listed(const ub_replay *replay, int place);
 
 bool ub_has_both_layouts(const ub_replay *replay);
+
+/* Of all its protocols. */
+static inline int ub_total_calls(const ub_replay *replay)
+{
+    return replay->protocol_count * replay->calls;
+}
+
+/* The mean of a dispatch and its combine. */
+static inline double ub_total_us(const ub_protocol_result *protocol)
+{
+    return protocol->operations[UB_OPERATIONS].mean;
+}
 
 static inline int ub_layout_of(const ub_protocol_result *protocol)
 {
@@ -175,7 +197,7 @@ static inline bool ub_has_dead_rank(const ub_replay *replay)
 }
 
 /* Whether each call stands alone, and so can be shared out over a cluster, or resumed. */
-static inline bool ub_replay_is_sweep(const ub_replay *replay)
+static inline bool ub_calls_stand_alone(const ub_replay *replay)
 {
     return replay->machine.backend->is_simulated && !ub_has_dead_rank(replay);
 }

@@ -6,9 +6,10 @@
 
 #include "cli/replay/csv.h"
 
-ub_data_row ub_call_row(const ub_replay *replay, const ub_protocol_result *protocol,
-                        const ub_round_result *round)
+ub_data_row ub_call_row(const ub_combinations *all, const ub_replay *replay,
+                        const ub_protocol_result *protocol, const ub_round_result *round)
 {
+    (void)all;
     ub_data_row row = {0};
     ub_put_text(&row, "protocol", "p,");
     ub_put_more(&row, "%d", (int)(protocol - replay->protocols));
@@ -35,8 +36,9 @@ bool ub_fuzz_resume(const char *path, size_t size, ub_error *error)
                          .machine.ranks = 4,
                          .calls = 2,
                          .protocol_count = 2};
+    ub_combinations all = {.replays = &replay, .replay_count = 1, .calls = 4};
     off_t whole_bytes;
-    bool ok = ub_csv_resume(&replay, path, &whole_bytes, error);
+    bool ok = ub_csv_resume(&all, path, &whole_bytes, error);
     free(replay.saved);
     if ((size_t)whole_bytes > size || replay.saved_count > replay.calls * replay.protocol_count)
         abort();

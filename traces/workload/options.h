@@ -22,6 +22,15 @@ typedef enum {
     UB_CONTROL_KINDS
 } ub_control;
 
+/* A model and a trace that are read once, for workloads that differ only in their ranks, tokens and
+ * placement. It outlives them. */
+typedef struct {
+    ub_model shape;
+    ub_trace trace;
+    ub_trace rest; /* without the part that --fit names, once a workload has taken that out */
+    ub_notes notes;
+} ub_reading;
+
 /* Each field is the flag of the same name. NULL and 0 stand for a flag that was not given. */
 typedef struct {
     const char *trace;
@@ -40,6 +49,7 @@ typedef struct {
     int slots; /* over all ranks */
     uint64_t seed;
     ub_notes *batch_notes; /* if set, it takes those on batches and placement; not a flag */
+    ub_reading *reading;   /* if set, the files are not read again; not a flag */
 } ub_workload_options;
 
 /* The trace, or the kind of generated routing. */

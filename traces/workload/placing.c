@@ -66,8 +66,13 @@ static bool is_fitted(const ub_placing *placing)
     return policy_of(placing)->reads_load;
 }
 
-static bool choose_policy(ub_placing *placing, const char *placement, const ub_map_use *use,
-                          ub_notes *notes, ub_error *error)
+static bool blame(const char *placement, ub_error *error)
+{
+    ub_error_prefix(error, "--placement %s", placement);
+    return false;
+}
+
+static bool find_policy(ub_placing *placing, const char *placement, ub_error *error)
 {
     for (placing->policy = 0; placing->policy < UB_PLACE_FROM_FILE; placing->policy++)
         if (!placement || !strcasecmp(placement, policy_of(placing)->name))
@@ -77,11 +82,23 @@ static bool choose_policy(ub_placing *placing, const char *placement, const ub_m
                             "unknown placement \"%s\", and no such file; give %s or the path of a "
                             "placement",
                             placement, ub_join(ub_policy_names().items, ", ", ", ").text);
-    if (ub_placement_map_load(&placing->map, placement, error) &&
-        ub_placement_map_match(&placing->map, use, notes, error))
-        return true;
-    ub_error_prefix(error, "--placement %s", placement);
-    return false;
+    return ub_placement_map_load(&placing->map, placement, error) || blame(placement, error);
+}
+
+bool ub_placing_check_name(const char *placement, ub_error *error)
+{
+    ub_placing placing = {0};
+    bool ok = find_policy(&placing, placement, error);
+    ub_placing_free(&placing);
+    return ok;
+}
+
+static bool choose_policy(ub_placing *placing, const char *placement, const ub_map_use *use,
+                          ub_notes *notes, ub_error *error)
+{
+    return find_policy(placing, placement, error) &&
+           (placing->policy != UB_PLACE_FROM_FILE ||
+            ub_placement_map_match(&placing->map, use, notes, error) || blame(placement, error));
 }
 
 bool ub_placing_divide(int wanted, int experts, int ranks, int *slots_per_rank, ub_error *error)

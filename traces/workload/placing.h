@@ -50,6 +50,9 @@ void ub_placing_note(const ub_placing *placing, const ub_workload *w,
                      const ub_workload_options *options, bool routing_follows, ub_notes *notes);
 void ub_placing_free(ub_placing *placing);
 
+/* Bad input unless it names a policy, or a file that holds a placement. */
+bool ub_placing_check_name(const char *placement, ub_error *error);
+
 /* Whether ub_placing_fill reads `load`: the rows that the run sends to each expert. */
 bool ub_placing_needs_load(const ub_placing *placing);
 

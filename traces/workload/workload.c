@@ -16,7 +16,8 @@
 
 struct ub_workload_source {
     ub_model shape;
-    ub_trace trace; /* empty where routing is generated */
+    ub_trace trace;     /* empty where routing is generated */
+    bool borrows_trace; /* from a ub_reading */
     /* One of these three makes the batches: from ids, from counts, or from nothing. */
     ub_dealing dealing;
     ub_drawing drawing;
@@ -37,12 +38,32 @@ static bool follows_placement(const ub_workload *w)
     return !trace_of(w) && w->source->routing.kind == UB_ROUTING_BALANCED;
 }
 
+static bool check_one_source(const ub_workload_options *options, ub_error *error)
+{
+    return !options->trace || !options->routing ||
+           ub_bad_input(error, "both a trace (%s) and --routing %s were given; give one of them",
+                        options->trace, options->routing);
+}
+
+bool ub_reading_open(ub_reading *reading, const ub_workload_options *options, ub_error *error)
+{
+    *reading = (ub_reading){0};
+    return check_one_source(options, error) &&
+           ub_shape_read_for_calls(&reading->shape, &reading->trace, options, &reading->notes,
+                                   error);
+}
+
+void ub_reading_close(ub_reading *reading)
+{
+    ub_trace_free(&reading->trace);
+    ub_trace_free(&reading->rest);
+    ub_notes_free(&reading->notes);
+}
+
 static bool check_options(const ub_workload_options *options, ub_error *error)
 {
-    if (options->trace && options->routing)
-        return ub_bad_input(error,
-                            "both a trace (%s) and --routing %s were given; give one of them",
-                            options->trace, options->routing);
+    if (!check_one_source(options, error))
+        return false;
     if (options->ranks < 1)
         return ub_bad_input(error, "--ranks is %d; give 1 or more", options->ranks);
     if (options->tokens < 0)
@@ -69,11 +90,37 @@ static bool plan_batches(ub_workload *w, const ub_workload_options *options, ub_
                : ub_routing_parse(&source->routing, options, &source->shape, notes, error);
 }
 
+/* --fit cuts its part out of the trace, so it gets a copy. */
+static bool take_trace(ub_workload_source *source, const ub_workload_options *options,
+                       ub_notes *notes, ub_error *error)
+{
+    const ub_reading *reading = options->reading;
+    if (!reading)
+        return ub_shape_read_for_calls(&source->shape, &source->trace, options, notes, error);
+    ub_notes_add_all(notes, &reading->notes);
+    source->shape = reading->shape;
+    source->trace = reading->trace;
+    source->borrows_trace = !options->fit;
+    return source->borrows_trace || ub_trace_copy(&source->trace, &reading->trace) ||
+           ub_failed(error, "out of memory");
+}
+
+/* What --fit leaves is the same for all workloads of a reading, so one copy serves them. */
+static void share_rest(ub_workload_source *source, ub_reading *reading)
+{
+    if (reading->rest.layers)
+        ub_trace_free(&source->trace);
+    else
+        reading->rest = source->trace;
+    source->trace = reading->rest;
+    source->borrows_trace = true;
+}
+
 static bool settle(ub_workload *w, const ub_workload_options *options, ub_notes *notes,
                    ub_error *error)
 {
     ub_workload_source *source = w->source;
-    if (!ub_shape_read_for_calls(&source->shape, &source->trace, options, notes, error))
+    if (!take_trace(source, options, notes, error))
         return false;
     w->hidden = source->shape.hidden;
     w->experts = source->shape.experts;
@@ -84,6 +131,8 @@ static bool settle(ub_workload *w, const ub_workload_options *options, ub_notes 
         !ub_placing_plan(&source->placing, w, options, &source->shape, &source->trace, notes,
                          error))
         return false;
+    if (options->reading && options->fit)
+        share_rest(source, options->reading);
     notes = options->batch_notes ? options->batch_notes : notes;
     if (!plan_batches(w, options, notes, error))
         return false;
@@ -114,7 +163,8 @@ void ub_workload_close(ub_workload *workload)
     if (workload->source) {
         ub_dealing_free(&workload->source->dealing);
         ub_drawing_free(&workload->source->drawing);
-        ub_trace_free(&workload->source->trace);
+        if (!workload->source->borrows_trace)
+            ub_trace_free(&workload->source->trace);
         ub_placing_free(&workload->source->placing);
         free(workload->source);
     }

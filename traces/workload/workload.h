@@ -9,6 +9,10 @@ bool ub_workload_open(ub_workload *workload, const ub_workload_options *options,
                       ub_error *error);
 void ub_workload_close(ub_workload *workload);
 
+/* Close the reading whatever the result. */
+bool ub_reading_open(ub_reading *reading, const ub_workload_options *options, ub_error *error);
+void ub_reading_close(ub_reading *reading);
+
 /* Fills ids[ranks][tokens][topk], with -1 for no expert. `layer` is one of workload->layers. The
  * result depends on the options, the layer and the step alone, never on earlier calls. */
 bool ub_workload_batch(const ub_workload *workload, int layer, int step, int32_t *ids,
