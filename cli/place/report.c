@@ -287,6 +287,21 @@ static json_t *engine_json(const ub_place *place)
     return engine;
 }
 
+static json_t *rows_json(const ub_place *place)
+{
+    int32_t *slot_expert = calloc((size_t)place->ours.slots, sizeof *slot_expert);
+    json_t *rows = slot_expert ? json_array() : NULL;
+    for (int layer = 0; rows && layer < place->trace.layers; layer++) {
+        json_t *row = json_array();
+        ub_place_row(place, layer, slot_expert);
+        for (int slot = 0; slot < place->ours.slots; slot++)
+            json_array_append_new(row, json_integer(slot_expert[slot]));
+        json_array_append_new(rows, row);
+    }
+    free(slot_expert);
+    return rows;
+}
+
 json_t *ub_place_json(const ub_place *place)
 {
     const ub_place_options *options = &place->options;
@@ -295,15 +310,15 @@ json_t *ub_place_json(const ub_place *place)
         json_array_append_new(layers, json_integer(place->layers[row].layer));
         json_array_append_new(slots, json_integer(place->layers[row].slots));
     }
-    return json_pack("{si so so so so so ss si si so so s{ss si si si} so so so so}", "schema",
-                     JSON_SCHEMA, "trace", ub_json_text(options->workload.trace), "model",
-                     ub_json_text(options->workload.model), "system",
-                     ub_json_text(place->system.name), "compare", ub_json_text(options->compare),
-                     "output", ub_json_text(options->output), "format",
-                     ub_engine_names[options->format], "experts", place->shape.experts, "ranks",
-                     place->ranks, "layers", layers, "slots", slots, "fit", "unit",
-                     ub_part_unit(&place->trace), "first", place->part.first, "last",
-                     place->part.end - 1, "of", ub_part_length(&place->trace), "notes",
-                     ub_json_notes(&place->notes), "engine", engine_json(place), "fitted",
-                     part_json(place, UB_FITTED), "held_out", part_json(place, UB_HELD_OUT));
+    return json_pack(
+        "{si so so so so so ss si si so so s{ss si si si} so so so so so}", "schema", JSON_SCHEMA,
+        "trace", ub_json_text(options->workload.trace), "model",
+        ub_json_text(options->workload.model), "system", ub_json_text(place->system.name),
+        "compare", ub_json_text(options->compare), "output", ub_json_text(options->output),
+        "format", ub_engine_names[options->format], "experts", place->shape.experts, "ranks",
+        place->ranks, "layers", layers, "slots", slots, "fit", "unit", ub_part_unit(&place->trace),
+        "first", place->part.first, "last", place->part.end - 1, "of",
+        ub_part_length(&place->trace), "notes", ub_json_notes(&place->notes), "engine",
+        engine_json(place), "fitted", part_json(place, UB_FITTED), "held_out",
+        part_json(place, UB_HELD_OUT), "placement", rows_json(place));
 }

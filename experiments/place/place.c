@@ -388,6 +388,20 @@ bool ub_place_run(ub_place *place, const ub_place_options *options, ub_error *er
     return true;
 }
 
+void ub_place_row(const ub_place *place, int layer, int32_t *slot_expert)
+{
+    const ub_placement_map *map = &place->ours;
+    if (place->trace.dense[layer]) {
+        ub_placement_plain_row(slot_expert, map->slots, place->shape.experts);
+        return;
+    }
+    const int32_t *filled = ub_placement_map_row(map, layer);
+    int each = map->slots / place->ranks;
+    int used = place->layers[map->row_of_layer[layer]].slots / place->ranks;
+    for (int slot = 0; slot < map->slots; slot++)
+        slot_expert[slot] = slot % each < used ? *filled++ : -1;
+}
+
 void ub_place_close(ub_place *place)
 {
     ub_notes_free(&place->notes);

@@ -57,6 +57,10 @@ typedef struct {
 bool ub_place_run(ub_place *place, const ub_place_options *options, ub_error *error);
 void ub_place_close(ub_place *place);
 
+/* Fills slot_expert[place->ours.slots] with ours for any layer of the trace. A dense layer has its
+ * experts in order. Where a layer has fewer slots than others, each rank's last ones are -1. */
+void ub_place_row(const ub_place *place, int layer, int32_t *slot_expert);
+
 /* These leave out layers that have no traffic in the part. */
 ub_place_score ub_place_mean(const ub_place *place, int part, int who);
 double ub_place_worst(const ub_place *place, int part, int who);

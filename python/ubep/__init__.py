@@ -30,6 +30,7 @@ __all__ = [
     "Mismatch",
     "NotInstalled",
     "Overflow",
+    "Placed",
     "Plan",
     "Recorder",
     "Records",
@@ -48,7 +49,7 @@ __all__ = [
 if TYPE_CHECKING:
     from ubep.analysis import load_trace, place, plan, replay, trace_stats
     from ubep.recorder import Recorder
-    from ubep.records import Plan, Records, Replay
+    from ubep.records import Placed, Plan, Records, Replay
     from ubep.trace import Trace
 else:
     # On first use, so that the `ubep` command starts without NumPy.

@@ -1,11 +1,11 @@
 """The tool's analyses as functions. Each keyword is a flag: count_lanes=12 is --count-lanes 12."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
-from ubep.records import Plan, Record, Records, Replay, flatten, parse_json, read_csv
+from ubep.records import Placed, Plan, Record, Records, Replay, flatten, parse_json, read_csv
 from ubep.staging import Source, arguments_of, inputs_of
 from ubep.tool import Job, new_job
 from ubep.trace import ARRAYS, MARKS, Trace
@@ -23,16 +23,21 @@ def _keep_csv(job: Job, options: dict[str, Any]) -> None:
         options["csv"] = job.file(".csv", "the CSV")
 
 
+def _records_of_run(run: Mapping[str, Any]) -> Iterator[Record]:
+    setting = flatten(run) | {"set": " ".join(run.get("set", []))}
+    return ({"protocol": None} | setting | flatten(result) for result in run["results"])
+
+
 def replay(trace: Source | None = None, **options: Any) -> Replay:
     """`ubep replay`: a record for each protocol, and in `.calls` one for each call.
 
     `trace` is a path, an array, a tensor, a DataFrame or a Trace; without one, `routing=` draws it.
+    Lists for `system`, `ranks`, `tokens` and `placement` give records for every combination.
     """
     with new_job() as job:
         _keep_csv(job, options)
         whole = _ask(job, "replay", trace, options)
-        setting = flatten(whole) | {"set": " ".join(whole.get("set", []))}
-        rows = ({"protocol": None} | setting | flatten(result) for result in whole["results"])
+        rows = (row for run in whole.get("runs", [whole]) for row in _records_of_run(run))
         records = Replay(rows, whole, job.notes)
         records.calls = read_csv(options["csv"], job.relabel)
         return records
@@ -67,8 +72,11 @@ def plan(model: Any, trace: Source | None = None, **options: Any) -> Plan:
     return records
 
 
-def place(trace: Source, **options: Any) -> Records:
-    """`ubep place`: a record for each placement and part of the trace. `output=` saves ubep's."""
+def place(trace: Source, **options: Any) -> Placed:
+    """`ubep place`: a record for each placement and part of the trace.
+
+    ubep's own is in `.placement`, and `output=` saves it for an engine.
+    """
     with new_job() as job:
         whole = _ask(job, "place", trace, options)
         setting: Record = {key: whole[key] for key in ("trace", "system", "ranks", "experts")}
@@ -77,7 +85,9 @@ def place(trace: Source, **options: Any) -> Records:
             for part in ("fitted", "held_out")
             for name, score in (whole[part] or {}).items()
         )
-        return Records(rows, whole, job.notes)
+        records = Placed(rows, whole, job.notes)
+        records.placement = np.array(whole["placement"], np.int32)
+        return records
 
 
 def load_trace(trace: Source, **options: Any) -> Trace:

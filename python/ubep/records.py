@@ -5,12 +5,16 @@ import json
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
+import numpy as np
+from numpy.typing import NDArray
+
 from ubep.files import AnyPath
 
 Record = dict[str, Any]
 
 # Users' names and digests, which may look like numbers.
-TEXT_COLUMNS = {"system", "set", "routing", "trace", "model", "placement", "inputs", "named"}
+TEXT_COLUMNS = {"system", "system_file", "set", "routing", "trace", "model", "placement"}
+TEXT_COLUMNS |= {"inputs", "named"}
 
 
 class Records(list[Record]):
@@ -25,10 +29,17 @@ class Records(list[Record]):
 
 
 class Replay(Records):
-    """A record for each protocol."""
+    """A record for each protocol, in each combination of a sweep."""
 
     calls: list[Record]
     """A record for each call: the rows of --csv."""
+
+
+class Placed(Records):
+    """A record for each placement that was judged, and part of the trace."""
+
+    placement: NDArray[np.int32]
+    """ubep's: the expert in each slot, [layer][slot], with a row for each layer of the trace."""
 
 
 class Plan(Records):

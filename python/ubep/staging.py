@@ -1,7 +1,7 @@
 """Gives the tool a path for each thing that a caller may hold in memory."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -76,22 +76,46 @@ def stage_trace(job: Job, source: Source, options: Mapping[str, Any]) -> str:
     return str(path)
 
 
-def _stage_placement(job: Job, value: Any, options: Mapping[str, Any]) -> str:
+def _is_whole_placement(item: Any, ranks: Any) -> bool:
+    """A table [layer][slot] has every expert in every row, unlike one layer's [rank][slot]."""
+    if _is_path(item) or isinstance(item, Mapping):
+        return True
+    if getattr(item, "ndim", 0) != 2:
+        return getattr(item, "ndim", 0) > 2
+    experts = [set(row) - {-1} for row in item.tolist()]
+    return not np.array_equal(len(item), ranks) and all(row == experts[0] for row in experts)
+
+
+def _stage_placement(job: Job, value: Any, options: Mapping[str, Any], label: str) -> str:
     if _is_path(value):
         return _stage_path(job, value, options)
     if not isinstance(value, Mapping):
-        value = {foreign.PLACEMENT: as_array(value, "the placement")}
-    return str(job.json_file(dict(value), "the placement"))
+        value = {foreign.PLACEMENT: as_array(value, label)}
+    return str(job.json_file(dict(value), label))
 
 
-def _stage_description(job: Job, name: str, value: Any) -> Any:
+def _numbered(name: str, values: Sequence[Any]) -> Iterator[tuple[Any, str]]:
+    """Each with a label, which in records takes the place of its temporary file."""
+    for number, value in enumerate(values, 1):
+        yield value, f"{name} {number}" if len(values) > 1 else f"the {name}"
+
+
+def _stage_placements(job: Job, value: Any, options: Mapping[str, Any]) -> list[str]:
+    is_list = isinstance(value, list | tuple) and any(
+        _is_whole_placement(item, options.get("ranks")) for item in value
+    )
+    items = _numbered("placement", value if is_list else [value])
+    return [_stage_placement(job, item, options, label) for item, label in items]
+
+
+def _stage_description(job: Job, name: str, value: Any, label: str) -> Any:
     """A model or a system: a name, a path, a dict, a transformers config, or a list of them."""
     if isinstance(value, list | tuple):
-        return [_stage_description(job, name, item) for item in value]
+        return [_stage_description(job, name, *item) for item in _numbered(name, value)]
     if hasattr(value, "to_dict"):
         value = value.to_dict()
     if isinstance(value, Mapping):
-        return job.json_file(dict(value), f"the {name}")
+        return job.json_file(dict(value), label)
     if not _is_path(value):
         raise BadInput(f"{name}= takes a name, a path or a dict, not a {type(value).__name__}")
     return value
@@ -104,9 +128,11 @@ def arguments_of(job: Job, source: Source | None, options: Mapping[str, Any]) ->
         if name in OUTPUTS and not _is_path(value):
             raise BadInput(f"{name}= takes the path of a file to write, not {value!r}")
         if name in ("model", "system"):
-            staged[name] = _stage_description(job, name, value)
-        elif name in ("placement", "compare"):
-            staged[name] = _stage_placement(job, value, options)
+            staged[name] = _stage_description(job, name, value, f"the {name}")
+        elif name == "placement":
+            staged[name] = _stage_placements(job, value, options)
+        elif name == "compare":
+            staged[name] = _stage_placement(job, value, options, "the placement")
         elif name == "trace":
             staged[name] = stage_trace(job, value, options)
     operand = [] if source is None else ["--", stage_trace(job, source, options)]

@@ -86,6 +86,51 @@ def test_a_model_and_a_placement_may_be_in_memory(ids):
     assert (record["hidden"], record["slots"], record["placement"]) == (512, 20, "the placement")
 
 
+def test_lists_give_a_record_for_each_combination_and_protocol(ids):
+    options = SMALL | {"protocol": ["bsp", "ubep"], "steps": 1, "system": "h100x8"}
+    records = ubep.replay(ids, **options | {"ranks": [2, 4, 16]})
+    singles = [ubep.replay(ids, **options | {"ranks": ranks}) for ranks in (2, 4)]
+    assert len(records) == 4 and list(records) == [*singles[0], *singles[1]]
+    assert records.calls == singles[0].calls + singles[1].calls
+    assert any(note.startswith("Left out 16 ranks") for note in records.notes)
+
+
+def test_a_list_may_hold_placements_and_systems_in_memory(ids):
+    options = SMALL | {"protocol": "ubep", "steps": 1}
+    plain = np.tile(np.arange(16), (3, 1))
+    mixed = ubep.replay(ids, placement=["contiguous", plain], **options)
+    assert [record["placement"] for record in mixed] == ["contiguous", "placement 2"]
+    assert times(mixed)[:3] == times(mixed)[3:]
+    arrays = ubep.replay(ids, placement=[plain, np.roll(plain, 2)], **options)
+    assert times(arrays)[:3] == times(mixed)[:3] != times(arrays)[3:]
+    layers_by_rank = ubep.replay(ids, placement=list(plain.reshape(3, 4, 4)), **options)
+    assert times(layers_by_rank) == times(mixed)[:3]
+
+    printed = subprocess.run([tool_path(), "systems", "nvl72", "--json"], capture_output=True)
+    systems = ubep.replay(ids, system=[json.loads(printed.stdout)] * 2, **options)
+    assert [record["system_file"] for record in systems] == ["system 1", "system 2"]
+
+
+@pytest.mark.parametrize("dense", [0, 1])
+def test_place_returns_a_placement_that_a_replay_takes(ids, dense):
+    ids[:, :dense] = -1
+    placement = ubep.place(ids, experts=16, ranks=4, slots=20).placement
+    assert (placement.shape, placement.dtype) == ((3, 20), np.int32)
+    assert all(set(row) == set(range(16)) for row in placement.tolist())
+    options = SMALL | {"protocol": "ubep", "slots": 20}
+    given = times(ubep.replay(ids, placement=placement, **options))
+    assert given == times(ubep.replay(ids, placement="ubep", **options))
+    assert given != times(ubep.replay(ids, **options))
+
+
+def test_a_layer_with_fewer_slots_leaves_each_ranks_last_ones_empty(ids):
+    compared = np.tile(np.arange(20) % 16, (3, 1))
+    compared[1, 16:] = -1
+    by_rank = ubep.place(ids, experts=16, ranks=4, compare=compared).placement.reshape(3, 4, 5)
+    assert (by_rank[1, :, 4] == -1).all() and (by_rank < 0).sum() == 4
+    assert set(by_rank[1, :, :4].ravel()) == set(range(16))
+
+
 def test_a_replay_on_the_host_is_measured(ids):
     (record,) = ubep.replay(ids, backend="host", protocol="ubep", **SMALL | {"ranks": 2})
     assert (record["basis"], record["verified"]) == ("measured", True)
@@ -102,6 +147,7 @@ def test_trace_stats_agree_with_numpy(ids):
 def test_place_scores_the_map_that_it_writes(ids, tmp_path):
     records = ubep.place(ids, experts=16, model_layers="0-2", ranks=4, output=tmp_path / "map.json")
     slots = np.array(json.loads((tmp_path / "map.json").read_text())["physical_to_logical_map"])
+    assert np.array_equal(records.placement, slots)
     loads = np.array([np.bincount(ids[:, i].ravel(), minlength=16)[slots[i]] for i in range(3)])
     by_rank = loads.reshape(3, 4, 4).sum(axis=2)
     busiest = pd.DataFrame(records).set_index("placement")["mean"]

@@ -7,6 +7,7 @@ import signal
 import threading
 import time
 
+import numpy as np
 import pytest
 
 torch = pytest.importorskip("torch")
@@ -210,6 +211,17 @@ def test_placement_counters_and_a_shared_expert():
         assert not any(group.counters().expert_rows)
         with refused("2 rows, one a rank, of 4"):
             group.set_placement([[0, 1, 2], [3, 4, 5]])
+
+
+@ranks.on(2)
+def test_a_placement_may_be_a_flat_array():
+    layers = np.array([[0, 1, 2, 3, 3, 4, 5, 0], [5, 4, 3, 2, 2, 1, 0, 5]], np.int32)
+    with Group(small(placement=layers[0])) as group:
+        assert group.placement == layers[0].reshape(2, 4).tolist()
+        group.set_placement(layers[1])
+        assert group.placement == layers[1].reshape(2, 4).tolist()
+        with refused("2 rows, one a rank, of 4"):
+            group.set_placement(layers[1, :7])
 
 
 @ranks.on(1)

@@ -8,12 +8,13 @@ from dataclasses import dataclass, fields
 from typing import Any, Literal
 
 import torch
+from numpy.typing import NDArray
 
 from ubep import libubep
 from ubep.errors import BadInput
 
 ScaleLayout = Literal["row", "column", "ue8m0", "tiled"]
-Placement = Sequence[Sequence[int]] | torch.Tensor
+Placement = Sequence[Sequence[int]] | torch.Tensor | NDArray[Any]
 
 UNBOUNDED = -1
 """For `max_window_bytes`: no batch streams."""
@@ -160,8 +161,18 @@ def timeout_ms(given: int = 0, default: int = _DEFAULT_TIMEOUT_MS) -> int:
     return whole_number("UBEP_TIMEOUT_MS", int(text)) or default
 
 
+def _rows_of(placement: Placement, ranks: int) -> Any:
+    """A flat array has all ranks' slots in turn, as a layer of `ubep.place`'s placement does."""
+    array: Any = placement
+    if not hasattr(array, "ndim"):
+        return placement
+    if array.ndim == 1 and ranks > 0 and len(array) and len(array) % ranks == 0:
+        array = array.reshape(ranks, -1)
+    return array.tolist()
+
+
 def encode_placement(placement: Placement, ranks: int, slots: int) -> "ctypes.Array[Any]":
-    rows = placement.tolist() if isinstance(placement, torch.Tensor) else placement
+    rows = _rows_of(placement, ranks)
     if len(rows) != ranks or any(not hasattr(row, "__len__") or len(row) != slots for row in rows):
         raise BadInput(f"the placement must have {ranks} rows, one a rank, of {slots} experts each")
     experts = [whole_number("an expert of the placement", expert) for row in rows for expert in row]
@@ -204,13 +215,10 @@ def encode(config: Config, rank: int, ranks: int, backend: int) -> libubep.Confi
         c.payload = code_of("payload", config.payload)
     _check_scale_layout(config)
     if config.placement is not None:
-        if (
-            not c.slots_per_rank
-            and len(config.placement)
-            and hasattr(config.placement[0], "__len__")
-        ):
-            c.slots_per_rank = len(config.placement[0])
-        c.kept = encode_placement(config.placement, ranks, c.slots_per_rank)
+        rows = _rows_of(config.placement, ranks)
+        if not c.slots_per_rank and len(rows) and hasattr(rows[0], "__len__"):
+            c.slots_per_rank = len(rows[0])
+        c.kept = encode_placement(rows, ranks, c.slots_per_rank)
         c.placement = ctypes.addressof(c.kept)
     if config.routes is not None:
         c.routes = whole_number("routes", config.routes)
