@@ -24,8 +24,8 @@ typedef struct {
     ub_error *error;
     const char *text;
     size_t whole_bytes; /* of the text, up to the end of the last row taken */
-    ub_data_row names;  /* the first sample */
-    int *places;        /* of each of `names` in the file */
+    ub_data_row names;
+    int *places; /* of each of `names` in the file */
     const ub_csv_record *found;
     bool *has_row; /* for each call of all replays */
     int taken;
@@ -340,15 +340,16 @@ static bool open_reader(resume_reader *self)
         if (!replay->saved || self->rows[i].sample.is_out_of_memory)
             return false;
     }
-    self->names = self->rows->sample;
+    self->names = ub_call_row(all, all->replays, all->replays->protocols, &(ub_round_result){0});
     self->places = calloc(self->names.fields.count, sizeof *self->places);
-    return self->places != NULL;
+    return self->places && !self->names.is_out_of_memory;
 }
 
 static void close_reader(resume_reader *self)
 {
     for (int i = 0; self->rows && i < self->all->replay_count; i++)
         ub_data_row_free(&self->rows[i].sample);
+    ub_data_row_free(&self->names);
     free(self->rows);
     free(self->places);
     free(self->has_row);
