@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "backends/sim/sim.h"
 #include "experiments/balance/copying.h"
 #include "experiments/plan/layer.h"
 #include "scheduler/placement.h"
@@ -15,6 +16,7 @@ typedef struct {
     ub_copier copier;
     size_t slots, experts, picks;
     double row_ns, move_ns;
+    const uint8_t *hop_classes;
     uint64_t *recent, *earlier; /* [layer][expert] */
     int32_t *placements;        /* [layer][UB_PLACING_KINDS][slots] */
     /* Room for one batch. */
@@ -184,6 +186,7 @@ static bool judge(walk *self, ub_balance_window *window, int layer, int batch, u
         under.replicas = ub_balancings[i].rule;
         ub_placed_batch placed = ub_placed_batch_of(
             &under, placement_of(self, layer, ub_balancings[i].placing), self->ids);
+        placed.hop_classes = self->hop_classes;
         ok = ub_count_slot_rows(&placed, self->slot_rows);
         double rows = add_batch(self, 1.0 / window->batches / balance->workload.layer_count,
                                 window->scores + i);
@@ -245,23 +248,28 @@ bool ub_balance_walk(ub_balance *balance, ub_error *error)
     size_t picks = (size_t)workload->ranks * (size_t)workload->tokens * (size_t)workload->topk;
     uint64_t *counts = calloc((2 * layers + 1) * experts, sizeof *counts);
     int32_t *numbers = calloc(picks + (2 + layers * UB_PLACING_KINDS) * slots, sizeof *numbers);
-    bool ok = (counts && numbers) || ub_failed(error, "out of memory");
+    uint8_t *hop_classes = calloc((size_t)workload->ranks, (size_t)workload->ranks);
+    bool ok = (counts && numbers && hop_classes) || ub_failed(error, "out of memory");
     if (ok) {
-        walk self = {.balance = balance,
-                     .slots = slots,
-                     .experts = experts,
-                     .picks = picks,
-                     .counts = counts,
-                     .recent = counts + experts,
-                     .earlier = counts + (1 + layers) * experts,
-                     .ids = numbers,
-                     .placed = numbers + picks,
-                     .slot_rows = (uint32_t *)numbers + picks + slots,
-                     .placements = numbers + picks + 2 * slots};
+        walk self = {
+            .balance = balance,
+            .slots = slots,
+            .experts = experts,
+            .picks = picks,
+            .hop_classes =
+                ub_sim_topology(&balance->site.system, workload->ranks, hop_classes).hop_classes,
+            .counts = counts,
+            .recent = counts + experts,
+            .earlier = counts + (1 + layers) * experts,
+            .ids = numbers,
+            .placed = numbers + picks,
+            .slot_rows = (uint32_t *)numbers + picks + slots,
+            .placements = numbers + picks + 2 * slots};
         ok = take_walk(&self, error);
         ub_copier_close(&self.copier);
     }
     free(counts);
     free(numbers);
+    free(hop_classes);
     return ok;
 }

@@ -31,8 +31,7 @@ ub_placed_batch ub_placed_batch_of(const ub_deployment *what, const int32_t *slo
                              .topk = model->topk + ub_routes_shared(what),
                              .slot_expert = slot_expert,
                              .ids = ids,
-                             .rule = what->replicas,
-                             .system = &what->site->system};
+                             .rule = what->replicas};
 }
 
 bool ub_exchange_design(ub_replay *replay, const ub_deployment *what, ub_error *error)

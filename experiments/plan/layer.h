@@ -4,7 +4,7 @@
 #define UB_EXPERIMENTS_PLAN_LAYER_H
 
 #include "experiments/plan/step.h"
-#include "scheduler/placement/slot_rows.h"
+#include "scheduler/slot_rows.h"
 
 /* What the estimate and the simulation both start from. */
 typedef struct {
@@ -34,6 +34,7 @@ bool ub_layer_simulate(const ub_deployment *what, ub_layer *layer, ub_error *err
 /* Simulates one given batch, and gives only its dispatch and combine. */
 bool ub_layer_play(const ub_deployment *what, const ub_placed_batch *batch, ub_layer *layer,
                    ub_error *error);
+/* It has no hop classes. */
 ub_placed_batch ub_placed_batch_of(const ub_deployment *what, const int32_t *slot_expert,
                                    const int32_t *ids);
 

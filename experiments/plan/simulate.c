@@ -154,8 +154,10 @@ bool ub_layer_play(const ub_deployment *what, const ub_placed_batch *batch, ub_l
         run.reference.deliveries = calloc(picks_of(batch), sizeof *run.reference.deliveries);
         run.reference.slot_expert = batch->slot_expert;
         run.reference.seed = what->served->sample.seed;
+        ub_placed_batch here = *batch;
+        here.hop_classes = replay.machine.topology.hop_classes;
         ok = run.slot_rows && run.ranks && run.reference.deliveries &&
-                     ub_count_slot_rows(batch, run.slot_rows)
+                     ub_count_slot_rows(&here, run.slot_rows)
                  ? run_layer(&replay, &run, layer, error) &&
                        check_prediction(&run, picks_of(batch), error)
                  : ub_failed(error, "out of memory");

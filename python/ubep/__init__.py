@@ -32,29 +32,34 @@ __all__ = [
     "Overflow",
     "Placed",
     "Plan",
+    "Rebalanced",
     "Recorder",
     "Records",
     "Replay",
     "Timeout",
     "Trace",
     "Unsupported",
+    "balance",
     "left_out",
     "load_trace",
     "place",
     "plan",
+    "rebalance",
     "replay",
     "trace_stats",
 ]
 
 if TYPE_CHECKING:
-    from ubep.analysis import load_trace, place, plan, replay, trace_stats
+    from ubep.analysis import balance, load_trace, place, plan, replay, trace_stats
+    from ubep.rebalancing import Rebalanced, rebalance
     from ubep.recorder import Recorder
     from ubep.records import Placed, Plan, Records, Replay
     from ubep.trace import Trace
 else:
     # On first use, so that the `ubep` command starts without NumPy.
     def __getattr__(name):
-        for module in ("records", "trace", "recorder", "analysis") if name in __all__ else ():
+        modules = ("records", "trace", "recorder", "analysis", "rebalancing")
+        for module in modules if name in __all__ else ():
             if found := vars(importlib.import_module(f"ubep.{module}")).get(name):
                 return found
         raise AttributeError(f"module 'ubep' has no attribute '{name}'")

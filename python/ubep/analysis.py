@@ -90,6 +90,19 @@ def place(trace: Source, **options: Any) -> Placed:
         return records
 
 
+def balance(trace: Source, **options: Any) -> Records:
+    """`ubep balance`: a record for each policy. `.json` has the bound and the recommendation."""
+    with new_job() as job:
+        whole = _ask(job, "balance", trace, options)
+        setting = {key: whole[key] for key in ("trace", "system", "ranks", "slots", "tokens")}
+        chosen = whole["recommendation"]["name"]
+        rows = (
+            flatten(policy) | setting | {"is_recommended": policy["name"] == chosen}
+            for policy in whole["policies"]
+        )
+        return Records(rows, whole, job.notes)
+
+
 def load_trace(trace: Source, **options: Any) -> Trace:
     """`ubep trace convert`, into memory: any form of trace or load counts, .pt and Parquet too."""
     with new_job() as job:

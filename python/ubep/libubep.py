@@ -4,7 +4,7 @@ import ctypes
 import itertools
 import os
 import threading
-from ctypes import c_char_p, c_int32, c_int64, c_size_t, c_uint64, c_void_p
+from ctypes import c_char_p, c_double, c_int32, c_int64, c_size_t, c_uint64, c_void_p
 from typing import Any
 
 from ubep import build, errors
@@ -91,6 +91,20 @@ class Counters(ctypes.Structure):
     _fields_ = _fields((c_void_p, "expert_rows peer_wait_ns missing layer_rows totals"))
 
 
+class Traffic(ctypes.Structure):
+    _fields_ = _fields(
+        (c_int64, "ranks slots_per_rank experts"),
+        (c_void_p, "placement recent_rows earlier_rows"),
+        (c_double, "row_ns move_ns"),
+    )
+
+
+class Rebalancing(ctypes.Structure):
+    _fields_ = _fields(
+        (c_int64, "moves"), (c_double, "imbalance_before imbalance_after saving_ns copying_ns")
+    )
+
+
 def _load() -> ctypes.CDLL:
     try:
         return ctypes.CDLL(str(build.FOLDER / "lib" / "libubep.so"))
@@ -143,6 +157,14 @@ def get_sizes(config: Config) -> Sizes:
     sizes = Sizes(ctypes.sizeof(Sizes))
     _call(library.ubep_get_sizes, ctypes.byref(config), ctypes.byref(sizes))
     return sizes
+
+
+def rebalance(traffic: Traffic) -> Rebalancing:
+    """It overwrites the traffic's placement."""
+    outcome = Rebalancing(ctypes.sizeof(Rebalancing))
+    placement = c_void_p(traffic.placement)
+    _call(library.ubep_rebalance, ctypes.byref(traffic), placement, ctypes.byref(outcome))
+    return outcome
 
 
 class Member:

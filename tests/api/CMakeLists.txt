@@ -1,6 +1,7 @@
 # These see only the public header and the shared library, as a user does.
 ubep_test(api_calls SOURCES test_calls.c pair.c LIBRARIES ubep_shared)
 ubep_test(api_processes SOURCES test_processes.c pair.c LIBRARIES ubep_shared Threads::Threads)
+ubep_test(api_rebalance SOURCES test_rebalance.c pair.c LIBRARIES ubep_shared)
 ubep_test(api_regroup SOURCES test_regroup.c pair.c LIBRARIES ubep_shared Threads::Threads)
 ubep_test(api_routes SOURCES test_routes.c pair.c LIBRARIES ubep_shared Threads::Threads)
 ubep_test(api_windows SOURCES test_windows.c pair.c LIBRARIES ubep_shared)

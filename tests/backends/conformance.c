@@ -1,6 +1,7 @@
 /* One suite for every back end. */
 #include <stdlib.h>
 
+#include "scheduler/slot_rows.h"
 #include "tests/backends/scenario.h"
 #include "tests/backends/subject.h"
 #include "tests/testing.h"
@@ -74,11 +75,64 @@ static void sums_repeat_bit_for_bit_at_any_pace_whole_or_in_halves(void **state)
     }
 }
 
+/* The rows of each slot, were the round's tokens routed in one place. */
+static void predict_rows(const ub_scenario *drawn, ub_scenario_round *round, uint32_t *slot_rows)
+{
+    const ub_shape *shape = &drawn->design.layout.shape;
+    int each = shape->max_tokens * shape->topk;
+    for (int pick = 0; pick < round->picks; pick++)
+        if (pick % each >= round->tokens[pick / each] * shape->topk)
+            round->ids[pick] = -1;
+    ub_placed_batch batch = {shape->ranks,
+                             shape->slots_per_rank,
+                             shape->experts,
+                             shape->max_tokens,
+                             shape->topk,
+                             round->slot_expert,
+                             round->ids,
+                             drawn->design.layout.switches.replicas,
+                             drawn->design.hop_classes};
+    assert_true(ub_count_slot_rows(&batch, slot_rows));
+}
+
+/* The reference accepts any copy, so it cannot tell whether a rule was followed. */
+static void each_replica_rule_sends_rows_where_it_says_at_any_pace(void **state)
+{
+    (void)state;
+    enum { MOST_SLOTS = 4 * MOST_RANKS, RUNS = 6 * UB_REPLICA_RULES };
+    for (int run = 0, seed = 0; run < RUNS; seed++) {
+        ub_switches switches = {.sync = UB_SYNC_FLAG,
+                                .schedule =
+                                    seed % 2 ? UB_SCHEDULE_TOKEN_PULL : UB_SCHEDULE_BALANCED};
+        ubep_config config = ub_scenario_config((uint64_t)seed, switches, 2 + seed % 4);
+        config.replicas = UBEP_REPLICAS_ROTATE + run % UB_REPLICA_RULES;
+        config.experts = (config.ranks * config.slots_per_rank + 3) / 4;
+        config.shared_expert = 0;
+        ub_scenario *drawn = scenario_make(seed, config);
+        if (!drawn)
+            continue;
+        run_or_fail(drawn, 1);
+        uint64_t digest = drawn->digests[0];
+        run_or_fail(drawn, 2);
+        assert_int_equal(drawn->digests[0], digest);
+        for (int i = 0; i < drawn->round_count; i++) {
+            uint32_t due[MOST_SLOTS] = {0}, got[1 + MOST_SLOTS] = {0};
+            predict_rows(drawn, drawn->rounds + i, due);
+            for (int pick = 0; pick < drawn->rounds[i].picks; pick++)
+                got[drawn->rounds[i].reference.deliveries[pick]]++;
+            assert_memory_equal(got + 1, due, sizeof due);
+        }
+        ub_scenario_free(drawn);
+        run++;
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_combination_of_switches_delivers),
         cmocka_unit_test(sums_repeat_bit_for_bit_at_any_pace_whole_or_in_halves),
+        cmocka_unit_test(each_replica_rule_sends_rows_where_it_says_at_any_pace),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

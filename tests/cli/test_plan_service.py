@@ -151,7 +151,15 @@ def test_without_a_rate_or_a_limit_on_ttft_only_decode_is_planned():
         f"{V3} --system {ALL} --tpot-ms 20 --load 1e6",
         f"{V3} --system {ALL} --phase prefill",
     ],
-    ids=["purchase", "all systems", "impossible", "every remark", "both limits", "decode", "prefill"],
+    ids=[
+        "purchase",
+        "all systems",
+        "impossible",
+        "every remark",
+        "both limits",
+        "decode",
+        "prefill",
+    ],
 )
 def test_the_answer_fits_a_screen(words):
     assert len(report(words).splitlines()) <= 40

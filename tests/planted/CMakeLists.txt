@@ -52,6 +52,14 @@ plant(sentinel_without_escape wire.h "ub_escape(round, format, wire);"
 plant(sentinel_without_refill wire.h
   "lane_clear(round->lane, place->at, format->wire);" "")
 
+# Choosing replicas by a batch's counts.
+plant(choice_no_meeting_before_routing protocol.h "if (!path.by_token) /* the token" "if (false) /* the token")
+plant(choice_differs_by_lane picks.h "UB_CHOICE(round, int32_t, ends), id, token)"
+  "UB_CHOICE(round, int32_t, ends), id, token + lane_index(round->lane))")
+plant(choice_excluded_gets_counts replica_choice.h "if (!ub_is_excluded(round, peer))
+            thread_store_words(round->lane, peer," "thread_store_words(round->lane, peer,")
+plant(choice_excluded_owes_sums replica_choice.h "if (ok && !ub_is_excluded(round, peer))" "if (ok)")
+
 # The token schedules: one for each fence, meeting and wipe.
 plant(token_no_acquire_of_credit token_send.h "lane_acquire(lane);" "{}")
 plant(token_no_wait_for_credit token_send.h "!needs_credit || ub_await" "true || ub_await")

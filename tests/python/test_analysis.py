@@ -168,6 +168,32 @@ def test_plan_recommends_the_best_of_its_candidates():
     assert too_tight.recommendation is None and too_tight.closest["tpot_ms"] > 0.5
 
 
+def test_balance_gives_a_record_for_each_policy():
+    ids = np.random.default_rng(3).random((256, 32, 8)).argsort()[:, :, :2]
+    asked = {"system": "cm384", "ranks": 4, "slots": 12, "layers": 0, "samples": 1}
+    records = ubep.balance(ids, model="mixtral-8x7b", **asked)
+    frame = pd.DataFrame(records).set_index("name")
+    assert list(frame.index[frame.is_recommended]) == [records.json["recommendation"]["name"]]
+    assert frame.imbalance["static-load"] < frame.imbalance["static-eplb"]
+
+
+def test_rebalance_gives_a_new_hot_expert_the_spare_slot():
+    placement = np.array([[0, 1, 2], [2, 3, -1]])
+    costs = {"row_ns": 10, "move_ns": 1000}
+    assert ubep.rebalance(placement, [100] * 4, [1000] * 4, **costs).moves == 0
+    made = ubep.rebalance(placement.astype(np.int32).T.copy().T, [5000, 100, 100, 100], **costs)
+    assert (made.placement.tolist(), made.moves) == ([[0, 1, 2], [2, 3, 0]], 1)
+    assert (made.imbalance_after, made.saving_ns, made.copying_ns) == (1, 25000, 1000)
+    assert placement[1, 2] == -1
+    for recent, message in (
+        ([1, 2, 3], "holds expert 3"),
+        ([1, 2, 3, -4], "whole numbers from 0"),
+        ([[1, 2, 3, 4]], r"numbers \[experts\]"),
+    ):
+        with pytest.raises(ubep.BadInput, match=message):
+            ubep.rebalance(placement, recent, **costs)
+
+
 def test_plan_sizes_a_service():
     asked = {"system": "h200-ib", "tpot_ms": 50, "finalists": 0}
     service = ubep.plan("qwen3-30b-a3b", rps=50, ttft_ms=1000, **asked).service

@@ -43,6 +43,7 @@ CALLS = {
     ),
     "combine_along": "ubep_group *, const ubep_route *, const ubep_results *, const ubep_sums *",
     "roll_call": "ubep_group *, uint8_t *",
+    "rebalance": "const ubep_traffic *, int32_t *, ubep_rebalancing *",
     "regroup": "ubep_group *, const uint8_t *",
 }
 

@@ -55,6 +55,8 @@ static const option options[] = {
      .words = {"barrier", "flag", "fused", "checksum", "sentinel"}},
     {"--dedup", "", &setting.config.dedup, .least = 1, .words = {"off", "on"}},
     {"--combine", "", &setting.config.combine, .least = 1, .words = {"push", "pull"}},
+    {"--replicas", "with no spare slots, so only its exchange counts", &setting.config.replicas,
+     .least = 1, .words = {"rotate", "nearest", "load", "fewest"}},
     {"--atomic-bytes", "that the path stores whole (8)", &setting.config.atomic_bytes, .least = 1},
     {"--unbounded", "no cap on the window, so that no batch streams", &is_unbounded,
      .is_flag = true},
@@ -81,7 +83,7 @@ static void print_help(void)
         int width = printf("  %s%s", each->name, each->is_flag || each->words[0] ? "" : " N");
         for (int i = 0; each->words[i]; i++)
             width += printf("%c%s", i ? '|' : ' ', each->words[i]);
-        printf("%*s%s\n", *each->help ? 26 - width : 0, "", each->help);
+        printf("%*s%s\n", *each->help ? (width < 24 ? 26 - width : 4) : 0, "", each->help);
     }
     exit(0);
 }

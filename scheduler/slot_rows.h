@@ -1,17 +1,16 @@
 /* Where the library would send a whole batch, worked out in one place and without running it. */
-#ifndef UB_SCHEDULER_PLACEMENT_SLOT_ROWS_H
-#define UB_SCHEDULER_PLACEMENT_SLOT_ROWS_H
+#ifndef UB_SCHEDULER_SLOT_ROWS_H
+#define UB_SCHEDULER_SLOT_ROWS_H
 
+#include <stdbool.h>
 #include <stdint.h>
-
-#include "simmodel/system.h"
 
 typedef struct {
     int ranks, slots_per_rank, experts, tokens, topk;
     const int32_t *slot_expert; /* [ranks][slots_per_rank], and sound */
     const int32_t *ids;         /* [ranks][tokens][topk]; -1 for none */
     int rule;                   /* of scheduler/replicas.h */
-    const ub_system *system;    /* for `nearest` */
+    const uint8_t *hop_classes; /* [from][to] for `nearest`, or NULL */
 } ub_placed_batch;
 
 /* Fills slot_rows[ranks][slots_per_rank]. False if out of memory. */

@@ -1,4 +1,4 @@
-#include "scheduler/placement/slot_rows.h"
+#include "scheduler/slot_rows.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -22,8 +22,8 @@ static void list_replicas(const counting *self)
 static void keep_nearest(const counting *self, int rank)
 {
     const ub_placed_batch *batch = self->batch;
-    for (int peer = 0; peer < batch->ranks; peer++)
-        self->by_rank[peer] = ub_system_hop_class(batch->system, rank, peer);
+    ub_distances_fill(self->by_rank, rank, batch->ranks,
+                      batch->hop_classes ? batch->hop_classes + (size_t)rank * batch->ranks : NULL);
     list_replicas(self);
     ub_replicas_thin(&self->replicas, batch->experts, batch->slots_per_rank, self->by_rank);
 }
