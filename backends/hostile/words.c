@@ -53,6 +53,8 @@ static phrase name_place(const ub_group_layout *layout, const ub_call *call, uin
     phrase made = {"no cell"};
     if (window_at >= layout->states_at)
         return made;
+    if (window_at >= layout->choice.counts_at)
+        return (phrase){"the counts that choose replicas"};
     if (window_at >= layout->roll.at)
         return (phrase){"the roll"};
     if (window_at >= UB_BUFFERS * layout->buffer.bytes)

@@ -163,7 +163,7 @@ DEATHS = {
     "stalled_trusts_lists": CORRUPT,
     "stalled_reaches_staged_rows": r"race: .* place \d+ of channel",
     "stalled_shares_result_cells": r"race: .* place \d+ of channel",
-    "choice_excluded_gets_counts": STRAY,
+    "choice_excluded_gets_counts": "race: .* the counts that choose replicas",
     "choice_excluded_owes_sums": STUCK,
     "excluded_gets_counts": STRAY,
     "excluded_owes_credit": STUCK,
