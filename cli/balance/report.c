@@ -130,13 +130,7 @@ static void add_table(ub_document *doc, const ub_balance *balance)
 
 /* ---- Over time */
 
-static double imbalance_in(const ub_balance_score *score)
-{
-    return score->imbalance;
-}
-
-static void add_chart(ub_document *doc, const ub_balance *balance, const char *title,
-                      double (*figure)(const ub_balance_score *))
+static void add_chart(ub_document *doc, const ub_balance *balance, const char *title, bool is_time)
 {
     const ub_balance_advice *advice = &balance->advice;
     ub_doc_panel(doc, "%s", title);
@@ -153,7 +147,10 @@ static void add_chart(ub_document *doc, const ub_balance *balance, const char *t
         for (int at = 0; at < balance->window_count; at++) {
             const ub_balance_window *window = balance->windows + at;
             ub_balance_score score = is_bound ? ub_bound_of(window->scores) : window->scores[i];
-            ub_doc_point(doc, window->first_batch, figure(&score));
+            ub_doc_point(doc, window->first_batch,
+                         is_time ? change_of(ub_layer_us(&score),
+                                             ub_layer_us(window->scores + UB_STATIC_EPLB))
+                                 : score.imbalance);
         }
     }
 }
@@ -164,8 +161,8 @@ void ub_balance_document(ub_document *doc, const ub_balance *balance)
     add_setting(doc, balance);
     add_table(doc, balance);
     doc->visibility = UB_SHOW_ON_PAGE;
-    add_chart(doc, balance, "The busiest rank over the mean", imbalance_in);
-    add_chart(doc, balance, "A layer's time, us", ub_layer_us);
+    add_chart(doc, balance, "The busiest rank over the mean", false);
+    add_chart(doc, balance, "A layer's time against static EPLB, in %", true);
     doc->visibility = UB_SHOW_ALWAYS;
 }
 
