@@ -46,7 +46,7 @@ set(found 0)
 if(UBEP_HAVE_TOOL)
   ubep_find(SIMGRID simgrid)
 endif()
-ubep_report(SIMGRID ${found} "the simulator, and ubep plan, calibrate and reproduce"
+ubep_report(SIMGRID ${found} "the simulator, and ubep plan, balance, calibrate and reproduce"
   "install libsimgrid-dev, and build the tool")
 if(UBEP_HAVE_SIMGRID)
   enable_language(CXX)
