@@ -8,11 +8,11 @@
 typedef struct {
     const char *name;
     ub_switches switches;
+    bool follows_buffers; /* it picks its sync and combine to suit buffers that lie in the window */
     /* Either may be NULL. `begin` fits the switches to the machine before the caller's `chosen` are
      * laid over them, and `finish` adds what follows from the outcome. */
     void (*begin)(ub_switches *switches, ub_switches chosen, ub_setting setting);
     void (*finish)(ub_switches *switches, ub_setting setting);
-    bool follows_buffers; /* it picks its sync and combine to suit buffers that lie in the window */
 } ub_preset;
 
 enum {

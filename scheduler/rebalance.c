@@ -221,6 +221,7 @@ static int copies_in_turn(const search *self, int *moves)
         int fresh = 0;
         for (int at = self->replicas.first[expert]; at < self->replicas.first[expert + 1]; at++)
             fresh += traffic->slot_expert[self->replicas.slots[at]] != expert;
+        /* NOLINTNEXTLINE(clang-analyzer-core.DivideZero): every expert had a slot. */
         int sent = (fresh + self->tally[expert] - 1) / self->tally[expert];
         most = sent > most ? sent : most;
         *moves += fresh;

@@ -109,9 +109,11 @@ static bool start_cell(ub_document *doc, const ub_sized_system *sized)
     return sized->offer.is_feasible;
 }
 
+// NOLINTBEGIN(bugprone-macro-parentheses)
 #define EACH_SYSTEM(sized, sizing)                                                                 \
     for (const ub_sized_system *sized = (sizing)->systems;                                         \
          (sized) < (sizing)->systems + (sizing)->system_count; (sized)++)
+// NOLINTEND(bugprone-macro-parentheses)
 
 /* Continues a row. */
 static void add_figures(ub_document *doc, const ub_sizing *sizing, figure which)

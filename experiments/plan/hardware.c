@@ -27,6 +27,8 @@ double ub_units_for(const ub_system *system, ub_group_set some, ub_group_set oth
 {
     ub_group_set large = some.ranks >= others.ranks ? some : others;
     ub_group_set small = some.ranks >= others.ranks ? others : some;
+    if (large.ranks <= 0)
+        return 0;
     int unit = ub_unit_of(system)->ranks, span = (large.ranks + unit - 1) / unit;
     if (span > 1 && !ub_nic_of(system, large.ranks)) { /* on one fabric, they share their last */
         double ranks = large.count * large.ranks, spare = ceil(ranks / unit) * unit - ranks;
