@@ -13,8 +13,9 @@ static bool check_traffic(const ubep_traffic *given, ub_error *error)
     if (!ub_check_range("ranks", given->ranks, 1, MOST_SLOTS, error) ||
         !ub_check_range("slots_per_rank", given->slots_per_rank, 1, MOST_SLOTS / given->ranks,
                         error) ||
-        !ub_check_range("experts", given->experts, 1, given->ranks * given->slots_per_rank,
-                        error) ||
+        !ub_check_range("shared_expert", given->shared_expert, 0, 1, error) ||
+        !ub_check_range("experts", given->experts, 1,
+                        given->ranks * given->slots_per_rank - given->shared_expert, error) ||
         !ub_need(true, given->placement, sizeof(int32_t), "traffic.placement", error) ||
         !ub_need(true, given->recent_rows, sizeof(uint64_t), "traffic.recent_rows", error))
         return false;
@@ -23,10 +24,11 @@ static bool check_traffic(const ubep_traffic *given, ub_error *error)
         return ub_bad_input(error,
                             "row_ns must be above 0 and move_ns at least 0, but they are %g and %g",
                             given->row_ns, given->move_ns);
-    int32_t *scratch = calloc((size_t)given->experts, sizeof *scratch);
+    int experts = (int)(given->experts + given->shared_expert);
+    int32_t *scratch = calloc((size_t)experts, sizeof *scratch);
     bool ok =
         scratch ? ub_placement_check(given->placement, (int)(given->ranks * given->slots_per_rank),
-                                     (int)given->experts, scratch, error)
+                                     experts, scratch, error)
                 : ub_failed(error, "out of memory");
     free(scratch);
     return ok;
@@ -41,9 +43,15 @@ static bool rebalance(const ubep_traffic *theirs, int32_t *placement, ubep_rebal
         !ub_need(true, placement, sizeof *placement, "the new placement", error) ||
         (outcome && !UB_READ(ubep_rebalancing, &unused, outcome, error)))
         return false;
-    ub_traffic traffic = {
-        (int)given.ranks,  (int)given.slots_per_rank, (int)given.experts, given.placement,
-        given.recent_rows, given.earlier_rows,        given.row_ns,       given.move_ns};
+    ub_traffic traffic = {(int)given.ranks,
+                          (int)given.slots_per_rank,
+                          (int)(given.experts + given.shared_expert),
+                          given.placement,
+                          given.recent_rows,
+                          given.earlier_rows,
+                          given.row_ns,
+                          given.move_ns,
+                          given.shared_expert};
     ub_rebalancing made;
     if (!ub_rebalance(&traffic, placement, &made))
         return ub_failed(error, "out of memory");

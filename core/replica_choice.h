@@ -37,11 +37,15 @@ UB_LANE uint32_t *ub_bitmap_word(const ub_round *round, int expert, int word)
            expert;
 }
 
-/* The routed expert in a slot of any rank, or -1. The shared one keeps its own rule. */
-UB_LANE int32_t ub_levelled_expert(const ub_round *round, int slot)
+UB_LANE int32_t ub_expert_in_slot(const ub_round *round, int slot)
 {
-    int32_t expert = round->call->table[round->layout->table.slot_experts + (uint32_t)slot];
-    return expert < ub_routed_experts(round) ? expert : -1;
+    return round->call->table[round->layout->table.slot_experts + (uint32_t)slot];
+}
+
+/* Its place among the replicas, or -1. */
+UB_LANE int32_t ub_copy_in_slot(const ub_round *round, int slot)
+{
+    return round->call->table[round->layout->table.slot_copies + (uint32_t)slot];
 }
 
 UB_LANE uint64_t ub_numbered(const ub_round *round, uint32_t value)
@@ -93,9 +97,12 @@ UB_LANE void ub_mark_experts(const ub_round *round)
     UB_FOR_WORKGROUP (round->lane, pick, picks) {
         uint32_t token = (uint32_t)ub_divide(pick, layout->by.topk);
         int32_t expert = ub_expert_of(layout, &round->call->tokens, pick);
-        if ((uint32_t)expert < (uint32_t)ub_routed_experts(round))
-            thread_set_bits(ub_bitmap_word(round, expert, (int)(token / UB_WORD_TOKENS)),
-                            1u << token % UB_WORD_TOKENS);
+        int word = (int)(token / UB_WORD_TOKENS), routed = ub_routed_experts(round);
+        if ((uint32_t)expert >= (uint32_t)routed)
+            continue;
+        thread_set_bits(ub_bitmap_word(round, expert, word), 1u << token % UB_WORD_TOKENS);
+        if (layout->shape.shared_expert) /* which a token that picks nothing skips */
+            thread_set_bits(ub_bitmap_word(round, routed, word), 1u << token % UB_WORD_TOKENS);
     }
     workgroup_work(round->lane, (uint32_t)(words + picks));
     workgroup_meet(round->lane, true);
@@ -110,6 +117,26 @@ UB_LANE uint32_t ub_tokens_for(const ub_round *round, int expert)
     return count;
 }
 
+/* The shared expert keeps its own rule, and is a fixed load. So its count is that of the one slot.
+ */
+UB_LANE uint32_t ub_shared_tokens_for(const ub_round *round, int slot)
+{
+    ub_replicas replicas = ub_replicas_in(round->layout, round->call->table);
+    int expert = ub_routed_experts(round), copies = ub_copies_of(&replicas, expert);
+    int32_t own_slot = round->call->table[round->layout->table.own_shared_slot];
+    if (own_slot >= 0 || ub_copy_in_slot(round, slot) < 0)
+        return slot == own_slot ? ub_tokens_for(round, expert) : 0;
+    int ahead = ub_copy_in_slot(round, slot) - replicas.first[expert] -
+                ub_replica_copy(round->rank->index, 0, copies);
+    uint32_t count = 0;
+    UB_ROLLED
+    for (int token = ahead < 0 ? ahead + copies : ahead; token < ub_batch_tokens(round->call);
+         token += copies)
+        count +=
+            *ub_bitmap_word(round, expert, token / UB_WORD_TOKENS) >> token % UB_WORD_TOKENS & 1;
+    return count;
+}
+
 UB_LANE void ub_send_expert_counts(const ub_round *round)
 {
     const ub_group_layout *layout = round->layout;
@@ -117,7 +144,10 @@ UB_LANE void ub_send_expert_counts(const ub_round *round)
     ub_span peers = ub_workgroup_peers(round);
     UB_FOR_WORKGROUP (round->lane, i, peers.count * slots) {
         int slot = peers.first * slots + i, peer = ub_divide(slot, layout->by.slots);
-        uint64_t word = ub_numbered(round, ub_tokens_for(round, ub_levelled_expert(round, slot)));
+        int32_t expert = ub_expert_in_slot(round, slot);
+        uint64_t word = ub_numbered(round, expert == ub_routed_experts(round)
+                                               ? ub_shared_tokens_for(round, slot)
+                                               : ub_tokens_for(round, expert));
         if (!ub_is_excluded(round, peer))
             thread_store_words(round->lane, peer,
                                ub_choice_count_at(round, slot - peer * slots, round->rank->index),
@@ -162,10 +192,10 @@ UB_LANE void ub_note_sums(const ub_round *round, int slot, int peer, const uint3
 {
     ub_replicas replicas = ub_replicas_in(round->layout, round->call->table);
     int rule = round->layout->switches.replicas;
-    int32_t expert = ub_levelled_expert(round, slot);
-    int32_t copy = round->call->table[round->layout->table.slot_copies + (uint32_t)slot];
-    uint32_t rows = 0;
-    if (expert >= 0 && copy >= 0) {
+    int32_t expert = ub_expert_in_slot(round, slot), copy = ub_copy_in_slot(round, slot);
+    bool is_shared = expert == ub_routed_experts(round);
+    uint32_t rows = is_shared ? sums[UB_SUM_TOTAL] : 0;
+    if (!is_shared && copy >= 0) {
         int first = replicas.first[expert];
         rows =
             ub_first_rows(rule, sums[UB_SUM_TOTAL], copy - first, ub_copies_of(&replicas, expert));

@@ -88,6 +88,12 @@ static int rank_of(const search *self, int slot)
     return slot / self->traffic->slots_per_rank;
 }
 
+/* Its rows stay on their own rank if that has a copy, which no load shows. */
+static bool is_shared(const search *self, int32_t expert)
+{
+    return self->traffic->shared_expert && expert == self->traffic->experts - 1;
+}
+
 static double rows_a_copy(const search *self, int32_t expert)
 {
     return expert < 0 ? 0 : self->forecast[expert] / ub_copies_of(&self->replicas, expert);
@@ -154,6 +160,8 @@ typedef struct {
 static void consider(search *self, int from, int to, move *best)
 {
     int32_t expert = self->slot_expert[from], other = self->slot_expert[to];
+    if (is_shared(self, expert) || is_shared(self, other))
+        return;
     if (other < 0 || ub_copies_of(&self->replicas, other) > 1) {
         double gain = -try_copy(self, expert, to, 1);
         try_copy(self, expert, to, -1);
@@ -170,14 +178,14 @@ static void consider(search *self, int from, int to, move *best)
 static bool replicate(search *self)
 {
     int32_t hottest = 0;
-    for (int expert = 1; expert < self->traffic->experts; expert++)
+    for (int expert = 1; expert < self->traffic->experts && !is_shared(self, expert); expert++)
         hottest = rows_a_copy(self, expert) > rows_a_copy(self, hottest) ? expert : hottest;
     double rows = rows_a_copy(self, hottest);
     move best = {.to = -1};
     for (int to = 0; to < self->slots; to++) {
         int32_t other = self->slot_expert[to];
         int left = other < 0 ? 1 : ub_copies_of(&self->replicas, other) - 1;
-        if (left == 0 || holds(self, rank_of(self, to), hottest) ||
+        if (left == 0 || is_shared(self, other) || holds(self, rank_of(self, to), hottest) ||
             !is_beyond(self, 1, rows - (other < 0 ? 0 : self->forecast[other] / left), rows))
             continue;
         double gain = -try_copy(self, hottest, to, 1);

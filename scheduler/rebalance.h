@@ -6,12 +6,13 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-/* As ubep_traffic. The placement is sound. */
+/* As ubep_traffic, but that `experts` counts a shared one. The placement is sound. */
 typedef struct {
     int ranks, slots_per_rank, experts;
     const int32_t *slot_expert;
     const uint64_t *recent_rows, *earlier_rows; /* the second may be NULL */
     double row_ns, move_ns;
+    bool shared_expert;
 } ub_traffic;
 
 /* As ubep_rebalancing. */

@@ -28,7 +28,22 @@ static void keep_nearest(const counting *self, int rank)
     ub_replicas_thin(&self->replicas, batch->experts, batch->slots_per_rank, self->by_rank);
 }
 
-/* Levelling needs only each expert's total. */
+static bool is_shared(const ub_placed_batch *batch, int32_t expert)
+{
+    return batch->shared_expert && expert == batch->experts - 1;
+}
+
+static int32_t slot_for(const counting *self, int32_t expert, int rank, int token)
+{
+    int each = self->batch->slots_per_rank;
+    for (int slot = (rank + 1) * each - 1; is_shared(self->batch, expert) && slot >= rank * each;
+         slot--)
+        if (self->batch->slot_expert[slot] == expert)
+            return slot;
+    return ub_replica_slot(&self->replicas, expert, rank, token);
+}
+
+/* Levelling needs only each routed expert's total. */
 static void count_picks(const counting *self, uint32_t *slot_rows)
 {
     const ub_placed_batch *batch = self->batch;
@@ -40,10 +55,10 @@ static void count_picks(const counting *self, uint32_t *slot_rows)
             for (int k = 0; k < batch->topk; k++) {
                 if (!ub_pick_travels(picks, k))
                     continue;
-                if (ub_is_levelling(batch->rule))
+                if (ub_is_levelling(batch->rule) && !is_shared(batch, picks[k]))
                     self->totals[picks[k]]++;
                 else
-                    slot_rows[ub_replica_slot(&self->replicas, picks[k], rank, token)]++;
+                    slot_rows[slot_for(self, picks[k], rank, token)]++;
             }
     }
 }
@@ -52,10 +67,12 @@ static void level(const counting *self, uint32_t *slot_rows)
 {
     const ub_placed_batch *batch = self->batch;
     const ub_replicas *replicas = &self->replicas;
-    ub_replicas_thin(replicas, batch->experts, batch->slots_per_rank, NULL);
-    int levelled = ub_turns_fill(&self->turns, replicas, batch->experts, batch->ranks,
+    int routed = batch->experts - batch->shared_expert;
+    for (int slot = 0; slot < self->slots; slot++)
+        self->loads[slot / batch->slots_per_rank] += ub_load_of_rows(batch->rule, slot_rows[slot]);
+    int levelled = ub_turns_fill(&self->turns, replicas, routed, batch->ranks,
                                  batch->slots_per_rank, self->by_rank);
-    for (int expert = 0; expert < batch->experts; expert++)
+    for (int expert = 0; expert < routed; expert++)
         for (int i = 0, copies = ub_copies_of(replicas, expert); i < copies; i++) {
             int copy = replicas->first[expert] + i;
             int rank = self->copy_ranks[copy] = replicas->slots[copy] / batch->slots_per_rank;
@@ -67,7 +84,7 @@ static void level(const counting *self, uint32_t *slot_rows)
     for (int sweep = 0; sweep < ub_sweeps(batch->rule); sweep++)
         for (int i = 0; i < levelled; i++)
             ub_level_expert(&levels, self->turns.experts[i]);
-    for (int copy = 0; copy < replicas->first[batch->experts]; copy++)
+    for (int copy = 0; copy < replicas->first[routed]; copy++)
         slot_rows[replicas->slots[copy]] = self->copy_rows[copy];
 }
 
@@ -91,6 +108,8 @@ bool ub_count_slot_rows(const ub_placed_batch *batch, uint32_t *slot_rows)
                      .loads = counts + 2 * each};
     memset(slot_rows, 0, slots * sizeof *slot_rows);
     list_replicas(&self);
+    if (ub_is_levelling(batch->rule))
+        ub_replicas_thin(&self.replicas, batch->experts, batch->slots_per_rank, NULL);
     count_picks(&self, slot_rows);
     if (ub_is_levelling(batch->rule))
         level(&self, slot_rows);

@@ -11,6 +11,7 @@ typedef struct {
     const int32_t *ids;         /* [ranks][tokens][topk]; -1 for none */
     int rule;                   /* of scheduler/replicas.h */
     const uint8_t *hop_classes; /* [from][to] for `nearest`, or NULL */
+    bool shared_expert;         /* the last expert is, and is among the ids */
 } ub_placed_batch;
 
 /* Fills slot_rows[ranks][slots_per_rank]. False if out of memory. */

@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "core/presets.h"
+#include "io/input.h"
 
 enum { JSON_SCHEMA = 1 };
 
@@ -23,6 +24,8 @@ static void say_settings(ub_document *doc, const ub_balance *balance, int policy
     static const char *const placings[] = {
         [UB_IN_ORDER] = "keep the experts in order, with no replicas",
         [UB_STATIC] = "place the experts once, by EPLB",
+        [UB_STATIC_LEAN] = "leave the spare slots empty, and place the experts once, by EPLB",
+        [UB_REBALANCED_LEAN] = "leave the spare slots empty, and call ubep_rebalance",
         [UB_PERIODIC] = "let EPLB place the experts anew",
         [UB_REBALANCED] = "call ubep_rebalance",
     };
@@ -51,9 +54,13 @@ static void say_rebalancing(ub_document *doc, const ub_balance *balance)
     if (!isnan(advice->gain_error_us))
         ub_doc_append(doc, " (standard error %.1f%%)", 100 * advice->gain_error_us / base_us);
     ub_doc_append(doc, ".");
-    if (advice->gain_us > 0)
-        ub_doc_append(doc, " It repays its copying if the traffic of a window lasts %.0f steps.",
-                      fmax(1, ceil(advice->break_even_steps)));
+    double steps = fmax(1, ceil(advice->break_even_steps));
+    if (pays)
+        ub_doc_append(doc, " It repays its copying if the traffic of a window lasts %.0f step%s.",
+                      steps, steps == 1 ? "" : "s");
+    else if (advice->gain_us > 0)
+        ub_doc_append(doc, " That gain %s.",
+                      advice->is_worth_it ? "could be chance" : "is too small to be worth it");
 }
 
 static void add_answer(ub_document *doc, const ub_balance *balance)
@@ -83,14 +90,16 @@ static void add_setting(ub_document *doc, const ub_balance *balance)
 {
     const ub_deployment *what = &balance->what;
     ub_doc_paragraph(doc,
-                     "%s on %s: %d ranks, %zu slots, %d tokens a rank, %s weights, protocol %s. "
-                     "Static placements are fitted on the first %d batches, and all are judged on "
-                     "the other %d. Experts may move after each window of %d, which stands for %d "
-                     "steps.",
+                     "%s on %s: %d rank%s, %zu slots, %d token%s a rank, %s weights, protocol %s. "
+                     "Of %d batches, static placements are fitted on the first %d, and all are "
+                     "judged on the rest. "
+                     "Experts may move after each window of %d, which stands for %d step%s.",
                      balance->options.workload.model, balance->site.system.name, what->ranks,
-                     ub_balance_slots(balance), what->batch, ub_format_names[what->weights],
-                     ub_preset_table[what->protocol].name, balance->windows->first_batch,
-                     ub_judged_batches(balance), balance->window_batches, balance->interval);
+                     ub_plural(what->ranks), ub_balance_slots(balance), what->batch,
+                     ub_plural(what->batch), ub_format_names[what->weights],
+                     ub_preset_table[what->protocol].name, balance->workload.steps,
+                     balance->windows->first_batch, balance->window_batches, balance->interval,
+                     ub_plural(balance->interval));
 }
 
 static void add_row(ub_document *doc, const ub_balance *balance, const char *name, bool is_chosen,
@@ -120,8 +129,10 @@ static void add_table(ub_document *doc, const ub_balance *balance)
     add_row(doc, balance, "bound", false, &balance->bound, 0);
     ub_doc_aside(
         doc,
-        "ubep-* places again by our rule; a name ends in its choice of replicas. The bound "
-        "is the best of these and of placing for each batch, knowing it, at no cost. Times are "
+        "ubep-* places again by our rule. A name ends in its choice of replicas, or in nospare if "
+        "it has none. "
+        "Each figure of the bound is the best of these and of placing for each batch, knowing it, "
+        "at no cost. Times are "
         "predictions: the experts' are modelled, and the rest simulated, for %d of the %lld "
         "batches of all layers. Changes are from static-eplb.",
         balance->sample_count,
@@ -139,8 +150,9 @@ static void add_chart(ub_document *doc, const ub_balance *balance, const char *t
         bool is_bound = i == UB_POLICIES;
         bool is_ours =
             ub_balancings[i].placing == UB_REBALANCED && ub_balancings[i].rule == UB_REPLICAS_LOAD;
-        if (ub_balancings[i].rule != UB_REPLICAS_ROTATE && !is_ours && i != advice->policy &&
-            i != advice->best_moving)
+        bool is_plain =
+            ub_balancings[i].rule == UB_REPLICAS_ROTATE && !ub_is_lean(ub_balancings[i].placing);
+        if (!is_plain && !is_ours && i != advice->policy && i != advice->best_moving)
             continue;
         ub_doc_series(doc, (ub_series_style){name_of(i), UB_MARK_LINE, is_bound ? 0 : group++,
                                              is_bound ? "#000" : NULL});

@@ -9,10 +9,12 @@
 
 const ub_balancing ub_balancings[] = {
     {"none", UB_IN_ORDER, UB_REPLICAS_ROTATE},
+    {"static-nospare", UB_STATIC_LEAN, UB_REPLICAS_ROTATE},
     {"static-eplb", UB_STATIC, UB_REPLICAS_ROTATE},
     {"static-nearest", UB_STATIC, UB_REPLICAS_NEAREST},
     {"static-load", UB_STATIC, UB_REPLICAS_LOAD},
     {"static-fewest", UB_STATIC, UB_REPLICAS_FEWEST},
+    {"ubep-nospare", UB_REBALANCED_LEAN, UB_REPLICAS_ROTATE},
     {"ubep-rotate", UB_REBALANCED, UB_REPLICAS_ROTATE},
     {"ubep-nearest", UB_REBALANCED, UB_REPLICAS_NEAREST},
     {"ubep-load", UB_REBALANCED, UB_REPLICAS_LOAD},
@@ -20,6 +22,7 @@ const ub_balancing ub_balancings[] = {
     {"periodic-eplb", UB_PERIODIC, UB_REPLICAS_ROTATE},
     {"bound", UB_KNOWING, UB_REPLICAS_ROTATE},
     {"bound", UB_KNOWING, UB_REPLICAS_LOAD},
+    {"bound", UB_KNOWING_LEAN, UB_REPLICAS_ROTATE},
 };
 
 /* The interval is SGLang's default. */
@@ -64,6 +67,7 @@ static bool open_workload(ub_balance *self, ub_error *error)
         or_assume(self, asked.slots,
                   asked.ranks * ub_slots_for(&self->served, asked.ranks, asked.ranks), "slots");
     asked.batches = UB_BATCHES_FULL;
+    asked.hides_future = true;
     ub_notes unheard = {0}; /* they speak of a replay */
     asked.batch_notes = &unheard;
     bool ok = ub_workload_open(&self->workload, &asked, &self->notes, error);
@@ -80,7 +84,10 @@ static bool open_workload(ub_balance *self, ub_error *error)
                                   "or --ranks",
                             asked.ranks * asked.tokens);
     if (self->workload.is_from_counts)
-        ub_note(&self->notes, "Each step of the file's counts is a batch, whose tokens are drawn.");
+        ub_note(
+            &self->notes,
+            "Each step of the file's counts is a batch, whose tokens are drawn. Where a step "
+            "counted nothing in a layer, the layer's earlier load stands in, or else an even one.");
     return self->workload.slots_per_rank <= experts ||
            ub_bad_input(error, "--slots %d gives a rank more slots than the model's %d experts",
                         asked.slots, experts);

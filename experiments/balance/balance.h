@@ -15,15 +15,23 @@ typedef struct {
     int interval, window, samples;
 } ub_balance_options;
 
-/* Where the experts are. */
+/* Where the experts are. A lean placing uses no more slots of a rank than the experts need. */
 enum {
-    UB_IN_ORDER,   /* with no replicas */
-    UB_STATIC,     /* by EPLB, from the first half */
+    UB_IN_ORDER, /* with no replicas */
+    UB_STATIC,   /* by EPLB, from the first half */
+    UB_STATIC_LEAN,
     UB_PERIODIC,   /* by EPLB, from the last window */
     UB_REBALANCED, /* from the static one, by ub_rebalance */
-    UB_KNOWING,    /* from the batch itself */
+    UB_REBALANCED_LEAN,
+    UB_KNOWING, /* from the batch itself */
+    UB_KNOWING_LEAN,
     UB_PLACING_KINDS
 };
+
+static inline bool ub_is_lean(int placing)
+{
+    return placing == UB_STATIC_LEAN || placing == UB_REBALANCED_LEAN || placing == UB_KNOWING_LEAN;
+}
 
 typedef struct {
     const char *name;
@@ -31,8 +39,8 @@ typedef struct {
     int rule; /* of scheduler/replicas.h */
 } ub_balancing;
 
-/* The simplest first. The last two are no policies, but give the bound. */
-enum { UB_NONE, UB_STATIC_EPLB, UB_POLICIES = 10, UB_BALANCINGS = UB_POLICIES + 2 };
+/* The simplest first. The last three are no policies, but give the bound. */
+enum { UB_STATIC_EPLB = 2, UB_POLICIES = 12, UB_BALANCINGS = UB_POLICIES + 3 };
 extern const ub_balancing ub_balancings[UB_BALANCINGS];
 
 /* Means over the layers and batches of one window, or of the whole second half. */
@@ -70,14 +78,16 @@ typedef struct {
     int32_t *placements; /* [UB_PLACING_KINDS][slots] */
     double busiest_rows[UB_BALANCINGS];
     ub_layer layers[UB_BALANCINGS];
+    double off_line_us[UB_BALANCINGS]; /* dispatch and combine, less what their lines give */
 } ub_balance_sample;
 
 typedef struct {
     int policy;
-    int best_static,
-        best_moving; /* of the policies that never move an expert, and of those that did */
+    int best_static;               /* the fastest policy that never moves an expert */
+    int best_moving;               /* and one of those that did, or -1 */
     double gain_us, gain_error_us; /* of the latter over the former; the error may be NAN */
     double break_even_steps;       /* for which that gain repays the copying; NAN if it has none */
+    bool is_worth_it;              /* that gain, if it is real */
     bool is_too_short;
 } ub_balance_advice;
 

@@ -157,6 +157,11 @@ bool ub_balance_time(ub_balance *self, const ub_predictor *predictor, ub_error *
     if (!simulate_samples(self, predictor, error))
         return false;
     const lines line[EXCHANGES] = {fit_lines(self, DISPATCH), fit_lines(self, COMBINE)};
+    for (ub_balance_sample *each = self->samples; each < self->samples + self->sample_count; each++)
+        for (int i = 0; i < UB_BALANCINGS; i++)
+            for (int exchange = 0; exchange < EXCHANGES; exchange++)
+                each->off_line_us[i] += time_in(each->layers + i, exchange) -
+                                        time_on(line + exchange, i, each->busiest_rows[i]);
     for (ub_balance_window *window = self->windows; window < self->windows + self->window_count;
          window++) {
         for (int i = 0; i < UB_BALANCINGS; i++) {

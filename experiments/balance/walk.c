@@ -6,6 +6,7 @@
 
 #include "backends/sim/sim.h"
 #include "experiments/balance/copying.h"
+#include "experiments/plan/defaults.h"
 #include "experiments/plan/layer.h"
 #include "scheduler/placement.h"
 #include "scheduler/placement/policies.h"
@@ -20,7 +21,7 @@ typedef struct {
     uint64_t *recent, *earlier; /* [layer][expert] */
     int32_t *placements;        /* [layer][UB_PLACING_KINDS][slots] */
     /* Room for one batch. */
-    int32_t *ids, *placed;
+    int32_t *ids, *placed, *before;
     uint64_t *counts;
     uint32_t *slot_rows;
     int64_t cases; /* judged so far */
@@ -55,11 +56,35 @@ static bool read_batch(walk *self, int layer, int batch, uint64_t *total, ub_err
 
 /* ---- placing ---- */
 
-static bool place_by_eplb(const walk *self, uint64_t *load, int32_t *slot_expert)
+static int slots_used(const walk *self, int placing)
 {
     const ub_deployment *what = &self->balance->what;
-    return ub_place_eplb(&(ub_demand){(int)self->experts, what->ranks, load, NULL},
-                         what->slots_per_rank, slot_expert);
+    return ub_is_lean(placing) ? ub_slots_for(what->served, what->ranks, 0) : what->slots_per_rank;
+}
+
+/* Policies work on `placed`, which has only the slots that their placing uses. */
+static void load_placed(const walk *self, int layer, int placing)
+{
+    size_t all = (size_t)self->balance->what.slots_per_rank,
+           used = (size_t)slots_used(self, placing);
+    for (size_t slot = 0; slot < self->slots; slot++)
+        if (slot % all < used)
+            self->placed[slot / all * used + slot % all] = placement_of(self, layer, placing)[slot];
+}
+
+static void store_placed(const walk *self, int layer, int placing)
+{
+    size_t all = (size_t)self->balance->what.slots_per_rank,
+           used = (size_t)slots_used(self, placing);
+    for (size_t slot = 0; slot < self->slots; slot++)
+        placement_of(self, layer, placing)[slot] =
+            slot % all < used ? self->placed[slot / all * used + slot % all] : -1;
+}
+
+static bool place_by_eplb(const walk *self, uint64_t *load, int placing)
+{
+    return ub_place_eplb(&(ub_demand){(int)self->experts, self->balance->what.ranks, load, NULL},
+                         slots_used(self, placing), self->placed);
 }
 
 static void place_in_order(const walk *self, int32_t *slot_expert)
@@ -84,39 +109,39 @@ static bool fit_first_half(walk *self, int layer, ub_error *error)
     for (size_t expert = 0; expert < self->experts; expert++)
         self->counts[expert] = recent[expert] + earlier[expert];
     place_in_order(self, placement_of(self, layer, UB_IN_ORDER));
-    if (!place_by_eplb(self, self->counts, placement_of(self, layer, UB_STATIC)))
-        return ub_failed(error, "out of memory");
-    for (int placing = UB_PERIODIC; placing <= UB_REBALANCED; placing++)
-        memcpy(placement_of(self, layer, placing), placement_of(self, layer, UB_STATIC),
-               self->slots * sizeof *self->placements);
+    for (int placing = UB_STATIC; placing < UB_KNOWING; placing++) {
+        if (!place_by_eplb(self, self->counts, placing))
+            return ub_failed(error, "out of memory");
+        store_placed(self, layer, placing);
+    }
     return true;
 }
 
 static bool place_again(walk *self, int layer, int placing)
 {
-    const ub_deployment *what = &self->balance->what;
     int32_t *placement = placement_of(self, layer, placing);
-    ub_traffic traffic = {what->ranks,
-                          what->slots_per_rank,
-                          (int)self->experts,
-                          placement,
-                          of_layer(self, self->recent, layer),
-                          of_layer(self, self->earlier, layer),
-                          self->row_ns,
-                          self->move_ns};
-    if (!(placing == UB_PERIODIC
-              ? place_by_eplb(self, of_layer(self, self->recent, layer), self->placed)
-              : ub_rebalance(&traffic, self->placed, &(ub_rebalancing){0})))
+    ub_traffic traffic = {.ranks = self->balance->what.ranks,
+                          .slots_per_rank = slots_used(self, placing),
+                          .experts = (int)self->experts,
+                          .slot_expert = self->placed,
+                          .recent_rows = of_layer(self, self->recent, layer),
+                          .earlier_rows = of_layer(self, self->earlier, layer),
+                          .row_ns = self->row_ns,
+                          .move_ns = self->move_ns};
+    load_placed(self, layer, placing);
+    if (!(placing == UB_PERIODIC ? place_by_eplb(self, of_layer(self, self->recent, layer), placing)
+                                 : ub_rebalance(&traffic, self->placed, &(ub_rebalancing){0})))
         return false;
-    ub_copier_add(&self->copier, placement, self->placed);
-    memcpy(placement, self->placed, self->slots * sizeof *placement);
+    memcpy(self->before, placement, self->slots * sizeof *placement);
+    store_placed(self, layer, placing);
+    ub_copier_add(&self->copier, self->before, placement);
     return true;
 }
 
 static bool open_window(walk *self, ub_balance_window *window, ub_error *error)
 {
     int layers = self->balance->workload.layer_count;
-    for (int placing = UB_PERIODIC; placing <= UB_REBALANCED; placing++) {
+    for (int placing = UB_PERIODIC; placing < UB_KNOWING; placing++) {
         for (int layer = 0; layer < layers; layer++)
             if (!place_again(self, layer, placing))
                 return ub_failed(error, "out of memory");
@@ -178,8 +203,12 @@ static bool judge(walk *self, ub_balance_window *window, int layer, int batch, u
     const ub_deployment *what = &balance->what;
     if (!read_batch(self, layer, batch, of_layer(self, self->recent, layer), error))
         return false;
-    bool ok = ub_place_balanced(self->counts, (int)self->experts, what->ranks, what->slots_per_rank,
-                                placement_of(self, layer, UB_KNOWING));
+    bool ok = true;
+    for (int placing = UB_KNOWING; ok && placing <= UB_KNOWING_LEAN; placing++) {
+        ok = ub_place_balanced(self->counts, (int)self->experts, what->ranks,
+                               slots_used(self, placing), self->placed);
+        store_placed(self, layer, placing);
+    }
     ub_balance_sample *sample = sample_if_due(self);
     for (int i = 0; ok && i < UB_BALANCINGS; i++) {
         ub_deployment under = *what;
@@ -247,7 +276,7 @@ bool ub_balance_walk(ub_balance *balance, ub_error *error)
     size_t experts = (size_t)workload->experts;
     size_t picks = (size_t)workload->ranks * (size_t)workload->tokens * (size_t)workload->topk;
     uint64_t *counts = calloc((2 * layers + 1) * experts, sizeof *counts);
-    int32_t *numbers = calloc(picks + (2 + layers * UB_PLACING_KINDS) * slots, sizeof *numbers);
+    int32_t *numbers = calloc(picks + (3 + layers * UB_PLACING_KINDS) * slots, sizeof *numbers);
     uint8_t *hop_classes = calloc((size_t)workload->ranks, (size_t)workload->ranks);
     bool ok = (counts && numbers && hop_classes) || ub_failed(error, "out of memory");
     if (ok) {
@@ -264,7 +293,8 @@ bool ub_balance_walk(ub_balance *balance, ub_error *error)
             .ids = numbers,
             .placed = numbers + picks,
             .slot_rows = (uint32_t *)numbers + picks + slots,
-            .placements = numbers + picks + 2 * slots};
+            .before = numbers + picks + 2 * slots,
+            .placements = numbers + picks + 3 * slots};
         ok = take_walk(&self, error);
         ub_copier_close(&self.copier);
     }

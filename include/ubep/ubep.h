@@ -504,10 +504,10 @@ UBEP_API ubep_status ubep_peek_counters(const ubep_group *group, const ubep_coun
 typedef struct {
     size_t size;
     int64_t ranks, slots_per_rank;
-    int64_t experts;              /* with a shared one */
-    const int32_t *placement;     /* [ranks][slots_per_rank], as it is now */
-    const uint64_t *recent_rows;  /* [experts], in the period that has just ended */
-    const uint64_t *earlier_rows; /* [experts], in any time before it. May be NULL */
+    int64_t experts, shared_expert; /* as in ubep_config. A shared expert stays in its slots */
+    const int32_t *placement;       /* [ranks][slots_per_rank], as it is now */
+    const uint64_t *recent_rows;  /* [experts + shared_expert], in the period that has just ended */
+    const uint64_t *earlier_rows; /* the same, in any time before it. May be NULL */
     double row_ns;                /* what one row more on the busiest rank adds to a layer */
     double move_ns;               /* copying one expert's weights to another rank */
 } ubep_traffic;

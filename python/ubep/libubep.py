@@ -93,7 +93,7 @@ class Counters(ctypes.Structure):
 
 class Traffic(ctypes.Structure):
     _fields_ = _fields(
-        (c_int64, "ranks slots_per_rank experts"),
+        (c_int64, "ranks slots_per_rank experts shared_expert"),
         (c_void_p, "placement recent_rows earlier_rows"),
         (c_double, "row_ns move_ns"),
     )

@@ -2,6 +2,7 @@
 
 import ctypes
 from dataclasses import dataclass
+from numbers import Real
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -48,12 +49,14 @@ def rebalance(
     *,
     row_ns: float,
     move_ns: float,
+    shared_expert: bool = False,
 ) -> Rebalanced:
-    """Places one layer's experts again, if the drift is beyond chance and repays the copying.
+    """Places one layer's experts again, if the saving is beyond chance and repays the copying.
 
     `placement` is [ranks][slots_per_rank]. The rows are each expert's, over all ranks: in the
     period that has just ended, and in any time before it. `row_ns` is what one row more on the
-    busiest rank adds to the layer, and `move_ns` what copying one expert takes.
+    busiest rank adds to the layer, and `move_ns` what copying one expert takes. With
+    `shared_expert` the last expert is one, and stays in its slots.
     """
     slots = _whole_numbers("placement", placement, "[ranks][slots_per_rank]", -1, 2**31 - 1)
     slots32 = np.ascontiguousarray(slots, np.int32)
@@ -61,10 +64,13 @@ def rebalance(
     earlier = np.zeros_like(recent) if earlier_rows is None else _rows("earlier_rows", earlier_rows)
     if len(earlier) != len(recent):
         raise BadInput(f"recent_rows has {len(recent)} experts, but earlier_rows {len(earlier)}")
+    if not (isinstance(row_ns, Real) and isinstance(move_ns, Real)):
+        raise BadInput(f"row_ns and move_ns must be numbers, not {row_ns!r} and {move_ns!r}")
     traffic = libubep.Traffic(
         ctypes.sizeof(libubep.Traffic),
         *slots.shape,
-        len(recent),
+        len(recent) - bool(shared_expert),
+        bool(shared_expert),
         slots32.ctypes.data,
         recent.ctypes.data,
         earlier.ctypes.data,

@@ -19,9 +19,15 @@ static void open_layer(layer *self)
         self->placement[slot] = (slot / EACH * (EACH - 1) + slot % EACH) % ALL_EXPERTS;
     for (int expert = 0; expert < ALL_EXPERTS; expert++)
         self->earlier[expert] = 4 * (self->recent[expert] = MEAN_ROWS);
-    self->traffic =
-        (ubep_traffic){sizeof(ubep_traffic), RANKS,         EACH, ALL_EXPERTS, self->placement,
-                       self->recent,         self->earlier, 10,   1000};
+    self->traffic = (ubep_traffic){.size = sizeof(ubep_traffic),
+                                   .ranks = RANKS,
+                                   .slots_per_rank = EACH,
+                                   .experts = ALL_EXPERTS,
+                                   .placement = self->placement,
+                                   .recent_rows = self->recent,
+                                   .earlier_rows = self->earlier,
+                                   .row_ns = 10,
+                                   .move_ns = 1000};
 }
 
 static ubep_rebalancing rebalance(layer *self)
@@ -129,6 +135,22 @@ static void any_drift_leaves_a_sound_placement_that_is_no_worse(void **state)
     assert_int_equal(rebalance(&self).moves, 0);
 }
 
+static void a_shared_expert_keeps_its_slots(void **state)
+{
+    (void)state;
+    layer self;
+    open_layer(&self);
+    for (int slot = EACH - 1; slot < SLOTS - EACH; slot += EACH)
+        self.placement[slot] = ALL_EXPERTS - 1;
+    self.recent[6] = (uint64_t)10 * MEAN_ROWS;
+    self.traffic.experts--;
+    self.traffic.shared_expert = 1;
+    assert_true(rebalance(&self).moves > 0);
+    for (int slot = 0; slot < SLOTS; slot++)
+        assert_int_equal(self.next[slot] == ALL_EXPERTS - 1,
+                         self.placement[slot] == ALL_EXPERTS - 1);
+}
+
 static void assert_invalid(layer *self, const char *message)
 {
     assert_refused(ubep_rebalance(&self->traffic, self->next, NULL, &last_error), UBEP_INVALID,
@@ -160,6 +182,7 @@ int main(void)
         cmocka_unit_test(a_new_hot_expert_is_relieved_in_few_moves_and_once),
         cmocka_unit_test(dearer_copying_moves_fewer_and_then_none),
         cmocka_unit_test(any_drift_leaves_a_sound_placement_that_is_no_worse),
+        cmocka_unit_test(a_shared_expert_keeps_its_slots),
         cmocka_unit_test(bad_traffic_is_refused),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

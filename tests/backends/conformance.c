@@ -91,7 +91,8 @@ static void predict_rows(const ub_scenario *drawn, ub_scenario_round *round, uin
                              round->slot_expert,
                              round->ids,
                              drawn->design.layout.switches.replicas,
-                             drawn->design.hop_classes};
+                             drawn->design.hop_classes,
+                             shape->shared_expert};
     assert_true(ub_count_slot_rows(&batch, slot_rows));
 }
 
@@ -107,7 +108,7 @@ static void each_replica_rule_sends_rows_where_it_says_at_any_pace(void **state)
         ubep_config config = ub_scenario_config((uint64_t)seed, switches, 2 + seed % 4);
         config.replicas = UBEP_REPLICAS_ROTATE + run % UB_REPLICA_RULES;
         config.experts = (config.ranks * config.slots_per_rank + 3) / 4;
-        config.shared_expert = 0;
+        config.shared_expert = run / UB_REPLICA_RULES % 2;
         ub_scenario *drawn = scenario_make(seed, config);
         if (!drawn)
             continue;

@@ -13,7 +13,7 @@ pytestmark = needs_sim
 
 DRIFT = ROOT / "examples" / "drift" / "granite-drift.npz"
 GRANITE = "--model granite-3.1-1b-a400m --system cm384 --ranks 16 --slots 48"
-QUICK = f"{GRANITE} --samples 2 --layers 4,12,20"
+QUICK = f"{GRANITE} --layers 4,12,20"
 QWEN = "--model qwen3-30b-a3b --system cm384 --ranks 32 --slots 160 --tokens 8 --samples 1"
 
 
@@ -46,7 +46,7 @@ def test_rebalancing_pays_where_the_kind_of_text_changes():
     assert ours["bytes_moved"] == ours["experts_moved"] * 3 * 1024 * 512 * 2
     for policy in report["policies"]:
         parts = sum(policy[f"{part}_us"] for part in ("dispatch", "experts", "combine", "copying"))
-        assert report["bound"]["layer_us"] <= policy["layer_us"] == pytest.approx(parts)
+        assert policy["layer_us"] == pytest.approx(parts)
         more_ms = 24 * (policy["layer_us"] - static["layer_us"]) / 1e3
         assert policy["tpot_ms"] - static["tpot_ms"] == pytest.approx(more_ms, abs=1e-5)
 
@@ -56,6 +56,9 @@ def test_shuffled_tokens_leave_nothing_to_rebalance(tmp_path):
     assert not report["recommendation"]["rebalances"]
     assert report["ubep-load"]["experts_moved"] < report["periodic-eplb"]["experts_moved"] / 20
     assert report["static-eplb"]["imbalance"] < report["periodic-eplb"]["imbalance"]
+    by_name = report[report["recommendation"]["best_static"]]
+    still = [each["layer_us"] for each in report["policies"] if not each["experts_moved"]]
+    assert by_name["layer_us"] == min(still)  # so no replica rule's gain passes for rebalancing's
 
 
 def test_copying_that_a_short_interval_cannot_repay_is_not_done():
@@ -78,6 +81,23 @@ def test_no_policy_sees_the_future(tmp_path):
             figures = [[window[key] for window in policy["windows"]] for policy in (one, other)]
             assert figures[0][:same] == figures[1][:same]
         assert one["imbalance"] != other["imbalance"]
+
+
+def test_a_layer_that_was_not_counted_yet_does_not_show_the_future_either(tmp_path):
+    def first_window(last_hot):
+        counts = np.full((32, 24, 32), 1000)
+        counts[:16, 0], counts[16:, 0, :4], counts[24:, 0, last_hot] = 0, 3000, 3500
+        words = f"{GRANITE} --axes step,layer,expert --keep-repeats --layers 0 --samples 1"
+        return balance.__wrapped__(words, saved(tmp_path, counts))["static-eplb"]["windows"][0]
+
+    assert first_window(9)["imbalance"] == first_window(20)["imbalance"] > 1.3
+
+
+def test_a_policy_without_spares_is_that_of_a_group_without_them():
+    lean = balance(f"{QUICK} --tokens 32 --slots 32".replace("--slots 48", ""), DRIFT)
+    report = balance(f"{QUICK} --tokens 32", DRIFT)
+    for name, twin in (("static-nospare", "static-eplb"), ("ubep-nospare", "ubep-rotate")):
+        assert report[name]["imbalance"] == lean[twin]["imbalance"] > report[twin]["imbalance"]
 
 
 def test_with_no_balancing_the_busiest_rank_can_be_counted_by_hand():
@@ -124,11 +144,18 @@ def eplb(counts, ranks, slots):
     return np.array(held)
 
 
-def test_the_split_is_within_3_percent_of_a_linear_programs(tmp_path):
+def test_the_split_is_within_3_percent_of_a_linear_programs_on_average(tmp_path):
     words = f"{GRANITE} --tokens 16 --samples 1"
     ratios = split_over_optimum(tmp_path, np.load(DRIFT)["ids"], words, 32, 16, (2, 11, 20))
     assert len(ratios) == 48 and ratios.min() > 1 - 1e-6
     assert ratios.mean() < 1.015 and np.quantile(ratios, 0.9) < 1.03
+
+
+def test_and_so_it_is_on_the_qwen3_trace_and_its_tokens_shuffled(tmp_path):
+    ids = np.load(shared("traces/qwen3-30b-a3b.npy"))
+    for tokens in (ids, shuffled(ids)):
+        ratios = split_over_optimum(tmp_path, tokens, QWEN, 128, 32, range(0, 48, 12))
+        assert ratios.min() > 1 - 1e-6 and ratios.mean() < 1.03
 
 
 def test_the_qwen3_trace_and_its_tokens_shuffled(tmp_path):
@@ -162,7 +189,7 @@ def test_the_answer_comes_first_and_the_page_plots_it_over_time(tmp_path):
     done = run(f"balance {QUICK} --tokens 32 --html", tmp_path / "page.html", DRIFT)
     name = balance(f"{QUICK} --tokens 32", DRIFT)["recommendation"]["name"]
     assert done.stdout.startswith(f"Recommended: {name}, ") and f"\n{name} * " in done.stdout
-    assert "Rebalancing would pay" in done.stdout and len(done.stdout.splitlines()) <= 30
+    assert "Rebalancing would pay" in done.stdout and len(done.stdout.splitlines()) <= 32
     page = (tmp_path / "page.html").read_text()
     assert page.count("<svg") == 2 and not re.search(r"\b(nan|inf)\b", page)
 

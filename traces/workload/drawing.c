@@ -23,7 +23,8 @@ static double add_row(const ub_trace *trace, int step, int layer, double *load)
     return sum;
 }
 
-/* A layer that a step did not count takes its load over all steps. Returns the sum. */
+/* A layer that a step did not count takes its load over all steps, or all earlier ones. Returns the
+ * sum. */
 static double find_load(const ub_drawing *drawing, int layer, int step, double *load)
 {
     const ub_trace *trace = drawing->trace;
@@ -31,7 +32,7 @@ static double find_load(const ub_drawing *drawing, int layer, int step, double *
     double sum = add_row(trace, drawing->used_steps[step % drawing->used_count], layer, load);
     if (sum > 0)
         return sum;
-    for (int i = 0; i < drawing->used_count; i++)
+    for (int i = 0; i < drawing->used_count && (i < step || !drawing->hides_future); i++)
         sum += add_row(trace, drawing->used_steps[i], layer, load);
     return sum;
 }
@@ -42,7 +43,9 @@ static bool draw(const ub_drawing *drawing, const ub_workload *w, int layer, int
     double *load = calloc((size_t)w->experts, sizeof *load);
     if (!load)
         return false;
-    find_load(drawing, layer, step, load);
+    if (find_load(drawing, layer, step, load) == 0) /* nothing is known yet */
+        for (int expert = 0; expert < w->experts; expert++)
+            load[expert] = 1;
     bool ok = ub_match_loads(drawing->shape, load, w->ranks * w->tokens,
                              ub_rng_for(drawing->seed, UB_RNG_MATCHING, layer, step), ids, missed);
     free(load);
@@ -159,7 +162,10 @@ static void note_steps(const ub_drawing *drawing, const ub_workload *w, ub_notes
 bool ub_drawing_plan(ub_drawing *drawing, ub_workload *workload, const ub_workload_options *options,
                      const ub_trace *trace, const ub_model *shape, ub_notes *notes, ub_error *error)
 {
-    *drawing = (ub_drawing){.trace = trace, .shape = shape, .seed = options->seed};
+    *drawing = (ub_drawing){.trace = trace,
+                            .shape = shape,
+                            .seed = options->seed,
+                            .hides_future = options->hides_future};
     if (!find_used_steps(drawing))
         return ub_failed(error, "out of memory");
     if (drawing->used_count == 0)

@@ -13,6 +13,7 @@ typedef struct {
     uint64_t seed;
     int *used_steps;
     int used_count;
+    bool hides_future;
 } ub_drawing;
 
 /* Sets workload->steps, and notes how the counts are used and where they cannot be matched. Free

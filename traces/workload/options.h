@@ -48,6 +48,7 @@ typedef struct {
     int batches;
     int slots; /* over all ranks */
     uint64_t seed;
+    bool hides_future;     /* no batch depends on a later one; not a flag */
     ub_notes *batch_notes; /* if set, it takes those on batches and placement; not a flag */
     ub_reading *reading;   /* if set, the files are not read again; not a flag */
 } ub_workload_options;
