@@ -2,7 +2,6 @@
 #include "scheduler/rebalance.h"
 
 #include <math.h>
-#include <stdlib.h>
 
 #include "api/calls.h"
 
@@ -24,14 +23,14 @@ static bool check_traffic(const ubep_traffic *given, ub_error *error)
         return ub_bad_input(error,
                             "row_ns must be above 0 and move_ns at least 0, but they are %g and %g",
                             given->row_ns, given->move_ns);
-    int experts = (int)(given->experts + given->shared_expert);
-    int32_t *scratch = calloc((size_t)experts, sizeof *scratch);
-    bool ok =
-        scratch ? ub_placement_check(given->placement, (int)(given->ranks * given->slots_per_rank),
-                                     experts, scratch, error)
-                : ub_failed(error, "out of memory");
-    free(scratch);
-    return ok;
+    int slots = (int)(given->ranks * given->slots_per_rank);
+    size_t needed = ub_rebalance_bytes((size_t)slots);
+    if (given->scratch_bytes < needed)
+        return ub_bad_input(error, "traffic.scratch_bytes must be at least %zu, but it is %zu",
+                            needed, (size_t)given->scratch_bytes);
+    return ub_need(true, given->scratch, sizeof(double), "traffic.scratch", error) &&
+           ub_placement_check(given->placement, slots, (int)(given->experts + given->shared_expert),
+                              given->scratch, error);
 }
 
 static bool rebalance(const ubep_traffic *theirs, int32_t *placement, ubep_rebalancing *outcome,
@@ -51,14 +50,19 @@ static bool rebalance(const ubep_traffic *theirs, int32_t *placement, ubep_rebal
                           given.earlier_rows,
                           given.row_ns,
                           given.move_ns,
-                          given.shared_expert};
+                          given.shared_expert,
+                          given.scratch};
     ub_rebalancing made;
-    if (!ub_rebalance(&traffic, placement, &made))
-        return ub_failed(error, "out of memory");
+    ub_rebalance(&traffic, placement, &made);
     if (outcome)
         *outcome = (ubep_rebalancing){outcome->size,        made.moves,     made.imbalance_before,
                                       made.imbalance_after, made.saving_ns, made.copying_ns};
     return true;
+}
+
+size_t ubep_rebalance_bytes(size_t slots)
+{
+    return ub_rebalance_bytes(slots);
 }
 
 ubep_status ubep_rebalance(const ubep_traffic *traffic, int32_t *placement,

@@ -8,7 +8,6 @@
  * Tests of chance compare squares, as the library does not link libm. */
 #include "scheduler/rebalance.h"
 
-#include <stdlib.h>
 #include <string.h>
 
 #include "scheduler/replicas.h"
@@ -270,33 +269,32 @@ static void improve(search *self, double mean, int32_t *best, ub_rebalancing *ou
     }
 }
 
-bool ub_rebalance(const ub_traffic *traffic, int32_t *slot_expert, ub_rebalancing *outcome)
+/* There are no more ranks or experts than slots. */
+size_t ub_rebalance_bytes(size_t slots)
+{
+    return 2 * slots * sizeof(double) + (5 * slots + 1) * sizeof(int32_t);
+}
+
+void ub_rebalance(const ub_traffic *traffic, int32_t *slot_expert, ub_rebalancing *outcome)
 {
     size_t slots = (size_t)traffic->ranks * (size_t)traffic->slots_per_rank;
-    size_t experts = (size_t)traffic->experts, bytes = slots * sizeof *slot_expert;
-    double *reals = calloc(experts + (size_t)traffic->ranks, sizeof *reals);
-    int32_t *wholes = calloc(3 * slots + 2 * experts + 1, sizeof *wholes);
-    bool ok = reals && wholes;
-    if (ok) {
-        int32_t *best = wholes + slots, *first = best + 2 * slots;
-        search self = {.traffic = traffic,
-                       .slots = (int)slots,
-                       .forecast = reals,
-                       .slot_expert = wholes,
-                       .replicas = {first, best + slots},
-                       .loads = reals + experts,
-                       .tally = first + experts + 1};
-        double recent = sum_of(traffic->recent_rows, traffic->experts);
-        memcpy(self.slot_expert, traffic->slot_expert, bytes);
-        memcpy(best, traffic->slot_expert, bytes);
-        *outcome = (ub_rebalancing){.imbalance_before = 1, .imbalance_after = 1};
-        if (recent > 0) {
-            forecast(&self, recent);
-            improve(&self, recent / traffic->ranks, best, outcome);
-        }
-        memcpy(slot_expert, best, bytes);
+    size_t bytes = slots * sizeof *slot_expert;
+    double *reals = memset(traffic->scratch, 0, ub_rebalance_bytes(slots));
+    int32_t *best = (int32_t *)(reals + 2 * slots);
+    search self = {.traffic = traffic,
+                   .slots = (int)slots,
+                   .forecast = reals,
+                   .loads = reals + slots,
+                   .slot_expert = best + slots,
+                   .tally = best + 2 * slots,
+                   .replicas = {.slots = best + 3 * slots, .first = best + 4 * slots}};
+    double recent = sum_of(traffic->recent_rows, traffic->experts);
+    memcpy(self.slot_expert, traffic->slot_expert, bytes);
+    memcpy(best, traffic->slot_expert, bytes);
+    *outcome = (ub_rebalancing){.imbalance_before = 1, .imbalance_after = 1};
+    if (recent > 0) {
+        forecast(&self, recent);
+        improve(&self, recent / traffic->ranks, best, outcome);
     }
-    free(reals);
-    free(wholes);
-    return ok;
+    memcpy(slot_expert, best, bytes);
 }

@@ -4,6 +4,7 @@
 #define UB_SCHEDULER_REBALANCE_H
 
 #include <stdbool.h>
+#include <stddef.h>
 #include <stdint.h>
 
 /* As ubep_traffic, but that `experts` counts a shared one. The placement is sound. */
@@ -13,6 +14,7 @@ typedef struct {
     const uint64_t *recent_rows, *earlier_rows; /* the second may be NULL */
     double row_ns, move_ns;
     bool shared_expert;
+    void *scratch; /* of ub_rebalance_bytes */
 } ub_traffic;
 
 /* As ubep_rebalancing. */
@@ -22,8 +24,9 @@ typedef struct {
     double saving_ns, copying_ns;
 } ub_rebalancing;
 
-/* Fills slot_expert[ranks][slots_per_rank], which may be the traffic's own. False if out of memory.
- */
-bool ub_rebalance(const ub_traffic *traffic, int32_t *slot_expert, ub_rebalancing *outcome);
+size_t ub_rebalance_bytes(size_t slots);
+
+/* Fills slot_expert[ranks][slots_per_rank], which may be the traffic's own. */
+void ub_rebalance(const ub_traffic *traffic, int32_t *slot_expert, ub_rebalancing *outcome);
 
 #endif

@@ -24,6 +24,7 @@ typedef struct {
     int32_t *ids, *placed, *before;
     uint64_t *counts;
     uint32_t *slot_rows;
+    void *scratch; /* for ub_rebalance */
     int64_t cases; /* judged so far */
     int sampled;
 } walk;
@@ -127,10 +128,12 @@ static bool place_again(walk *self, int layer, int placing)
                           .recent_rows = of_layer(self, self->recent, layer),
                           .earlier_rows = of_layer(self, self->earlier, layer),
                           .row_ns = self->row_ns,
-                          .move_ns = self->move_ns};
+                          .move_ns = self->move_ns,
+                          .scratch = self->scratch};
     load_placed(self, layer, placing);
-    if (!(placing == UB_PERIODIC ? place_by_eplb(self, of_layer(self, self->recent, layer), placing)
-                                 : ub_rebalance(&traffic, self->placed, &(ub_rebalancing){0})))
+    if (placing != UB_PERIODIC)
+        ub_rebalance(&traffic, self->placed, &(ub_rebalancing){0});
+    else if (!place_by_eplb(self, of_layer(self, self->recent, layer), placing))
         return false;
     memcpy(self->before, placement, self->slots * sizeof *placement);
     store_placed(self, layer, placing);
@@ -278,7 +281,8 @@ bool ub_balance_walk(ub_balance *balance, ub_error *error)
     uint64_t *counts = calloc((2 * layers + 1) * experts, sizeof *counts);
     int32_t *numbers = calloc(picks + (3 + layers * UB_PLACING_KINDS) * slots, sizeof *numbers);
     uint8_t *hop_classes = calloc((size_t)workload->ranks, (size_t)workload->ranks);
-    bool ok = (counts && numbers && hop_classes) || ub_failed(error, "out of memory");
+    void *scratch = malloc(ub_rebalance_bytes(slots));
+    bool ok = (counts && numbers && hop_classes && scratch) || ub_failed(error, "out of memory");
     if (ok) {
         walk self = {
             .balance = balance,
@@ -287,6 +291,7 @@ bool ub_balance_walk(ub_balance *balance, ub_error *error)
             .picks = picks,
             .hop_classes =
                 ub_sim_topology(&balance->site.system, workload->ranks, hop_classes).hop_classes,
+            .scratch = scratch,
             .counts = counts,
             .recent = counts + experts,
             .earlier = counts + (1 + layers) * experts,
@@ -301,5 +306,6 @@ bool ub_balance_walk(ub_balance *balance, ub_error *error)
     free(counts);
     free(numbers);
     free(hop_classes);
+    free(scratch);
     return ok;
 }

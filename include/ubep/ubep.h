@@ -110,7 +110,7 @@ enum { UBEP_LAYOUT_EXPERT = 1, UBEP_LAYOUT_RANK };
 enum { UBEP_COMBINE_PUSH = 1, UBEP_COMBINE_PULL };
 enum { UBEP_BUNDLE_OFF = 1, UBEP_BUNDLE_ON };
 enum { UBEP_OVERLAP_OFF = 1, UBEP_OVERLAP_ON };
-/* Which copy of an expert serves a token (docs/guide/balancing.md). The last two exchange counts
+/* Which copy of an expert serves a token (docs/guide/rebalancing.md). The last two exchange counts
  * first, so even a dispatch's send waits for all ranks to come to theirs. */
 enum {
     UBEP_REPLICAS_ROTATE = 1, /* each in turn: the default */
@@ -498,7 +498,7 @@ UBEP_API void ubep_reset_counters(ubep_group *group);
 UBEP_API ubep_status ubep_peek_counters(const ubep_group *group, const ubep_counters *counters,
                                         ubep_error *error);
 
-/* ---- rebalancing (docs/guide/balancing.md) ---- */
+/* ---- rebalancing (docs/guide/rebalancing.md) ---- */
 
 /* One layer's traffic. Rows are counted over all ranks, as by summing their counters.layer_rows. */
 typedef struct {
@@ -510,7 +510,12 @@ typedef struct {
     const uint64_t *earlier_rows; /* the same, in any time before it. May be NULL */
     double row_ns;                /* what one row more on the busiest rank adds to a layer */
     double move_ns;               /* copying one expert's weights to another rank */
+    void *scratch; /* to work in, aligned to 8 bytes. It keeps nothing between calls */
+    uint64_t scratch_bytes;
 } ubep_traffic;
+
+/* The scratch that a traffic needs, for its ranks * slots_per_rank. */
+UBEP_API size_t ubep_rebalance_bytes(size_t slots);
 
 /* Figures are forecasts for one more period. */
 typedef struct {

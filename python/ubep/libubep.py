@@ -96,6 +96,8 @@ class Traffic(ctypes.Structure):
         (c_int64, "ranks slots_per_rank experts shared_expert"),
         (c_void_p, "placement recent_rows earlier_rows"),
         (c_double, "row_ns move_ns"),
+        (c_void_p, "scratch"),
+        (c_uint64, "scratch_bytes"),
     )
 
 
@@ -161,6 +163,11 @@ def get_sizes(config: Config) -> Sizes:
 
 def rebalance(traffic: Traffic) -> Rebalancing:
     """It overwrites the traffic's placement."""
+    library.ubep_rebalance_bytes.restype = c_size_t
+    slots = c_size_t(traffic.ranks * traffic.slots_per_rank)
+    traffic.scratch_bytes = library.ubep_rebalance_bytes(slots)
+    scratch = ctypes.create_string_buffer(traffic.scratch_bytes)
+    traffic.scratch = ctypes.addressof(scratch)
     outcome = Rebalancing(ctypes.sizeof(Rebalancing))
     placement = c_void_p(traffic.placement)
     _call(library.ubep_rebalance, ctypes.byref(traffic), placement, ctypes.byref(outcome))

@@ -9,6 +9,7 @@ enum { RANKS = 8, EACH = 5, SLOTS = RANKS * EACH, ALL_EXPERTS = 32, MEAN_ROWS = 
 typedef struct {
     int32_t placement[SLOTS], next[SLOTS];
     uint64_t recent[ALL_EXPERTS], earlier[ALL_EXPERTS];
+    double scratch[8 * SLOTS];
     ubep_traffic traffic;
 } layer;
 
@@ -27,13 +28,18 @@ static void open_layer(layer *self)
                                    .recent_rows = self->recent,
                                    .earlier_rows = self->earlier,
                                    .row_ns = 10,
-                                   .move_ns = 1000};
+                                   .move_ns = 1000,
+                                   .scratch = self->scratch,
+                                   .scratch_bytes = ubep_rebalance_bytes(SLOTS)};
+    memset(self->scratch, 0xff, sizeof self->scratch);
 }
 
 static ubep_rebalancing rebalance(layer *self)
 {
     ubep_rebalancing outcome = UBEP_INIT(ubep_rebalancing);
     assert_ok(ubep_rebalance(&self->traffic, self->next, &outcome, &last_error));
+    for (size_t i = self->traffic.scratch_bytes; i < sizeof self->scratch; i++)
+        assert_int_equal(((const uint8_t *)self->scratch)[i], 0xff);
     int changed = 0;
     for (int slot = 0; slot < SLOTS; slot++)
         changed += self->next[slot] != self->placement[slot] && self->next[slot] >= 0;
@@ -171,6 +177,10 @@ static void bad_traffic_is_refused(void **state)
     assert_invalid(&self, "recent_rows");
     self.traffic.row_ns = NAN;
     assert_invalid(&self, "row_ns must be above 0");
+    self.traffic.scratch_bytes--;
+    assert_invalid(&self, "scratch_bytes must be at least");
+    self.traffic.scratch = NULL;
+    assert_invalid(&self, "scratch is NULL");
     self.traffic.ranks = 0;
     assert_invalid(&self, "ranks");
 }

@@ -118,4 +118,5 @@ def test_the_config_has_each_switch_with_its_values():
 def test_the_prototypes():
     kinds = {name: f"ubep_status (*)({given}, ubep_error *)" for name, given in CALLS.items()}
     kinds |= dict.fromkeys(["destroy", "disconnect", "reset_counters"], "void (*)(ubep_group *)")
+    kinds["rebalance_bytes"] = "size_t (*)(size_t)"
     assert_in_c(has_type(f"&ubep_{name}", kind) for name, kind in kinds.items())
