@@ -56,14 +56,18 @@ static bool store(const ub_flag *flag, const char *text, ub_error *error)
     return true;
 }
 
-static bool take_operand(const char *command, const char **operand, const char *text,
+static bool take_operand(const char *command, const char **operands, int most, const char *text,
                          ub_error *error)
 {
-    if (*operand)
-        return ub_bad_input(error, "%s takes one name or file, but got both '%s' and '%s'", command,
-                            *operand, text);
-    *operand = text;
-    return true;
+    for (int i = 0; i < most; i++)
+        if (!operands[i]) {
+            operands[i] = text;
+            return true;
+        }
+    if (most > 1)
+        return ub_bad_input(error, "%s takes at most %d files", command, most);
+    return ub_bad_input(error, "%s takes one name or file, but got both '%s' and '%s'", command,
+                        *operands, text);
 }
 
 /* getopt takes any unique prefix, but a flag added later would then change a script's meaning. */
@@ -74,6 +78,12 @@ static bool is_spelled_out(const char *given, const char *name)
 
 bool ub_flags_parse(const ub_flag *flags, int count, int argc, char **argv, const char **operand,
                     ub_error *error)
+{
+    return ub_flags_parse_many(flags, count, argc, argv, operand, 1, error);
+}
+
+bool ub_flags_parse_many(const ub_flag *flags, int count, int argc, char **argv,
+                         const char **operands, int most, ub_error *error)
 {
     struct option options[MAX_FLAGS + 1] = {{0}};
     for (int i = 0, used = 0; i < count && used < MAX_FLAGS; i++)
@@ -94,11 +104,12 @@ bool ub_flags_parse(const ub_flag *flags, int count, int argc, char **argv, cons
         if (code != OPERAND && (!flag || !is_spelled_out(given, flag->name)))
             return ub_bad_input(error, "unknown option '%s'; see '%s%s --help'", given,
                                 strncmp(argv[0], "ubep-", 5) == 0 ? "" : "ubep ", argv[0]);
-        if (!(flag ? store(flag, optarg, error) : take_operand(argv[0], operand, optarg, error)))
+        if (!(flag ? store(flag, optarg, error)
+                   : take_operand(argv[0], operands, most, optarg, error)))
             return false;
     }
     for (; optind < argc; optind++)
-        if (!take_operand(argv[0], operand, argv[optind], error))
+        if (!take_operand(argv[0], operands, most, argv[optind], error))
             return false;
     return true;
 }

@@ -36,6 +36,11 @@ typedef struct {
 /* `*operand` gets the one argument that is not a flag, if there is one. */
 bool ub_flags_parse(const ub_flag *flags, int count, int argc, char **argv, const char **operand,
                     ub_error *error);
+
+/* The same for up to `most` such arguments. `operands` starts as all NULL. */
+bool ub_flags_parse_many(const ub_flag *flags, int count, int argc, char **argv,
+                         const char **operands, int most, ub_error *error);
+
 void ub_flags_print(const ub_flag *flags, int count);
 
 bool ub_parse_whole(const char *flag, const char *text, int64_t least, int64_t most, int64_t *value,

@@ -14,13 +14,14 @@
 #include "report/progress.h"
 #include "simmodel/system_print.h"
 
-enum { MOST_JOBS = 1024 };
+enum { MOST_JOBS = 1024, MOST_TABLES = 64 };
 
 _Static_assert(UB_MAX_REPEATS + UB_MOST_PARAMETERS + UB_RUN_KEYS <= UB_MOST_SETTINGS,
                "all settings fit");
 
 typedef struct {
     ub_calibrate_options options;
+    const char *tables[MOST_TABLES + 1]; /* the CSV files, then NULL */
     const char *out, *costs, *engines, *html;
     int argc;
     char **argv;
@@ -50,8 +51,10 @@ static bool guard(const calibrate_request *asked, const ub_named_input *inputs, 
 static bool guard_operands(const calibrate_request *asked, ub_error *error)
 {
     const ub_calibrate_options *options = &asked->options;
-    const ub_named_input inputs[] = {{UB_INPUT_FILE, options->measurements},
-                                     {UB_INPUT_FILE, options->system.name},
+    for (const char *const *table = asked->tables; *table; table++)
+        if (!guard(asked, &(ub_named_input){UB_INPUT_FILE, *table}, 1, error))
+            return false;
+    const ub_named_input inputs[] = {{UB_INPUT_FILE, options->system.name},
                                      {UB_INPUT_FILE, options->rows_of},
                                      {UB_INPUT_FILE, asked->engines}};
     return guard(asked, inputs, sizeof inputs / sizeof *inputs, error);
@@ -90,6 +93,9 @@ static bool check(const calibrate_request *asked, ub_error *error)
          options->rows_of || options->keys || options->only_judges))
         return ub_bad_input(error, "--measure-host reads no measurements, so it takes no CSV, "
                                    "--system, --rows-of, --set, --fit or --judge");
+    if (asked->tables[1])
+        return ub_bad_input(error, "a system is fitted to one CSV file, but got both '%s' and '%s'",
+                            asked->tables[0], asked->tables[1]);
     if (options->only_judges && (options->keys || asked->out))
         return ub_bad_input(error, "--judge fits nothing, so it takes neither --fit nor --out");
     if (!asked->costs != !options->ranks)
@@ -162,7 +168,7 @@ static bool write_engines_page(const calibrate_request *asked, const ub_step_row
 static bool answer_tpot(const calibrate_request *asked, ub_error *error)
 {
     const ub_calibrate_options *given = &asked->options;
-    ub_step_rows_options options = {given->measurements, given->system, asked->engines,
+    ub_step_rows_options options = {asked->tables, given->system, asked->engines,
                                     given->only_judges, given->ignored_columns};
     ub_step_rows rows;
     ub_engine_verdict verdict;
@@ -216,11 +222,12 @@ bool ub_calibrate_command(int argc, char **argv, ub_error *error)
     };
     // clang-format on
     int count = sizeof flags / sizeof *flags;
-    if (!ub_flags_parse(flags, count, argc, argv, &options->measurements, error))
+    if (!ub_flags_parse_many(flags, count, argc, argv, asked.tables, MOST_TABLES, error))
         return false;
+    options->measurements = asked.tables[0];
     if (help) {
         puts("usage: ubep calibrate [CSV] [options]\n"
-             "       ubep calibrate --tpot [CSV] [--out FILE]\n"
+             "       ubep calibrate --tpot [CSV...] [--out FILE]\n"
              "       ubep calibrate --measure-host [--out FILE]\n\n"
              "Fits a system's costs to the 'fit' rows of measured times, such as those that 'ubep "
              "bench\n"

@@ -301,29 +301,39 @@ void ub_step_rows_update_sites(ub_step_rows *self)
         named->site.engine = self->engines.items[named->engine];
 }
 
+static bool load_table(const ub_step_rows *self, ub_table_reader *reader, const char *path,
+                       ub_error *error)
+{
+    uint32_t before = self->rows.count;
+    return ub_table_load(reader, path, error) &&
+           (self->rows.count > before ||
+            ub_bad_input(error, "it has no rows%s%s", self->notes.count ? ". " : "",
+                         self->notes.count ? self->notes.lines[0] : ""));
+}
+
 bool ub_step_rows_load(ub_step_rows *self, const ub_step_rows_options *options, ub_error *error)
 {
     *self = (ub_step_rows){.sites = calloc(MOST_SITES, sizeof *self->sites),
                            .models = calloc(MOST_MODELS, sizeof *self->models)};
     reading in = {.self = self, .options = options};
     ub_table_reader reader = {columns, REQUIRED, read_row, &in, NULL, options->ignored_columns};
-    const char *path = options->measurements;
     int own;
     if (!self->sites || !self->models)
         return ub_failed(error, "out of memory");
     if (!ub_engines_load(&in.known, options->engines, &own, error))
         return false;
-    bool ok = !path || ub_table_load(&reader, path, error);
-    for (const char *const *text = ub_published_steps; ok && !path && *text; text++)
-        ok = ub_table_parse(&reader, *text, strlen(*text), error);
-    if (ok && (self->rows.count ||
-               ub_bad_input(error, "it has no rows%s%s", self->notes.count ? ". " : "",
-                            self->notes.count ? self->notes.lines[0] : ""))) {
-        complete(self);
-        return true;
-    }
-    ub_error_prefix(error, "%.400s", path ? path : "the published rows");
-    return false;
+    for (const char *const *path = options->tables; *path; path++)
+        if (!load_table(self, &reader, *path, error)) {
+            ub_error_prefix(error, "%.400s", *path);
+            return false;
+        }
+    for (const char *const *text = ub_published_steps; !*options->tables && *text; text++)
+        if (!ub_table_parse(&reader, *text, strlen(*text), error)) {
+            ub_error_prefix(error, "the published rows");
+            return false;
+        }
+    complete(self);
+    return true;
 }
 
 void ub_step_rows_close(ub_step_rows *self)

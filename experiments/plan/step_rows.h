@@ -38,9 +38,9 @@ typedef struct {
 } ub_step_rows;
 
 typedef struct {
-    const char *measurements; /* a CSV file, or NULL for the published ones */
-    ub_system_choice system;  /* its name, if not NULL, takes the place of the rows' system */
-    const char *engines;      /* a file of them, or NULL */
+    const char *const *tables; /* CSV files, then NULL; none stands for the published ones */
+    ub_system_choice system;   /* its name, if not NULL, takes the place of the rows' system */
+    const char *engines;       /* a file of them, or NULL */
     bool only_judges;
     const char *ignored_columns; /* names between commas, or NULL */
 } ub_step_rows_options;

@@ -3,6 +3,7 @@
 import gzip
 import json
 
+import numpy as np
 import pytest
 from tool import ROOT, needs_sim, run
 
@@ -45,7 +46,8 @@ def test_an_own_engine_is_found_again_from_its_fit_rows_alone(tmp_path):
     truth |= {"serial_share": 1, "saturation_tokens": 1024}
     true, fitted, table = (tmp_path / name for name in ("true.json", "fitted.json", "mine.csv"))
     true.write_text(json.dumps({"schema": 1, "engines": [truth]}))
-    cases = [("bf16", 1), ("bf16", 128), ("int8", 2), ("int8", 64)]
+    batches = (1, 2, 3, 4, 6, 8, 16, 64, 128, 256)
+    cases = [(weights, batch) for weights in ("bf16", "int8") for batch in batches]
     table.write_text(HEADING + "".join(CASE.format(*case, 1, "test") for case in cases))
     times = [
         row["tpot_ms"] for row in report_of("calibrate --judge --engines", true, table)["rows"]
@@ -55,10 +57,10 @@ def test_an_own_engine_is_found_again_from_its_fit_rows_alone(tmp_path):
 
     report = report_of("calibrate --out", fitted, table)
     (engine,) = report["engines"]
-    for key in OVERHEADS:  # four rows leave room for the pull towards the usual values
+    for key in OVERHEADS:  # the rows leave some room for the pull towards the usual values
         assert engine[key] == pytest.approx(truth[key], rel=0.25)
     assert report["errors"]["fit"]["worst"] < 0.01 and report["errors"]["test"]["mean"] > 0.9
-    line_ms = times[2] + (times[3] - times[2]) * 30 / 62
+    line_ms = np.polyval(np.polyfit(batches, times[len(batches) :], 1), 32)
     assert report["rows"][-1]["line_ms"] == pytest.approx(line_ms, rel=1e-4)
 
     words = "plan --model olmoe-1b-7b --system cm384 --ranks 4 --isl 512 --osl 512 --batch 32"
@@ -79,11 +81,23 @@ def test_an_engine_is_fitted_over_systems_and_phases_and_judged_at_the_real_leng
         "system,engine,model,weights,ranks,isl,tokens_per_rank_per_pass,tokens_per_s_per_rank,use\n"
         "nvl72,mine,olmoe-1b-7b,fp8,2,1000,2000,200000,fit\n"
     )
-    report = report_of("calibrate --tpot", *paths)
-    (engine,) = report["engines"]
+    report = report_of("calibrate --tpot", *paths, "--out", tmp_path / "engines.json")
+    (engine,) = json.loads((tmp_path / "engines.json").read_text())["engines"]
     assert (engine["system"], engine["prefill_systems"]) == ("cm384, nvl72", "nvl72")
     assert engine["most_context"] == 900 + 900 // 2
     assert abs(report["rows"][2]["error"]) < 0.1 and report["rows"][2]["phase"] == "prefill"
+
+    kept = paths[1].read_text()
+    done = run("calibrate", *paths, "--out", paths[1])
+    assert done.returncode == 2 and "overwrite" in done.stderr and paths[1].read_text() == kept
+    paths[1].write_text(kept.splitlines()[0])
+    done = run("calibrate", *paths)
+    assert done.returncode == 2 and "prefill.csv: it has no rows" in done.stderr
+
+
+def test_a_system_is_fitted_to_one_file():
+    done = run("calibrate a.csv b.csv")
+    assert done.returncode == 2 and "one CSV file, but got both" in done.stderr
 
 
 def test_rows_may_be_piped_or_packed(tmp_path):
