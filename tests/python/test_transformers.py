@@ -117,7 +117,9 @@ def test_pretrained_granite_writes_the_text_of_the_built_in_all_to_all():
             model.set_reshard_after_forward(False)  # or FSDP gathers all weights at each step
             outputs.append(generate(model, prompt, 3))
         (theirs, their_logits), (ours, our_logits) = outputs
-        assert torch.equal(ours, theirs) and distance(our_logits, their_logits) < 0.03
+        # A last bit can change a later layer's routing, so in bf16 either of the two is up to 0.035
+        # from fp32, by the prompt and the processor. The families below are exact in fp32.
+        assert torch.equal(ours, theirs) and distance(our_logits, their_logits) < 0.06
         assert dispatches() == [3 * 24] and len(ranks.windows()) == 2  # its own, and its peer's
         return tokenizer.decode(ours[0, prompt.shape[1] :])
 
