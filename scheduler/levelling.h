@@ -91,6 +91,7 @@ UB_INLINE int ub_level_by_load(const ub_levels *levels, int expert)
     uint32_t volume = levels->totals[expert], wet = (uint32_t)(end - first);
     for (int copy = first; copy < end; copy++)
         volume += levels->loads[levels->ranks[copy]] -= levels->rows[copy];
+    /* NOLINTBEGIN(clang-analyzer-core.DivideZero): the lightest rank is never above the level. */
     for (uint32_t before = 0; wet != before; passes++) {
         uint32_t level = volume / wet;
         before = wet;
@@ -103,6 +104,7 @@ UB_INLINE int ub_level_by_load(const ub_levels *levels, int expert)
         }
     }
     uint32_t level = volume / wet, over = volume % wet;
+    /* NOLINTEND(clang-analyzer-core.DivideZero) */
     for (int copy = first; copy < end; copy++) {
         uint32_t *load = levels->loads + levels->ranks[copy];
         uint32_t more = *load <= level && over > 0;

@@ -21,7 +21,7 @@ def test_the_reference_page_is_current():
 
 @needs_sim
 def test_the_sections_are_the_commands_and_no_figure():
-    names = "replay,trace,trace stats,trace convert,trace generate,plan,bench,place,verify"
+    names = "replay,trace,trace stats,trace convert,trace generate,plan,bench,place,balance,verify"
     commands = [f"ubep {name}" for name in f"{names},calibrate,reproduce,systems,doctor".split(",")]
     assert re.findall(r"^## `(.*)`", made("markdown"), re.M) == ["ubep", *commands]
     assert re.findall(r"^\.SH (.*)", made("man"), re.M) == [

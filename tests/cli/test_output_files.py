@@ -55,6 +55,11 @@ READERS = {
         needs_sim,
     ),
     "bench": ("--ranks 2 --tokens 4 --steps 1 --placement map.json", ["csv"], ()),
+    "balance": (
+        "--system system.json --engines engines.json --ranks 2 --tokens 1 --samples 1",
+        ["html"],
+        needs_sim,
+    ),
     "plan": (
         "--system h100x8,system.json --engines engines.json --ranks 2 --finalists 0",
         ["csv", "html"],

@@ -133,7 +133,7 @@ def test_without_a_gpu_nothing_passes(tmp_path):
     status, steps, _ = on_the_double(tmp_path, "gpus=0")
     assert (status, having(steps, "passed")) == (1, set())
     assert BENCHES | {"gpus", "conformance", "forms", "hazards"} <= having(steps, "FAILED")
-    assert steps["conformance"][1] == "exit 1: 0 of 2 tests passed"
+    assert steps["conformance"][1] == "exit 1: 0 of 3 tests passed"
 
 
 def time_tiny(*arguments):
