@@ -7,6 +7,7 @@ endif()
 set(flags -fsanitize=${UBEP_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer -g1)
 add_compile_options("$<$<COMPILE_LANGUAGE:C,CXX>:${flags}>")
 add_link_options(-fsanitize=${UBEP_SANITIZE})
+add_compile_definitions(UB_SANITIZED)
 
 if(UBEP_SANITIZE MATCHES thread)
   add_compile_definitions(UB_THREAD_SANITIZER)

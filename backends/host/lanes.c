@@ -41,9 +41,16 @@ static void take(const ub_host_lanes *lanes, sem_t *semaphore)
         continue;
 }
 
+/* With a sanitizer's checks, GCC takes over 10 GB to compile the protocol as one function. */
+#ifdef UB_SANITIZED
+#define FLATTEN
+#else
+#define FLATTEN __attribute__((flatten))
+#endif
+
 /* With copies that nothing else can reach, the compiler knows that no store changes them, and takes
  * their arithmetic out of the loops over picks. */
-static __attribute__((flatten)) void run_by_token(ub_lane *lane, const ub_call *given)
+static FLATTEN void run_by_token(ub_lane *lane, const ub_call *given)
 {
     const ub_group_layout layout = *lane->layout;
     const ub_call call = *given;
