@@ -170,7 +170,7 @@ def test_an_output_that_no_reader_takes_is_written(inputs, words):
         "calibrate --tpot tpot.csv --system system.json --out system.json",
         "calibrate --tpot tpot.csv --out m/config.json",
         "calibrate --tpot tpot.csv --out system.json",
-        "reproduce --system plots/system.json --out plots",
+        "reproduce table4 --system plots/system.json --out plots",
     ],
 )
 def test_calibrate_and_reproduce_replace_nothing_that_they_read(inputs, words):
